@@ -1,0 +1,51 @@
+"""What a step did: the one record that the screen, `--json` and the history are made from."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Literal
+
+Kind = Literal["pipeline", "transformation", "cache"]
+Status = Literal["ok", "failed", "skipped", "unchanged"]
+
+
+@dataclass
+class TableCounts:
+    """For a load, read = loaded + rejected + superseded + outside_cursor."""
+
+    read: int = 0
+    loaded: int = 0
+    rejected: int = 0
+    superseded: int = 0
+    outside_cursor: int = 0
+    reject_reasons: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass
+class NodeResult:
+    """A dbt model, seed, snapshot or test, or an Arrow function."""
+
+    name: str
+    kind: str
+    status: str
+    seconds: float = 0.0
+    message: str = ""
+    depends_on: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Outcome:
+    kind: Kind
+    name: str
+    status: Status = "ok"
+    started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    seconds: float = 0.0
+    dataset: str | None = None
+    location: str | None = None
+    load_ids: list[str] = field(default_factory=list)
+    tables: dict[str, TableCounts] = field(default_factory=dict)
+    nodes: list[NodeResult] = field(default_factory=list)
+    schema_changes: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    fingerprint: str | None = None
+    error: str | None = None
+    exit_code: int = 0
