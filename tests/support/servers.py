@@ -1,0 +1,214 @@
+"""Fixtures on the servers that `.ci/servers start` runs: each test gets a place of its own.
+
+A test skips when its server is not running, and fails instead when CI=true.
+"""
+
+import os
+import shlex
+import socket
+import subprocess
+import sys
+import threading
+import uuid
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+
+SCRIPT = Path(__file__).parents[2] / ".ci" / "servers"
+
+
+@cache
+def _running():
+    if sys.platform != "linux":
+        return {}
+    printed = subprocess.run([sys.executable, SCRIPT, "env"], capture_output=True, check=True)
+    return dict(word.split("=", 1) for word in shlex.split(printed.stdout.decode()) if "=" in word)
+
+
+def setting(server, key):
+    """One of the values that `.ci/servers env` prints."""
+    if value := _running().get(f"TEST_{server.upper()}_{key}"):
+        return value
+    end = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+    return end(f"needs a server: run `.ci/servers start {server}`")
+
+
+def unique_name():
+    return f"t{uuid.uuid4().hex[:12]}"
+
+
+@dataclass
+class Database:
+    url: str
+
+    @property
+    def password(self):
+        return urlsplit(self.url).password
+
+    def execute(self, sql, *parameters):
+        """Run one statement, commit it, and return its rows."""
+        import psycopg2
+
+        with closing(psycopg2.connect(self.url)) as connection:
+            connection.autocommit = True
+            cursor = connection.cursor()
+            cursor.execute(sql, parameters or None)
+            return cursor.fetchall() if cursor.description else []
+
+
+@contextmanager
+def new_database():
+    server, name = Database(setting("postgres", "URL")), unique_name()
+    server.execute(f"create database {name}")
+    try:
+        yield Database(f"{server.url.rpartition('/')[0]}/{name}")
+    finally:
+        server.execute(f"drop database {name} with (force)")
+
+
+@dataclass
+class Bucket:
+    name: str
+
+    @property
+    def url(self):
+        return f"s3://{self.name}"
+
+    @property
+    def credentials(self):
+        """As dlt spells them."""
+        return {
+            "aws_access_key_id": setting("s3", "KEY"),
+            "aws_secret_access_key": setting("s3", "SECRET"),
+            "endpoint_url": setting("s3", "ENDPOINT"),
+            "region_name": "us-east-1",
+            "s3_url_style": "path",
+        }
+
+    @property
+    def fs(self):
+        import s3fs
+
+        return s3fs.S3FileSystem(
+            key=setting("s3", "KEY"),
+            secret=setting("s3", "SECRET"),
+            endpoint_url=setting("s3", "ENDPOINT"),
+            use_listings_cache=False,
+        )
+
+    def put(self, path, content):
+        self.fs.pipe(
+            f"{self.name}/{path}", content.encode() if isinstance(content, str) else content
+        )
+
+    def files(self):
+        return sorted(path.removeprefix(f"{self.name}/") for path in self.fs.find(self.name))
+
+
+@contextmanager
+def new_bucket():
+    bucket = Bucket(unique_name())
+    bucket.fs.mkdir(bucket.name)
+    try:
+        yield bucket
+    finally:
+        # SeaweedFS deletes a bucket with all that it holds.
+        bucket.fs.call_s3("delete_bucket", Bucket=bucket.name)
+
+
+@dataclass
+class SftpFolder:
+    """`path` is the served folder: write files into it directly."""
+
+    path: Path
+    port: int
+    username: str
+    key_file: Path
+    known_hosts: Path
+    host: str = "127.0.0.1"
+
+    @property
+    def url(self):
+        return f"sftp://{self.host}:{self.port}{self.path}"
+
+
+def closed_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+class Proxy:
+    """Stands before a loopback server, and plays its death once a client sends `fatal` bytes."""
+
+    def __init__(self, url):
+        self._target = urlsplit(url).port
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._sockets = []
+        self.url = url.replace(f":{self._target}", f":{self._listener.getsockname()[1]}")
+        self.revive()
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def revive(self):
+        self.fatal, self.dead = None, False
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._sockets.append(self._listener)
+        self._cut()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                client, _ = self._listener.accept()
+                server = socket.create_connection(("127.0.0.1", self._target))
+                self._sockets += [client, server]
+                for ends in ((client, server, True), (server, client, False)):
+                    ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    threading.Thread(target=self._pass_on, args=ends, daemon=True).start()
+
+    def _pass_on(self, source, target, from_client):
+        with suppress(OSError):
+            while data := source.recv(65536):
+                if self.dead or (from_client and self.fatal and self.fatal in data):
+                    self.dead = True
+                    return self._cut()
+                target.sendall(data)
+        with suppress(OSError):
+            target.shutdown(socket.SHUT_RDWR)
+        return None
+
+    def _cut(self):
+        sockets, self._sockets = self._sockets, []
+        for end in sockets:
+            with suppress(OSError), end:
+                end.shutdown(socket.SHUT_RDWR)
+
+
+@pytest.fixture
+def postgres():
+    """An empty PostgreSQL database."""
+    with new_database() as database:
+        yield database
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    """An empty S3 bucket."""
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    with new_bucket() as made:
+        yield made
+
+
+@pytest.fixture
+def sftp(tmp_path):
+    """An empty folder that OpenSSH serves, to a client with the key."""
+    keys, served = Path(setting("sftp", "KEYS")), tmp_path / "served"
+    served.mkdir()
+    port, user = int(setting("sftp", "PORT")), setting("sftp", "USER")
+    return SftpFolder(served, port, user, keys / "client_key", keys / "known_hosts")
