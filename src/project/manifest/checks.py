@@ -1,0 +1,123 @@
+"""Plain values into models, with each mistake put in the user's words."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from project.errors import UsageError, suggest
+from project.manifest import models
+from project.manifest.document import Document, Keys, Node
+from project.manifest.profiles import NAME
+
+M = TypeVar("M", bound=models.Model)
+
+SECTIONS = ("project", *models.ENTITIES, "profiles")
+NESTED = {
+    "run_config": models.RunConfig,
+    "retry_policy": models.RetryPolicy,
+    "inputs": models.Binding,
+    "outputs": models.Binding,
+}
+EXPECTED = {
+    "string": "text",
+    "path": "a path",
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+    "list": "a list",
+    "dict": "a mapping of keys to values",
+    "model": "a mapping of keys to values",
+}
+
+
+class Checker:
+    """Collects the mistakes in `tree`."""
+
+    def __init__(self, document: Document, tree: Node) -> None:
+        self.document = document
+        self.tree = tree
+        self.mistakes: list[UsageError] = []
+
+    def refuse(self, keys: Keys, message: str, hint: str | None, at_key: bool = False) -> None:
+        self.mistakes.append(self.document.error(self.tree.place_of(keys, at_key), message, hint))
+
+    def mapping(self, value: Any, keys: Keys) -> dict[str, Any]:
+        if value is not None and not isinstance(value, dict):
+            hint = "Write 'name: value' lines below it, indented, with no leading '-'."
+            self.refuse(keys, f"{_dotted(keys)} must be {EXPECTED['dict']}", hint)
+        return value if isinstance(value, dict) else {}
+
+    def sections(self) -> None:
+        for name in self.tree.entries:
+            if name == "profiles":
+                self.refuse((name,), "a profile cannot hold profiles", "Use 'extends'.", True)
+            elif name not in (*SECTIONS, "destination") and _is_near_miss(name):
+                self.refuse((name,), f"unknown section '{name}'", suggest(name, SECTIONS), True)
+
+    def named(self, section: str, entries: Any) -> Iterator[tuple[str, dict[str, Any]]]:
+        for name, entry in self.mapping(entries, (section,)).items():
+            if not NAME.fullmatch(name):
+                hint = "Use at most 100 letters, digits, '_', '-' and '.'."
+                self.refuse((section, name), f"'{name}' cannot be a name", hint, at_key=True)
+            elif entry is None or isinstance(entry, dict):
+                yield name, entry or {}
+            else:
+                self.mapping(entry, (section, name))
+
+    def build(self, model: type[M], entry: dict[str, Any], keys: Keys) -> M | None:
+        """The model, without its faulty keys so that the rest can still be checked."""
+        entry = {k: v for k, v in entry.items() if v is not None or k not in _keys_of(model)}
+        try:
+            return model.model_validate(entry)
+        except ValidationError as error:
+            faults = error.errors()
+        for fault in faults:
+            self._explain(fault, model, keys)
+        faulty = {fault["loc"][0] for fault in faults}
+        if any(field.is_required() and key in faulty for key, field in model.model_fields.items()):
+            return None
+        return model.model_validate({k: v for k, v in entry.items() if k not in faulty})
+
+    def _explain(self, fault: Any, model: type[M], base: Keys) -> None:
+        keys, kind = (*base, *fault["loc"]), fault["type"]
+        # pydantic counts a lone item as the first of a list.
+        if not self.tree.find(*keys[:-1]) and self.tree.find(*(k for k in keys[:-1] if k != 0)):
+            keys = tuple(key for key in keys if key != 0)
+        if kind == "extra_forbidden":
+            hint = suggest(keys[-1], _keys_of(_model_at(model, fault["loc"])))
+            self.refuse(keys, f"unknown key '{keys[-1]}' in {_dotted(keys[:-1])}", hint, True)
+        elif kind == "missing":
+            self.refuse(keys, f"{_dotted(keys[:-1])} has no '{keys[-1]}'", f"Add '{keys[-1]}: …'.")
+        elif kind == "value_error":
+            problem, hint = fault["ctx"]["error"].args
+            self.refuse(keys, f"{_dotted(keys)}: {problem}", hint)
+        elif kind == "literal_error":
+            hint = suggest(fault["input"], fault["ctx"]["expected"].split("'")[1::2])
+            self.refuse(keys, f"{_dotted(keys)}: '{fault['input']}' is not allowed here", hint)
+        else:
+            expected = EXPECTED.get(kind.split("_")[0]) or fault["msg"].partition(" be ")[2]
+            self.refuse(keys, f"{_dotted(keys)} must be {expected}", None)
+
+
+def _is_near_miss(name: str) -> bool:
+    # An anchor's holder is often named like 'x-sources' or '.pipeline'.
+    holder = name.startswith(("x-", "_", "."))
+    return not holder and bool(get_close_matches(name.lower(), SECTIONS, cutoff=0.8))
+
+
+def _model_at(model: Any, keys: Keys) -> Any:
+    if keys[0] == "tables" and len(keys) > 1:
+        return models.Table
+    return next((NESTED[str(key)] for key in reversed(keys[:-1]) if key in NESTED), model)
+
+
+def _keys_of(model: Any) -> list[str]:
+    if model is models.Table:
+        return list(model.__annotations__)
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def _dotted(keys: Keys) -> str:
+    return ".".join(key for key in keys if isinstance(key, str))

@@ -1,0 +1,204 @@
+"""The text of dlt.yml as a tree that remembers where everything was written."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from project.errors import Location, UsageError
+
+FILE_NAME = "dlt.yml"
+MAX_BYTES = 4 * 2**20
+MAX_VALUES = 500_000
+MAX_DEPTH = 64
+
+Keys = tuple[str | int, ...]
+Place = tuple[int, int]  # line and column, from 0
+
+LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+NULLS = {"", "~", "null", "Null", "NULL"}
+BARE_VARIABLE = re.compile(r"\{(env\.\w+(:-[^{}]*)?|current_profile|name|\w+_dir)\}")
+SECRET_KEY = re.compile(
+    r"secret|passw|passphrase|pwd|token|credential|auth|cookie|salt|signature|on_failure"
+    r"|connection_string|(?<!primary_)(?<!merge_)(?<!root_)key\b",
+    re.IGNORECASE,
+)
+
+
+@dataclass(slots=True)
+class Node:
+    """`value` is None, text, a list of nodes or a dict of them. Aliases share one node."""
+
+    value: Any
+    place: Place
+    quoted: bool = False
+    key_places: dict[str, Place] = field(default_factory=dict)
+    size: int = 1
+    depth: int = 1
+
+    @property
+    def entries(self) -> dict[str, "Node"]:
+        return self.value if isinstance(self.value, dict) else {}
+
+    def find(self, *keys: str | int) -> "Node | None":
+        if not keys:
+            return self
+        key = keys[0]
+        in_list = isinstance(key, int) and isinstance(self.value, list) and key < len(self.value)
+        return self.value[key].find(*keys[1:]) if in_list or key in self.entries else None
+
+    def place_of(self, keys: Keys, at_key: bool = False) -> Place:
+        """Where a value is, or else the nearest thing around it that was written."""
+        node, parent = self.find(*keys), self.find(*keys[:-1])
+        if not node or not parent:
+            return self.place_of(keys[:-1], at_key=True)
+        if keys and (at_key or not isinstance(node.value, str)):
+            return parent.key_places.get(str(keys[-1]), node.place)
+        return node.place
+
+
+class Document:
+    """Raises on what stops the reading; `mistakes` holds what does not."""
+
+    def __init__(self, text: str) -> None:
+        self.lines = re.split(r"\r\n|[\r\n\x85\u2028\u2029]", text)
+        self.mistakes: list[UsageError] = []
+        self._anchors: dict[str, Node] = {}
+        try:
+            self.root = self._read(yaml.parse(text, LOADER))
+        except yaml.MarkedYAMLError as error:
+            raise self._syntax_error(error) from None
+        except yaml.reader.ReaderError as error:
+            line = next(n for n, text in enumerate(self.lines) if chr(error.character) in text)
+            message = f"the control character U+{error.character:04X} is not allowed in YAML"
+            raise self.error((line, 0), message, "Remove it.") from None
+
+    @classmethod
+    def read(cls, root: Path) -> "Document":
+        return cls(read_text(root))
+
+    def error(self, place: Place, message: str, hint: str | None = None) -> UsageError:
+        return UsageError(message, hint, self.locate(place))
+
+    def locate(self, place: Place) -> Location:
+        line, column = place
+        text = self.lines[line] if line < len(self.lines) else ""
+        return Location(FILE_NAME, line + 1, column + 1, _without_secrets(text))
+
+    def _read(self, events: Iterator[Any]) -> Node:
+        root = None
+        for event in events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                node = self._node(next(events), events, 1)
+                if root and node.value is not None:
+                    raise self.error(_place(event), "a second document starts", "Remove the '---'.")
+                root = node if node.value is not None else root
+        if root and not isinstance(root.value, dict):
+            raise self.error(root.place, "expected sections", "Start with one, as in 'sources:'.")
+        return root or Node({}, (0, 0))
+
+    def _node(self, event: Any, events: Iterator[Any], level: int) -> Node:
+        place = _place(event)
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                hint = "Define the anchor (&) above, or put quotes around text that starts with *."
+                raise self.error(place, "this alias names no finished anchor", hint)
+            return self._anchors[event.anchor]
+        if event.tag and not event.tag.startswith("tag:yaml.org,2002:"):
+            hint = "Put quotes around text that starts with '!'. For a variable, use {env.NAME}."
+            self.mistakes.append(self.error(place, "YAML tags are not supported", hint))
+        if isinstance(event, yaml.ScalarEvent):
+            quoted = bool(event.style) or str(event.tag).endswith(":str")
+            node = Node(None if event.value in NULLS and not quoted else event.value, place, quoted)
+        else:
+            node = self._collection(event, events, level)
+        if event.anchor:
+            self._anchors[event.anchor] = node
+        return node
+
+    def _collection(self, start: Any, events: Iterator[Any], level: int) -> Node:
+        node = Node([], _place(start))
+        while level + node.depth <= MAX_DEPTH and node.size <= MAX_VALUES:
+            if isinstance(event := next(events), yaml.CollectionEndEvent):
+                is_list = isinstance(start, yaml.SequenceStartEvent)
+                return node if is_list else self._mapping(node, _place(event))
+            child = self._node(event, events, level + 1)
+            node.value.append(child)
+            node.size += child.size
+            node.depth = max(node.depth, child.depth + 1)
+        limit = f"{MAX_VALUES:,} values" if node.size > MAX_VALUES else f"{MAX_DEPTH} levels"
+        message = f"with its aliases expanded, the manifest is past the limit of {limit}"
+        raise self.error(node.place, message, "Use fewer aliases within aliases, or less nesting.")
+
+    def _mapping(self, node: Node, end: Place) -> Node:
+        """Pair up the items of `node`."""
+        items, node.value = node.value, {}
+        line, column = node.place
+        # YAML reads an unquoted {env.NAME} as a mapping of one key.
+        if len(items) == 2 and items[1].value is None and line == end[0]:
+            text = self.lines[line][items[0].place[1] - 1 : end[1] + 1]
+            if BARE_VARIABLE.fullmatch(text):
+                return Node(text, (line, column), quoted=True)
+        bases = []
+        for key, value in zip(items[::2], items[1::2], strict=True):
+            if key.value == "<<" and not key.quoted:
+                bases += value.value if isinstance(value.value, list) else [value]
+            elif not isinstance(key.value, str):
+                hint = "Put quotes around a value with braces, and around the key 'null'."
+                self.mistakes.append(self.error(key.place, "a key must be text", hint))
+            elif key.value in node.value:
+                message = f"'{key.value}' is repeated"
+                hint = f"It is also on line {node.key_places[key.value][0] + 1}. Keep one of them."
+                self.mistakes.append(self.error(key.place, message, hint))
+            else:
+                node.value[key.value], node.key_places[key.value] = value, key.place
+        for base in bases:
+            if not isinstance(base.value, dict):
+                hint = "Write it like '<<: *defaults'."
+                self.mistakes.append(self.error(base.place, "'<<' takes a mapping", hint))
+            node.value |= {key: item for key, item in base.entries.items() if key not in node.value}
+            node.key_places = base.key_places | node.key_places
+        return node
+
+    def _syntax_error(self, error: Any) -> UsageError:
+        unclosed = re.search("quoted scalar|flow|simple key", error.context or "")
+        mark = error.context_mark if unclosed else error.problem_mark
+        line = self.locate((mark.line, 0)).text
+        hint = "Check the indentation, the quotes and the brackets here and on the line above."
+        if "\t" in line:
+            hint = "This line has a tab. YAML is indented with spaces."
+        elif "escape" in error.problem or "hexdecimal" in error.problem:
+            hint = "Put text with backslashes in single quotes."
+        elif re.search(r"(: |- )[{%@*`]\S*$|: [^'\"{\[]*: |\{env\.", line):
+            hint = "Put quotes around a value that starts with { % @ or *, or that holds ': '."
+        message = f"invalid YAML: {error.problem} {error.context or ''}".strip()
+        return self.error((mark.line, mark.column), message, hint)
+
+
+def read_text(root: Path) -> str:
+    try:
+        with (root / FILE_NAME).open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            message = f"{FILE_NAME} is larger than the limit of {MAX_BYTES // 2**20} MB"
+            raise UsageError(message, "Keep data in files of its own, or split the project.")
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        location = Location(FILE_NAME, content.count(b"\n", 0, error.start) + 1)
+        raise UsageError("the encoding is not UTF-8", "Save the file as UTF-8.", location) from None
+    except OSError as error:
+        raise UsageError(f"cannot read {root / FILE_NAME}: {error.strerror}") from None
+
+
+def _place(event: Any) -> Place:
+    return event.start_mark.line, event.start_mark.column
+
+
+def _without_secrets(line: str) -> str:
+    for key in re.finditer(r"([\w-]+)['\"]?\s*[:=]\s*(?=\S)", line):
+        if SECRET_KEY.search(key[1]):
+            return line[: key.end()] + "***"
+    return re.sub(r"(?<=://).*@", "***@", line)

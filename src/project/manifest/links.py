@@ -1,0 +1,135 @@
+"""Following the names by which entities refer to each other."""
+
+from graphlib import CycleError, TopologicalSorter
+
+from project.errors import UsageError, suggest
+from project.manifest.document import Keys
+from project.manifest.models import ENTITIES, Pipeline, Transformation
+from project.manifest.resolved import Manifest
+
+
+def link(manifest: Manifest) -> list[UsageError]:
+    """Fill in implicit entities and each dataset's destination. Returns the mistakes."""
+    links = _Links(manifest)
+    for name, dataset in manifest.datasets.items():
+        for index, destination in enumerate(dataset.destination):
+            links.need("destination", destination, ("datasets", name, "destination", index))
+    for name, pipeline in manifest.pipelines.items():
+        links.pipeline(name, pipeline)
+    for name, transformation in manifest.transformations.items():
+        links.transformation(name, transformation)
+    for name, cache in manifest.caches.items():
+        for index, binding in enumerate(cache.outputs):
+            links.need("dataset", binding.dataset, ("caches", name, "outputs", index, "dataset"))
+    links.inputs()
+    for name in links.transformation_order():
+        links.place_outputs(name)
+    for name, dataset in manifest.datasets.items():
+        if home := links.home(name):
+            manifest.homes[name] = home
+            dataset.destination = dataset.destination or [home]
+    return links.mistakes
+
+
+class _Links:
+    def __init__(self, manifest: Manifest) -> None:
+        self.manifest = manifest
+        self.mistakes: list[UsageError] = []
+
+    def refuse(self, keys: Keys, problem: str, hint: str | None) -> None:
+        message = f"{str(keys[0])[:-1]} '{keys[1]}' {problem}"
+        self.mistakes.append(self.manifest.error(keys, message, hint))
+
+    def need(self, kind: str, name: str, keys: Keys, implicit: bool = True) -> None:
+        section = f"{kind}s"
+        known = getattr(self.manifest, section)
+        # An entity that is declared but broken has had its own error.
+        if name in known or self.manifest.tree.find(section, name):
+            return
+        if implicit and self.manifest.project.allow_undefined_entities:
+            known[name] = ENTITIES[section](**({} if kind == "dataset" else {"type": name}))
+            return
+        hint = suggest(name, known) or f"Declare it under '{section}'."
+        self.refuse(keys, f"names {kind} '{name}', which is not declared", hint)
+
+    def listed(self, dataset: str) -> list[str]:
+        entry = self.manifest.datasets.get(dataset)
+        return entry.destination if entry else []
+
+    def home(self, dataset: str) -> str | None:
+        places = self.listed(dataset)
+        if not places and len(self.manifest.destinations) == 1:
+            places = list(self.manifest.destinations)
+        return self.manifest.homes.get(dataset) or next(iter(places), None)
+
+    def write(self, dataset: str, destination: str, keys: Keys) -> None:
+        self.manifest.homes.setdefault(dataset, destination)
+        if (allowed := self.listed(dataset)) and destination not in allowed:
+            self.refuse(
+                keys,
+                f"writes dataset '{dataset}' to '{destination}', "
+                f"but it may only live in: {', '.join(allowed)}",
+                f"Use one of those, or add '{destination}' to the dataset's 'destination'.",
+            )
+
+    def pipeline(self, name: str, pipeline: Pipeline) -> None:
+        keys = ("pipelines", name)
+        pipeline.dataset_name = pipeline.dataset_name or f"{name}_dataset"
+        self.need("source", pipeline.source, (*keys, "source"))
+        self.need("dataset", pipeline.dataset_name, (*keys, "dataset_name"))
+        if pipeline.staging:
+            self.need("destination", pipeline.staging, (*keys, "staging"))
+        if pipeline.destination:
+            self.need("destination", pipeline.destination, (*keys, "destination"))
+        elif listed := self.listed(pipeline.dataset_name):
+            pipeline.destination = listed[0]
+        else:
+            self.refuse(keys, "has no destination", "Add one, as in 'destination: duckdb'.")
+            return
+        self.write(pipeline.dataset_name, pipeline.destination, (*keys, "destination"))
+
+    def transformation(self, name: str, entry: Transformation) -> None:
+        keys = ("transformations", name)
+        if entry.cache:
+            self.need("cache", entry.cache, (*keys, "cache"), implicit=False)
+            if entry.inputs or entry.output:
+                hint = "The cache names the inputs and outputs: remove them here."
+                self.refuse((*keys, "cache"), "has both a cache and 'inputs' or 'output'", hint)
+        elif entry.engine == "arrow":
+            self.refuse(keys, "uses the arrow engine, which runs on a cache", "Add 'cache: NAME'.")
+        else:
+            entry.output = entry.output or name
+            self.need("dataset", entry.output, (*keys, "output"))
+
+    def inputs(self) -> None:
+        """What is only read must be declared: making it on the spot would hide a slip."""
+        for name, entry in self.manifest.transformations.items():
+            for index, dataset in enumerate(entry.inputs):
+                self.need("dataset", dataset, ("transformations", name, "inputs", index), False)
+        for name, cache in self.manifest.caches.items():
+            for index, binding in enumerate(cache.inputs):
+                keys = ("caches", name, "inputs", index, "dataset")
+                self.need("dataset", binding.dataset, keys, implicit=False)
+
+    def transformation_order(self) -> list[str]:
+        try:
+            steps = TopologicalSorter(self.manifest.graph()).static_order()
+            return [name for kind, name in steps if kind == "transformation"]
+        except CycleError as error:
+            names = [name for _, name in error.args[1]]
+            problem = f"is part of a cycle: {' -> '.join(names)}"
+            self.refuse(("transformations", names[0]), problem, "Remove one of the inputs.")
+            return []
+
+    def place_outputs(self, name: str) -> None:
+        """Outputs live where the inputs do, unless a cache carries them elsewhere."""
+        keys, entry = ("transformations", name), self.manifest.transformations[name]
+        places = list(dict.fromkeys(filter(None, map(self.home, self.manifest.reads(name)))))
+        if len(places) > 1 and not entry.cache:
+            problem = f"reads from several destinations: {', '.join(places)}"
+            self.refuse((*keys, "inputs"), problem, "Bring the inputs together in a cache.")
+        for dataset in self.manifest.writes(name):
+            if places and not entry.cache:
+                self.write(dataset, places[0], (*keys, "output"))
+            elif places and not self.listed(dataset):
+                self.manifest.homes.setdefault(dataset, places[0])

@@ -1,0 +1,113 @@
+"""The manifest as one profile sees it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from project.errors import Location, UsageError, suggest
+from project.manifest.document import Document, Keys, Node
+from project.manifest.models import (
+    ENTITIES,
+    Cache,
+    Dataset,
+    Destination,
+    Pipeline,
+    Settings,
+    Source,
+    Transformation,
+)
+from project.manifest.values import fit
+
+Step = tuple[str, str]
+
+
+@dataclass(repr=False)
+class Manifest:
+    root: Path
+    profile: str
+    profiles: list[str]
+    document: Document
+    tree: Node
+    project: Settings
+    data: dict[str, Any]
+    sources: dict[str, Source] = field(default_factory=dict)
+    destinations: dict[str, Destination] = field(default_factory=dict)
+    pipelines: dict[str, Pipeline] = field(default_factory=dict)
+    datasets: dict[str, Dataset] = field(default_factory=dict)
+    caches: dict[str, Cache] = field(default_factory=dict)
+    transformations: dict[str, Transformation] = field(default_factory=dict)
+    # The destination at which each dataset is read.
+    homes: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """dlt's own sections."""
+        return {k: v for k, v in self.data.items() if k not in ENTITIES and k != "project"}
+
+    def locate(self, *keys: str | int) -> Location:
+        """Where a value was written, or else the nearest thing around it."""
+        return self.document.locate(self.tree.place_of(keys))
+
+    def error(
+        self, keys: Keys, message: str, hint: str | None = None, *, at_key: bool = False
+    ) -> UsageError:
+        """An error that points at a value, or at its key."""
+        return self.document.error(self.tree.place_of(tuple(keys), at_key), message, hint)
+
+    def fit(self, value: Any, wanted: Any, *keys: str | int) -> Any:
+        """The argument at `keys` as the annotation `wanted`: `no` as False, 1.10 as "1.10"…"""
+        return fit(value, wanted, self.tree.find(*keys))
+
+    def entity(self, kind: str, name: str) -> Any:
+        """As in `entity("pipeline", "orders")`; an unknown name is an error with a suggestion."""
+        known = getattr(self, f"{kind}s")
+        if name not in known:
+            hint = suggest(name, known) or f"Add it with: project {kind} {name} add"
+            raise UsageError(f"there is no {kind} '{name}' in profile '{self.profile}'", hint)
+        return known[name]
+
+    def destination_of(self, dataset: str) -> str:
+        """Where the dataset's first writer puts it, or else the first place that it lists."""
+        self.entity("dataset", dataset)
+        if dataset not in self.homes:
+            message = f"dataset '{dataset}' has no destination, and nothing writes to it"
+            raise self.error(("datasets", dataset), message, "Give it a 'destination'.")
+        return self.homes[dataset]
+
+    def reads(self, transformation: str) -> list[str]:
+        """The datasets that a transformation reads."""
+        entry = self.transformations[transformation]
+        cache = self.caches.get(entry.cache or "")
+        return [binding.dataset for binding in cache.inputs] if cache else entry.inputs
+
+    def writes(self, transformation: str) -> list[str]:
+        """The datasets that a transformation writes."""
+        entry = self.transformations[transformation]
+        if cache := self.caches.get(entry.cache or ""):
+            return [binding.dataset for binding in cache.outputs]
+        return [entry.output] if entry.output else []
+
+    def graph(self) -> dict[Step, set[Step]]:
+        """Each pipeline and transformation, with the steps that write what it reads."""
+        writers: dict[str, set[Step]] = {}
+        graph: dict[Step, set[Step]] = {("pipeline", name): set() for name in self.pipelines}
+        for name, pipeline in self.pipelines.items():
+            writers.setdefault(pipeline.dataset_name, set()).add(("pipeline", name))
+        for name in self.transformations:
+            for dataset in self.writes(name):
+                writers.setdefault(dataset, set()).add(("transformation", name))
+        for name in self.transformations:
+            step = ("transformation", name)
+            graph[step] = {w for read in self.reads(name) for w in writers.get(read, ())} - {step}
+        return graph
+
+    def transformation_path(self, name: str) -> Path:
+        """A transformation's dbt folder or Python file, which may not exist yet."""
+        entry = self.transformations[name]
+        if entry.path:
+            return self.root / Path(entry.path).expanduser()
+        folder = self.project.project_dir / "transformations"
+        if entry.engine == "arrow":
+            return folder / f"{name}.py"
+        prefixed = folder / f"dbt_{name}"
+        return prefixed if prefixed.is_dir() and not (folder / name).is_dir() else folder / name
