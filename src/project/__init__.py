@@ -1,6 +1,21 @@
 """A whole data platform in one dlt.yml."""
 
+from typing import TYPE_CHECKING, Any
+
 from project.errors import ProjectError, RunError, UsageError
+from project.outcome import Outcome
 from project.partial import stop_early
 
-__all__ = ["ProjectError", "RunError", "UsageError", "stop_early"]
+if TYPE_CHECKING:
+    from project.api.project import Project
+
+__all__ = ["Outcome", "Project", "ProjectError", "RunError", "UsageError", "stop_early"]
+
+
+def __getattr__(name: str) -> Any:
+    # Late, so that `project --help` and dlt's plugin scan do not pay for pydantic and YAML.
+    if name == "Project":
+        from project.api.project import Project
+
+        return Project
+    raise AttributeError(name)

@@ -48,6 +48,15 @@ class RunError(ProjectError):
     """The work was asked for rightly, and failed."""
 
 
+class Interrupted(RunError):
+    """Ctrl-C or SIGTERM."""
+
+    exit_code = 130
+
+    def __init__(self) -> None:
+        super().__init__("interrupted", "Nothing is lost: run again to carry on.")
+
+
 class UsageError(ProjectError):
     """The manifest or the command is wrong."""
 

@@ -1,0 +1,165 @@
+"""A dataset's tables, from Python."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from project.errors import RunError, UsageError, suggest
+from project.outcome import Outcome
+from project.runtime.backends import Backend, backend
+from project.runtime.backends.reader import Reader
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from project.api.lake import Lake
+    from project.api.project import Project
+
+REJECTED = "_rejected"
+
+
+@dataclass(frozen=True)
+class Relation:
+    """A query that runs when its rows are asked for."""
+
+    dataset: "Dataset"
+    sql: str
+    snapshot: int | None = None
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """The rows a batch at a time; always at least one batch, so the columns are known."""
+        with self.dataset.reader(self.snapshot) as reader:
+            stream = reader.query(self.sql)
+            yield next(iter(stream), pa.RecordBatch.from_pylist([], stream.schema))
+            yield from stream
+
+    def arrow(self) -> pa.Table:
+        return pa.Table.from_batches(list(self.batches()))
+
+    def df(self) -> "pd.DataFrame":
+        # pandas would turn whole numbers beside a null into floats.
+        return self.arrow().to_pandas(integer_object_nulls=True)
+
+    def rows(self) -> list[dict[str, Any]]:
+        return self.arrow().to_pylist()
+
+    def fetchall(self) -> list[tuple[Any, ...]]:
+        return list(zip(*(column.to_pylist() for column in self.arrow().columns), strict=True))
+
+    def _repr_html_(self) -> str:
+        preview = replace(self, sql=f"select * from ({self.sql}) as preview limit 20")
+        return str(preview.df().to_html())
+
+
+@dataclass(frozen=True)
+class Dataset:
+    project: "Project"
+    name: str
+    destination: str
+
+    @property
+    def backend(self) -> Backend:
+        return backend(self.project.context, self.destination)
+
+    @property
+    def lake(self) -> "Lake":
+        """Snapshots, restore and upkeep, on DuckLake."""
+        from project.api.lake import Lake
+
+        return Lake(self)
+
+    @contextmanager
+    def reader(self, snapshot: int | None = None) -> Iterator[Reader]:
+        with self.project.active():
+            opening = (
+                self.backend.reader(self.name)
+                if snapshot is None
+                else self.lake.backend.reader(self.name, snapshot)
+            )
+            with opening as reader:
+                if not reader.tables():
+                    raise RunError(
+                        f"dataset '{self.name}' has no tables in profile "
+                        f"'{self.project.manifest.profile}'"
+                        + ("" if snapshot is None else f" at snapshot {snapshot}"),
+                        f"Load it with: project run --profile {self.project.manifest.profile}",
+                    )
+                yield reader
+
+    def tables(self) -> list[str]:
+        """The tables and views, less dlt's own."""
+        with self.reader() as reader:
+            return _visible(reader)
+
+    def query(self, sql: str, at: int | str | datetime | None = None) -> Relation:
+        """Bare table names mean this dataset. `at` is a snapshot or a time, on DuckLake."""
+        return Relation(self, sql, None if at is None else self.lake.snapshot_at(at))
+
+    def table(self, name: str, limit: int | None = None) -> Relation:
+        with self.reader() as reader:
+            if name not in reader.tables():
+                raise UsageError(
+                    f"dataset '{self.name}' has no table '{name}'", suggest(name, _visible(reader))
+                )
+            sql = f"select * from {reader.qualified(name)}"
+        return Relation(self, sql if limit is None else f"{sql} limit {limit:d}")
+
+    def row_counts(self) -> dict[str, int]:
+        with self.reader() as reader:
+            return {
+                name: _all(reader, f"select count(*) from {reader.qualified(name)}")[0][0].as_py()
+                for name in _visible(reader)
+            }
+
+    def columns(self) -> dict[str, dict[str, str]]:
+        """Each table's columns, with their Arrow types."""
+        with self.reader() as reader:
+            return {
+                name: {
+                    field.name: str(field.type)
+                    for field in _all(
+                        reader, f"select * from {reader.qualified(name)} limit 0"
+                    ).schema
+                }
+                for name in _visible(reader)
+            }
+
+    def rejected(self) -> list[dict[str, Any]]:
+        """The rows that loads turned away, newest first."""
+        if REJECTED not in self.tables():
+            return []
+        with self.reader() as reader:
+            columns = ", ".join(
+                map(reader.quote, ["table_name", "error", "record", "_dlt_load_id"])
+            )
+            sql = f"select {columns} from {reader.qualified(REJECTED)} order by 4 desc"
+            return _all(reader, sql).to_pylist()
+
+    def save(
+        self, table: str, data: Any, write_disposition: str = "append", **hints: Any
+    ) -> Outcome:
+        """Load rows, an Arrow table or a data frame into `table`, under the dataset's contract."""
+        from project.steps.save import save
+
+        hints["write_disposition"] = write_disposition
+        work = save(self.name, self.destination, table, data, hints)
+        return self.project.run_step("pipeline", f"save_{self.name}", work, verb=table)
+
+    def drop(self) -> None:
+        """Remove every table, and the state of the pipelines that load them."""
+        from project.steps.clean import drop_dataset
+
+        with self.project.active():
+            drop_dataset(self.project.context, self.name, self.destination)
+
+
+def _visible(reader: Reader) -> list[str]:
+    return [name for name in reader.tables() if not name.startswith("_dlt")]
+
+
+def _all(reader: Reader, sql: str) -> pa.Table:
+    return reader.query(sql).read_all()

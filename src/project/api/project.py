@@ -1,0 +1,146 @@
+"""The one door, for the command line, the pytest plugin and users. It imports dlt late."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from project.errors import RunError, UsageError, suggest
+from project.manifest import Manifest, load_manifest
+from project.outcome import Kind, Outcome
+from project.steps.graph import Step, plan
+
+if TYPE_CHECKING:
+    import dlt
+
+    from project.api.dataset import Dataset
+    from project.runtime.context import Context
+    from project.steps.runner import Work
+
+
+class Project:
+    """A dlt.yml under one profile."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self.manifest = manifest
+
+    @classmethod
+    def load(
+        cls,
+        path: str | Path | None = None,
+        profile: str | None = None,
+        *,
+        data_dir: str | Path | None = None,
+    ) -> Self:
+        """The project at or above `path` (default: the working directory)."""
+        settings = None
+        if data_dir:
+            folder = Path(data_dir).resolve()
+            settings = {"data_dir": str(folder), "local_dir": str(folder / "local")}
+        return cls(load_manifest(Path(path) if path else None, profile, settings))
+
+    def __repr__(self) -> str:
+        return f"<Project {self.manifest.project.name!r}, profile {self.manifest.profile!r}>"
+
+    @cached_property
+    def context(self) -> "Context":
+        from project.runtime.context import Context
+
+        return Context(self.manifest)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Inside the block, dlt uses this project, and any failure is a ProjectError."""
+        from project.runtime.failures import explain
+
+        context = self.context
+        try:
+            with context.active():
+                yield
+        except BrokenPipeError:
+            raise
+        except Exception as error:
+            raise explain(error, context) from None
+
+    def plan(self, *names: str) -> list[Step]:
+        """The (kind, name) pairs that `run` would go through, in order."""
+        return plan(self.manifest.graph(), names)
+
+    def run(self, *names: str, if_changed: bool = False, check: bool = True) -> list[Outcome]:
+        """Run pipelines and transformations: all, or those that NAME, NAME+ and +NAME select.
+
+        Raises RunError if any failed, unless `check` is false.
+        """
+        steps = self.plan(*names)
+        from project.steps.runner import run_steps
+
+        outcomes = run_steps(self.context, steps, if_changed)
+        return self._finish(outcomes, " ".join(["run", *names]), check)
+
+    def run_pipeline(
+        self,
+        name: str,
+        *,
+        resources: Sequence[str] | None = None,
+        limit: int | None = None,
+        full_refresh: bool = False,
+        check: bool = True,
+    ) -> Outcome:
+        from project.steps.load import load
+
+        self.require("pipeline", name)
+        work = partial(load, resources=resources, limit=limit, full_refresh=full_refresh)
+        return self.run_step("pipeline", name, work, check=check)
+
+    def run_step(
+        self, kind: Kind, name: str, work: "Work", *, verb: str = "run", check: bool = True
+    ) -> Outcome:
+        """Run one step of any kind, and record it in the history."""
+        from project.steps.runner import run_step
+
+        outcome = run_step(self.context, kind, name, work)
+        return self._finish([outcome], f"{kind} {name} {verb}", check)[0]
+
+    def pipeline(self, name: str) -> "dlt.Pipeline":
+        """The dlt pipeline itself. Rows that you run through it skip this package's guards."""
+        from project.runtime.pipelines import build_pipeline
+
+        self.require("pipeline", name)
+        with self.active():
+            return build_pipeline(self.context, name)
+
+    def dataset(self, name: str, destination: str | None = None) -> "Dataset":
+        from project.api.dataset import Dataset
+
+        self.require("dataset", name)
+        if destination:
+            self.require("destination", destination)
+        return Dataset(self, name, destination or self.manifest.destination_of(name))
+
+    def clean(self, *, discard_pending: bool = False) -> Path:
+        """Remove this profile's data folder, and return its path."""
+        from project.steps.clean import clean
+
+        return clean(self.context, discard_pending)
+
+    def require(self, kind: str, name: str) -> Any:
+        """The manifest's entry for the source, pipeline… called `name`."""
+        entities: Mapping[str, Any] = getattr(self.manifest, f"{kind}s")
+        if name not in entities:
+            raise UsageError(
+                f"there is no {kind} '{name}' in profile '{self.manifest.profile}'",
+                suggest(name, entities) or f"Add one with: project {kind} {name} add",
+            )
+        return entities[name]
+
+    def _finish(self, running: Iterable[Outcome], command: str, check: bool) -> list[Outcome]:
+        from project.history import History
+
+        outcomes = list(running)
+        if outcomes:
+            History(self.manifest).record(outcomes, command)
+        failures = [f"{o.kind} {o.name} failed: {o.error}" for o in outcomes if o.error]
+        if check and failures:
+            raise RunError("\n".join(failures))
+        return outcomes

@@ -1,0 +1,13 @@
+"""The command line: a module per noun, which parses, calls the API and prints."""
+
+import importlib
+import pkgutil
+
+from project.cli.app import app
+
+for module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{module.name}")
+
+
+def main() -> None:
+    app(prog_name="project", windows_expand_args=False)

@@ -1,0 +1,98 @@
+"""`project dataset NAME …`."""
+
+import csv
+from typing import TYPE_CHECKING
+
+import click
+
+from project.cli.common import confirm, entity_name, load_project, options, yes_option
+from project.cli.nouns import dataset
+from project.cli.output import (
+    echo,
+    plain,
+    print_document,
+    print_json,
+    print_result,
+    print_rows,
+    table_lines,
+)
+
+if TYPE_CHECKING:
+    from project.api.dataset import Dataset, Relation
+
+format_option = click.option(
+    "--format", "style", type=click.Choice(["table", "json", "csv"]), help="Default: table."
+)
+csv_option = click.option("--csv", "style", flag_value="csv", help="Short for --format csv.")
+
+
+def named() -> "Dataset":
+    return load_project().dataset(entity_name())
+
+
+def print_relation(relation: "Relation", style: str | None) -> None:
+    if style == "csv" and not options().as_json:
+        writer = csv.writer(options().stdout, lineterminator="\n")
+        for number, batch in enumerate(relation.batches()):
+            if number == 0:
+                writer.writerow(batch.schema.names)
+            for row in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+                writer.writerow(None if value is None else plain(value) for value in row)
+    elif style == "json" or options().as_json:
+        print_json(relation.rows())
+    else:
+        table = relation.arrow()
+        rows = list(zip(*(column.to_pylist() for column in table.columns), strict=True))
+        echo("\n".join(table_lines(table.column_names, rows)))
+
+
+@dataset.command()
+@click.argument("sql")
+@click.option("--at", help="A snapshot, or a time (UTC unless it says otherwise).")
+@format_option
+@csv_option
+def query(sql: str, at: str | None, style: str | None) -> None:
+    """Run SQL that reads. Bare table names mean this dataset."""
+    print_relation(named().query(sql, at), style)
+
+
+@dataset.command()
+@click.argument("table")
+@click.option("--limit", "-n", default=10, show_default=True, type=click.IntRange(0), help="Rows.")
+@format_option
+@csv_option
+def head(table: str, limit: int, style: str | None) -> None:
+    """Show a table's first rows."""
+    print_relation(named().table(table, limit), style)
+
+
+@dataset.command("row-counts")
+def row_counts() -> None:
+    """Count the rows of every table."""
+    counts = named().row_counts()
+    print_rows([{"table_name": name, "row_count": count} for name, count in counts.items()])
+
+
+@dataset.command()
+def info() -> None:
+    """Show where the dataset is, and its tables and columns."""
+    found = named()
+    tables = found.columns()
+    place = {"destination": found.destination, "location": found.backend.location}
+    print_document({"dataset": found.name, **place, "tables": tables})
+
+
+@dataset.command()
+def rejected() -> None:
+    """Show the rows that loads turned away, and why."""
+    print_rows(named().rejected())
+
+
+@dataset.command()
+@yes_option
+def drop(yes: bool) -> None:
+    """Remove the dataset's tables, and the cursors of its pipelines."""
+    found = named()
+    confirm(f"Drop dataset '{found.name}' from destination '{found.destination}'?", yes)
+    found.drop()
+    print_result(f"Dropped dataset '{found.name}'.", {"dropped": found.name})

@@ -1,0 +1,130 @@
+"""Results go to stdout, as text or as one JSON document; progress goes to stderr."""
+
+import io
+import logging
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from datetime import date, time
+from typing import Any, TextIO
+
+import click
+
+from project.cli.common import options
+from project.masking import mask
+
+CONTROL_CHARACTERS = {code: repr(chr(code))[1:-1] for code in [*range(32), *range(127, 160)]}
+WIDEST_CELL = 80
+
+
+def echo(text: str = "") -> None:
+    click.echo(text, file=options().stdout)
+
+
+def plain(value: Any) -> Any:
+    """What JSON and CSV show for a value that they have no type for."""
+    if isinstance(value, date | time):
+        return value.isoformat()
+    return value.hex() if isinstance(value, bytes) else str(value)
+
+
+def print_json(document: Any) -> None:
+    import simplejson  # Unlike the standard library's, it writes decimals exactly.
+
+    settings = {"indent": 2, "ensure_ascii": False, "ignore_nan": True, "encoding": None}
+    echo(simplejson.dumps(document, default=plain, **settings))
+
+
+def print_result(text: str, document: Any) -> None:
+    """A sentence for people, or `document` under --json."""
+    if options().as_json:
+        print_json(document)
+    else:
+        echo(text)
+
+
+def print_document(document: Any) -> None:
+    """Nested data, as YAML or JSON."""
+    import simplejson
+    import yaml
+
+    data = simplejson.loads(simplejson.dumps(document, default=plain))
+    print_result(yaml.safe_dump(data, sort_keys=False, allow_unicode=True).rstrip(), document)
+
+
+def print_rows(rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()) -> None:
+    """A table, or a list of objects."""
+    if options().as_json:
+        print_json(rows)
+    elif names := columns or list(dict.fromkeys(name for row in rows for name in row)):
+        echo("\n".join(table_lines(names, [[row.get(name) for name in names] for row in rows])))
+    else:
+        click.echo("None.", err=True)
+
+
+def table_lines(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[str]:
+    from rich.cells import cell_len
+
+    longest = WIDEST_CELL if options().stdout.isatty() else sys.maxsize
+
+    def cell(value: Any) -> str:
+        text = "" if value is None else str(value).translate(CONTROL_CHARACTERS)
+        return text if len(text) <= longest else f"{text[: longest - 1]}…"
+
+    columns = []
+    for name, *values in zip(names, *rows, strict=True):
+        cells = [cell(name), *map(cell, values)]
+        width = max(map(cell_len, cells))
+        cells.insert(1, "-" * width)
+        gaps = [" " * (width - cell_len(text)) for text in cells]
+        is_number = all(value is None or hasattr(value, "imag") for value in values)
+        columns.append([g + c if is_number else c + g for c, g in zip(cells, gaps, strict=True)])
+    return ["  ".join(line).rstrip() for line in zip(*columns, strict=True)]
+
+
+class Masked(io.TextIOWrapper):
+    """A stream that cuts secrets from whatever a library or a user's source prints."""
+
+    def __init__(self, stream: TextIO) -> None:
+        super().__init__(io.BytesIO(), encoding="utf-8")
+        self.stream = stream
+
+    def write(self, text: str) -> int:
+        self.stream.write(mask(text))
+        return len(text)
+
+    def flush(self) -> None:
+        if not self.stream.closed:
+            self.stream.flush()
+
+
+class Progress(logging.Handler):
+    """Shows INFO records on the status line, if there is one, and prints the others."""
+
+    status: Any = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno != logging.INFO:
+            sys.stderr.write(f"{self.format(record)}\n")
+        elif self.status:
+            from rich.text import Text
+
+            self.status.update(Text(record.getMessage()))
+
+
+@contextmanager
+def progress() -> Iterator[None]:
+    """While work runs: a status line on a terminal, and stray prints masked and on stderr."""
+    log, handler = logging.getLogger("project"), Progress()
+    with ExitStack() as stack:
+        if sys.stderr.isatty():
+            from rich.console import Console
+
+            handler.status = stack.enter_context(Console(stderr=True).status("starting"))
+        stderr = Masked(sys.stderr)
+        stack.enter_context(redirect_stdout(stderr))
+        stack.enter_context(redirect_stderr(stderr))
+        log.setLevel(logging.DEBUG if options().debug else logging.INFO)
+        log.addHandler(handler)
+        stack.callback(log.removeHandler, handler)
+        yield

@@ -1,0 +1,26 @@
+"""`project run`."""
+
+import click
+
+from project.cli.app import app
+from project.cli.common import completer, load_project
+from project.cli.output import print_rows, progress
+from project.cli.summary import finish
+
+
+@app.command()
+@click.argument("names", nargs=-1, shell_complete=completer("pipeline", "transformation"))
+@click.option("--if-changed", is_flag=True, help="Skip transformations that have nothing new.")
+@click.option("--dry-run", is_flag=True, help="Print the order and run nothing.")
+def run(names: tuple[str, ...], if_changed: bool, dry_run: bool) -> None:
+    """Run pipelines and transformations in dependency order.
+
+    NAME+ adds what follows NAME, and +NAME what precedes it.
+    """
+    project = load_project()
+    if dry_run:
+        print_rows([{"kind": kind, "name": name} for kind, name in project.plan(*names)])
+        return
+    with progress():
+        outcomes = project.run(*names, if_changed=if_changed, check=False)
+    finish(project, outcomes)

@@ -1,0 +1,92 @@
+"""What a run did, in a few lines."""
+
+import shlex
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from textwrap import indent
+from typing import TYPE_CHECKING
+
+import click
+
+from project.cli.common import options
+from project.cli.output import echo, print_json, table_lines
+from project.outcome import Outcome
+
+if TYPE_CHECKING:
+    from project.api.project import Project
+
+COLOURS = {"ok": "green", "failed": "red", "skipped": "yellow", "unchanged": "blue"}
+COUNTS = ("read", "loaded", "rejected", "superseded", "outside_cursor")
+MOST_CHANGES_SHOWN = 5
+
+
+def finish(project: "Project", outcomes: Sequence[Outcome]) -> None:
+    """Print the summary and the errors, and exit with the run's code."""
+    exit_code = max((outcome.exit_code for outcome in outcomes), default=0)
+    if options().as_json:
+        steps = [asdict(outcome) for outcome in outcomes]
+        status = "failed" if exit_code else "ok"
+        print_json({"status": status, "profile": project.manifest.profile, "steps": steps})
+    else:
+        for outcome in outcomes:
+            status = click.style(outcome.status, fg=COLOURS[outcome.status])
+            target = f" -> {outcome.dataset}" if outcome.dataset else ""
+            echo(f"{outcome.kind} {outcome.name}{target}: {status} ({outcome.seconds:.1f} s)")
+            for line in _details(outcome):
+                echo(indent(line, "  "))
+        for line in _whereabouts(outcomes):
+            echo(line)
+    for outcome in outcomes:
+        if outcome.error:
+            click.echo(f"\n{outcome.kind} {outcome.name} failed:\n{outcome.error}", err=True)
+    click.get_current_context().exit(exit_code)
+
+
+def _details(outcome: Outcome) -> Iterator[str]:
+    if outcome.tables:
+        rows = [[name, *(getattr(t, c) for c in COUNTS)] for name, t in outcome.tables.items()]
+        yield from table_lines(["table", *(name.replace("_", " ") for name in COUNTS)], rows)
+    by_kind: dict[str, Counter[str]] = {}
+    for node in outcome.nodes:
+        by_kind.setdefault(node.kind, Counter())[node.status] += 1
+    for kind, statuses in by_kind.items():
+        counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
+        yield f"{kind.replace('_', ' ')}s: {counts}"
+    yield from outcome.schema_changes[:MOST_CHANGES_SHOWN]
+    if more := len(outcome.schema_changes[MOST_CHANGES_SHOWN:]):
+        yield f"and {more} more schema changes"
+    yield from outcome.notes
+
+
+def _whereabouts(outcomes: Sequence[Outcome]) -> Iterator[str]:
+    if not outcomes:
+        yield "Nothing to run: dlt.yml declares no pipeline or transformation."
+    for location in dict.fromkeys(outcome.location for outcome in outcomes if outcome.location):
+        yield f"Data: {_nearby(location)}"
+    for outcome in outcomes:
+        if any(counts.rejected for counts in outcome.tables.values()):
+            yield f"Rejected rows: {_command(str(outcome.dataset), 'rejected')}"
+    for outcome in reversed(outcomes):
+        models = [node.name for node in outcome.nodes if node.kind == "model"]
+        tables = models[::-1] or list(outcome.tables)
+        if outcome.status == "ok" and outcome.dataset and tables:
+            yield f"See it: {_command(outcome.dataset, 'head', tables[0])}"
+            return
+
+
+def _nearby(path: str) -> str:
+    here = Path.cwd()
+    return str(Path(path).relative_to(here)) if Path(path).is_relative_to(here) else path
+
+
+def _command(*words: str) -> str:
+    """A `dataset` command that works in the user's shell, whether or not the venv is active."""
+    started = sys.orig_argv
+    program = [started[0], "-m", "project"] if "-m" in started[:2] else ["project"]
+    given = options()
+    profile = ["--profile", given.profile] if given.profile else []
+    folder = ["--project-dir", str(given.project_dir)] if given.project_dir else []
+    return shlex.join([*program, "dataset", *words, *profile, *folder])

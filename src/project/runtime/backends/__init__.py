@@ -1,0 +1,29 @@
+"""Whatever differs by destination: one module for each type, named for it."""
+
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING
+
+from project.errors import ProjectError, UsageError
+from project.runtime.backends.base import Backend
+
+if TYPE_CHECKING:
+    from project.runtime.context import Context
+
+
+def backend(context: "Context", name: str) -> Backend:
+    """The back end of the destination called `name`."""
+    if name not in context.backends:
+        kind = context.manifest.destinations[name].type.removeprefix("dlt.destinations.")
+        has_module = kind.isidentifier() and importlib.util.find_spec(f"{__name__}.{kind}")
+        module = importlib.import_module(f"{__name__}.{kind}") if has_module else None
+        context.backends[name] = getattr(module, "BACKEND", Backend)(context, name, kind)
+    return context.backends[name]
+
+
+def destination_mistakes(context: "Context", name: str) -> list[ProjectError]:
+    """What `validate` can tell about a destination with no secret and no connection."""
+    try:
+        return list(backend(context, name).mistakes())
+    except UsageError as error:
+        return [error]

@@ -1,0 +1,179 @@
+"""A destination as dlt alone knows it. The other modules here override what they do better."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import dlt
+from dlt.common.destination import AnyDestination, DestinationCapabilitiesContext
+from dlt.common.destination.reference import DestinationReference
+from dlt.destinations.sql_client import WithSqlClient
+
+from project import masking
+from project.errors import ProjectError, UsageError, missing_extra, suggest
+from project.runtime.backends.reader import Reader, SqlClientReader
+from project.runtime.modules import import_object
+
+if TYPE_CHECKING:
+    from project.runtime.context import Context
+
+TABLE_FORMATS = ("delta", "iceberg")
+
+
+@dataclass
+class DbtTarget:
+    """One output of a dbt profile, and the variables that carry its secrets."""
+
+    output: dict[str, Any] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
+
+    def secret(self, value: object) -> str:
+        """A stand-in for `value` in `output`, which dbt fills in from the environment."""
+        name = f"DBT_ENV_SECRET_{len(self.env)}"
+        self.env[name] = str(value)
+        return f"{{{{ env_var('{name}') }}}}"
+
+
+class Backend:
+    # The extra of dlt-manifest that this back end needs, and a module that it installs.
+    extra: ClassVar[tuple[str, str] | None] = None
+    # Manifest keys that the back end takes beyond those of dlt's destination.
+    own_keys: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, context: "Context", name: str, kind: str) -> None:
+        self.context = context
+        self.name = name
+        self.kind = kind
+
+    @property
+    def dlt_type(self) -> str:
+        return self.kind
+
+    def complete(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The user's arguments as dlt should get them: defaults filled in, paths absolute."""
+        return arguments
+
+    @cached_property
+    def dlt_settings(self) -> dict[str, Any]:
+        """What dlt finds under `destination.<name>`, in a plain dlt script too."""
+        arguments = self.complete(self.context.arguments("destination", self.name))
+        return {**arguments, "destination_type": self.dlt_type}
+
+    def local_path(self, path: str) -> Path:
+        return Path(self.context.local_dir) / Path(path).expanduser()
+
+    def factory(self) -> Any:
+        """dlt's destination class, or the user's function from `destinations/`."""
+        if self.dlt_type in dlt.destinations.__all__:
+            return getattr(dlt.destinations, self.dlt_type)
+        own = [path.stem for path in self.context.modules.folder.glob("destinations/[!_]*.py")]
+        if "." not in self.kind and self.kind not in own:
+            known = [*dlt.destinations.__all__, *TABLE_FORMATS, *own]
+            raise self.error(
+                "type", f"has the unknown type '{self.kind}'", suggest(self.kind, known)
+            )
+        reference = self.kind if "." in self.kind else f"{self.kind}.{self.kind}"
+        found = import_object(self.context, reference, "destinations")
+        try:
+            DestinationReference.ensure_factory(found)
+        except AttributeError:
+            return dlt.destination(found)
+        return found
+
+    def destination(self) -> AnyDestination:
+        """The dlt destination. It resolves its settings in this project, whenever it is asked."""
+        self.require_extra()
+        if mistake := next(self.mistakes(), None):
+            raise mistake
+        capabilities = DestinationCapabilitiesContext.get_resolvable_fields()
+        given = {key: value for key, value in self.dlt_settings.items() if key in capabilities}
+        with self.context.active():
+            destination = self.factory()(destination_name=self.name, **given)
+        destination.configuration = self.context.active()(destination.configuration)
+        return destination
+
+    def require_extra(self) -> None:
+        if self.extra and not find_spec(self.extra[1]):
+            raise missing_extra(f"destination '{self.name}'", self.extra[0])
+
+    def configuration(self) -> Any:
+        """dlt's resolved configuration of the destination, credentials and all."""
+        destination = self.destination()
+        initial = destination.spec()
+        initial.dataset_name = self.name  # dlt resolves none without one.
+        return destination.configuration(initial)
+
+    def mistakes(self) -> Iterator[ProjectError]:
+        with self.context.active():
+            factory = self.factory()
+            spec = factory(destination_name=self.name).spec
+        known = {
+            *self.own_keys,
+            *spec.get_resolvable_fields(),
+            *inspect.signature(factory).parameters,
+            *DestinationCapabilitiesContext.get_resolvable_fields(),
+        }
+        for key in self.context.manifest.destinations[self.name].arguments:
+            if key not in known:
+                yield self.error(key, f"has the unknown key '{key}'", suggest(key, known))
+
+    def error(self, key: str, problem: str, hint: str | None) -> UsageError:
+        keys = ("destinations", self.name, key)
+        return self.context.manifest.error(keys, f"destination '{self.name}' {problem}", hint)
+
+    def name_clashes(self, database: str, rename: str) -> Iterator[ProjectError]:
+        """DuckDB cannot tell a schema from a database of the same name."""
+        manifest = self.context.manifest
+        here = {p.dataset_name for p in manifest.pipelines.values() if p.destination == self.name}
+        here |= {n for n, d in manifest.datasets.items() if self.name in (d.destination or [])}
+        here |= {t.output for t in manifest.transformations.values() if here & set(t.inputs or [])}
+        for dataset in filter(None, here):
+            if dataset.lower() == database.lower():
+                yield self.error(
+                    "type",
+                    f"cannot hold dataset '{dataset}': DuckDB finds the shared name ambiguous",
+                    f"Rename the dataset (say, {dataset}_data), or {rename}.",
+                )
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the data is on this machine's disk."""
+        return False
+
+    @property
+    def location(self) -> str:
+        return masking.mask(str(self.configuration()))
+
+    def lock(self) -> AbstractContextManager[Any]:
+        """Held by whatever writes here, for destinations that take one writer at a time."""
+        return nullcontext()
+
+    def schema_name(self, dataset: str) -> str:
+        """The dataset's name in the database, as dlt normalizes it."""
+        if str(self.dlt_settings.get("enable_dataset_name_normalization")).lower() == "false":
+            return dataset
+        with self.context.active():
+            return dlt.Schema("names").naming.normalize_table_identifier(dataset)
+
+    def dbt_target(self, schema: str) -> DbtTarget:
+        raise self.error(
+            "type",
+            f"is of type '{self.kind}', for which no dbt profile is built in",
+            "Give it a `dbt:` block with the keys of a dbt output, or run dbt on a cache.",
+        )
+
+    @contextmanager
+    def reader(self, dataset: str) -> Iterator[Reader]:
+        destination = self.destination()
+        if not issubclass(destination.client_class, WithSqlClient):
+            raise self.error("type", f"is of type '{self.kind}', which dlt cannot read", None)
+        with self.context.active(), dlt.dataset(destination, dataset).sql_client as client:
+            yield SqlClientReader(client)
+
+    def note_run(self, dataset: str, step: str) -> None:
+        """Called after a step has changed `dataset`, for back ends that keep a history."""

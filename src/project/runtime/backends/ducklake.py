@@ -1,0 +1,159 @@
+"""DuckLake: a SQLite catalog beside a folder by default, or PostgreSQL and S3."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import duckdb
+from dlt.common.destination import AnyDestination
+from dlt.common.storages import FilesystemConfiguration
+from dlt.destinations.impl.ducklake.configuration import DEFAULT_DUCKLAKE_NAME, DuckLakeCredentials
+
+from project.errors import ProjectError, RunError
+from project.runtime.backends import lake_history, storage
+from project.runtime.backends.base import Backend, DbtTarget
+from project.runtime.backends.extensions import install, literal
+from project.runtime.backends.reader import DuckDbReader, Reader
+from project.runtime.locks import hold
+
+FILE_CATALOGS = ("sqlite", "duckdb")
+BUSY_MILLISECONDS = 30_000
+
+
+class DuckLake(Backend):
+    def complete(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        credentials = arguments.get("credentials") or {}
+        if not isinstance(credentials, dict):
+            raise self.error(
+                "credentials", "needs a mapping here", "Its keys are `catalog` and `storage`."
+            )
+        catalog = credentials.get("catalog") or f"sqlite:///{self.name}.sqlite"
+        if isinstance(catalog, str) and catalog.startswith(FILE_CATALOGS):
+            driver, _, file = catalog.partition(":///")
+            catalog = {"drivername": driver, "database": file or f"{self.name}.{driver}"}
+        if isinstance(catalog, dict) and catalog.get("drivername") in FILE_CATALOGS:
+            catalog = {**catalog, "database": str(self.local_path(catalog["database"]))}
+        files = credentials.get("storage") or {}
+        files = {"bucket_url": files} if isinstance(files, str) else dict(files)
+        url = files.setdefault("bucket_url", f"{self.name}.files")
+        if is_folder := FilesystemConfiguration.is_local_path(url):
+            files["bucket_url"] = str(self.local_path(url))
+        return {
+            # The catalog stores an absolute path, which a copy or a move leaves behind.
+            "override_data_path": is_folder,
+            **arguments,
+            "credentials": {**credentials, "catalog": catalog, "storage": files},
+        }
+
+    @cached_property
+    def credentials(self) -> DuckLakeCredentials:
+        return self.configuration().credentials
+
+    @property
+    def catalog_file(self) -> Path | None:
+        catalog = self.dlt_settings["credentials"]["catalog"]
+        is_file = isinstance(catalog, dict) and catalog.get("drivername") in FILE_CATALOGS
+        return Path(catalog["database"]) if is_file else None
+
+    @property
+    def is_local(self) -> bool:
+        url = self.dlt_settings["credentials"]["storage"]["bucket_url"]
+        return bool(self.catalog_file) or FilesystemConfiguration.parse_protocol(url) == "file"
+
+    @property
+    def location(self) -> str:
+        return str(self.catalog_file or self.credentials.catalog_location())
+
+    def mistakes(self) -> Iterator[ProjectError]:
+        yield from super().mistakes()
+        alias = self.dlt_settings["credentials"].get("ducklake_name", DEFAULT_DUCKLAKE_NAME)
+        yield from self.name_clashes(alias, "the lake, with `credentials.ducklake_name`")
+
+    def destination(self) -> AnyDestination:
+        install("ducklake", "sqlite_scanner" if self.catalog_file else "postgres_scanner")
+        if self.dlt_settings["credentials"]["storage"]["bucket_url"].startswith("s3://"):
+            install("httpfs")
+        return super().destination()
+
+    def lock(self) -> AbstractContextManager[Any]:
+        if not self.catalog_file:
+            return nullcontext()
+        self.catalog_file.parent.mkdir(parents=True, exist_ok=True)
+        return hold(self.context, Path(f"{self.catalog_file}.lock"), f"destination '{self.name}'")
+
+    def attachment(self) -> tuple[str, dict[str, Any]]:
+        """The path and the options of DuckDB's `attach`."""
+        credentials = self.credentials
+        options: dict[str, Any] = {"data_path": credentials.storage_url}
+        if self.configuration().override_data_path:
+            options["override_data_path"] = True
+        if credentials.catalog.drivername == "sqlite":
+            options |= {"meta_journal_mode": "WAL", "meta_busy_timeout": BUSY_MILLISECONDS}
+        if self.catalog_file:
+            return f"ducklake:{credentials.catalog.drivername}:{self.catalog_file}", options
+        url = credentials.catalog.to_url().set(drivername="postgres")
+        options["metadata_schema"] = credentials.metadata_schema or credentials.ducklake_name
+        return f"ducklake:postgres:{url.render_as_string(hide_password=False)}", options
+
+    def attach_statement(self, **more: Any) -> str:
+        path, options = self.attachment()
+        listed = ", ".join(
+            f"{key} {literal(value) if isinstance(value, str) else value}"
+            for key, value in {**options, **more}.items()
+        )
+        return (
+            f"attach if not exists {literal(path)} as {self.credentials.ducklake_name} ({listed})"
+        )
+
+    @contextmanager
+    def connect(self, **options: Any) -> Iterator[duckdb.DuckDBPyConnection]:
+        """A connection whose current database is the lake; an empty one if there is none yet."""
+        with duckdb.connect() as connection:
+            connection.execute("set TimeZone = 'UTC'")
+            if not self.catalog_file or self.catalog_file.exists():
+                try:
+                    connection.execute(storage.create_secret(self.credentials.storage))
+                    connection.execute(self.attach_statement(**options))
+                    connection.execute(f"use {self.credentials.ducklake_name}")
+                except duckdb.Error as error:
+                    if "does not exist - and creating a new DuckLake" not in str(error):
+                        cause = " ".join(str(error).split())
+                        raise RunError(
+                            f"destination '{self.name}' cannot be opened: {cause}"
+                        ) from None
+            yield connection
+
+    def dbt_target(self, schema: str) -> DbtTarget:
+        target = DbtTarget()
+        path, options = self.attachment()
+        # dbt-duckdb puts quotes around these and escapes nothing.
+        path, options["data_path"] = literal(path)[1:-1], literal(options["data_path"])[1:-1]
+        alias = self.credentials.ducklake_name
+        attach = {"path": path if self.catalog_file else target.secret(path), "alias": alias}
+        target.output = {
+            "type": "duckdb",
+            "path": ":memory:",
+            "database": alias,
+            "schema": schema,
+            "threads": 1 if self.catalog_file else 4,  # A catalog file takes one writer.
+            "settings": {"TimeZone": "UTC"},
+            "secrets": storage.dbt_secrets(self.credentials.storage, target),
+            "attach": [{**attach, "is_ducklake": True, "options": options}],
+        }
+        return target
+
+    @contextmanager
+    def reader(self, dataset: str, snapshot: int | None = None) -> Iterator[Reader]:
+        version = {} if snapshot is None else {"snapshot_version": snapshot}
+        with self.connect(read_only=True, **version) as connection:
+            connection.begin()  # All that is read comes from one snapshot.
+            yield DuckDbReader(connection, self.schema_name(dataset))
+
+    def note_run(self, dataset: str, step: str) -> None:
+        with self.lock(), self.connect() as connection:
+            lake_history.note_run(connection, self.schema_name(dataset), step)
+
+
+BACKEND = DuckLake

@@ -1,0 +1,90 @@
+"""Runs steps: times them, turns failures into outcomes, and skips what cannot run."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import cast
+
+from project.errors import Interrupted
+from project.history import History
+from project.masking import mask
+from project.outcome import Kind, Outcome
+from project.runtime.backends import backend
+from project.runtime.context import Context
+from project.runtime.failures import causes, explain
+from project.steps.graph import Step, reachable
+
+log = logging.getLogger("project")
+
+Work = Callable[[Context, Outcome, str], None]
+
+
+def run_step(context: Context, kind: Kind, name: str, work: Work) -> Outcome:
+    outcome = Outcome(kind, name)
+    started = time.perf_counter()
+    log.info("%s: starting", name)
+    try:
+        with context.active():
+            work(context, outcome, name)
+            _note_run(context, outcome)
+    except (Exception, KeyboardInterrupt) as error:
+        log.debug("%s failed", name, exc_info=True)
+        stopped = any(isinstance(cause, KeyboardInterrupt) for cause in causes(error))
+        failure = Interrupted() if stopped else explain(error, context)
+        outcome.status, outcome.error, outcome.exit_code = "failed", str(failure), failure.exit_code
+    outcome.seconds = time.perf_counter() - started
+    outcome.notes = [mask(note) for note in outcome.notes]
+    for node in outcome.nodes:
+        node.message = mask(node.message)
+    for counts in outcome.tables.values():
+        counts.reject_reasons = {mask(why): n for why, n in counts.reject_reasons.items()}
+    return outcome
+
+
+def run_steps(context: Context, steps: Sequence[Step], if_changed: bool) -> Iterator[Outcome]:
+    """A failure skips what depends on it and lets the rest finish."""
+    graph = context.manifest.graph()
+    failed: set[Step] = set()
+    for step in steps:
+        kind, name = cast(Kind, step[0]), step[1]
+        if blockers := failed and failed & reachable(graph, {step}):
+            because = ", ".join(sorted(blocker for _, blocker in blockers))
+            yield Outcome(kind, name, "skipped", notes=[f"it needs {because}, which failed"])
+            continue
+        outcome = run_step(context, kind, name, _work(kind, if_changed))
+        yield outcome
+        if outcome.exit_code == Interrupted.exit_code:
+            return
+        if outcome.status == "failed":
+            failed.add(step)
+
+
+def _work(kind: Kind, if_changed: bool) -> Work:
+    if kind == "pipeline":
+        from project.steps.load import load
+
+        return load
+    from project.steps.transformation import fingerprint, transform
+
+    def transform_if_changed(context: Context, outcome: Outcome, name: str) -> None:
+        last = History(context.manifest).last_success("transformation", name)
+        if last and last.fingerprint and last.fingerprint == fingerprint(context, name):
+            outcome.status, outcome.fingerprint = "unchanged", last.fingerprint
+            outcome.dataset, outcome.location = last.dataset, last.location
+        else:
+            transform(context, outcome, name)
+
+    return transform_if_changed if if_changed else transform
+
+
+def _note_run(context: Context, outcome: Outcome) -> None:
+    if not outcome.dataset or not (outcome.load_ids or outcome.nodes):
+        return
+    manifest = context.manifest
+    is_load = outcome.kind == "pipeline" and outcome.name in manifest.pipelines
+    destination = (
+        manifest.pipelines[outcome.name].destination
+        if is_load
+        else manifest.destination_of(outcome.dataset)
+    )
+    backend(context, destination).note_run(outcome.dataset, f"{outcome.kind} {outcome.name}")

@@ -1,0 +1,30 @@
+import os
+from itertools import count
+
+import pytest
+from support.projects import Folder
+
+from project import masking
+
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true", RUNTIME__DLTHUB_TELEMETRY="false", DO_NOT_TRACK="1"
+)
+os.environ.pop("DLT_PROFILE", None)
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch):
+    """No test inherits another's environment variables or masked words."""
+    monkeypatch.setattr(masking, "_spellings", set())
+    before = dict(os.environ)
+    yield
+    os.environ.clear()
+    os.environ.update(before)
+
+
+@pytest.fixture
+def make_project(tmp_path):
+    numbers = count(1)
+    return lambda manifest="", files=None: Folder(
+        tmp_path / f"shop{next(numbers)}", manifest, files
+    )
