@@ -9,7 +9,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-QUIET = {"RUNTIME__DLTHUB_TELEMETRY": "false", "DO_NOT_TRACK": "1", "DISABLE_TELEMETRY": "true"}
+QUIET = {
+    "RUNTIME__DLTHUB_TELEMETRY": "false",
+    "DO_NOT_TRACK": "1",
+    "DISABLE_TELEMETRY": "true",
+    "DLT_DISABLE_PLUGINS": "true",  # A plain dlt script beside a dlt.yml stays plain.
+}
 PROJECT = [sys.executable, "-m", "project"]
 REPOSITORY = Path(__file__).parent.parent
 # `python benchmarks --quick` leaves out the workloads that take minutes.

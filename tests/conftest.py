@@ -6,6 +6,8 @@ from support.projects import Folder
 
 from project import masking
 
+pytest_plugins = ["support.servers"]
+
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true", RUNTIME__DLTHUB_TELEMETRY="false", DO_NOT_TRACK="1"
 )

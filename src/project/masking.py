@@ -15,7 +15,7 @@ SHORTEST_UNNAMED_SECRET = 8
 
 SECRET_NAME = re.compile(
     r"passw|passphrase|secret|token|credential|private|authorization|signature|cookie|webhook"
-    r"|on_failure|(api|access|account|hash|auth|subscription)[_-]?key|^(key|sig|pass|salt)$",
+    r"|on_failure|(api|access|account|hash|auth|subscription)[_-]?key|^(key|sig|pass|pwd|salt)$",
     re.IGNORECASE,
 )
 # Keys that say where or how, even when they are kept beside the secrets.

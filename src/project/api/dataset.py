@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -146,8 +147,9 @@ class Dataset:
         from project.steps.save import save
 
         hints["write_disposition"] = write_disposition
-        work = save(self.name, self.destination, table, data, hints)
-        return self.project.run_step("pipeline", f"save_{self.name}", work, verb=table)
+        target = {"dataset": self.name, "destination": self.destination, "table": table}
+        work = partial(save, **target, data=data, hints=hints)
+        return self.project.run_step("pipeline", f"save_{self.name}", work, typical=False)
 
     def drop(self) -> None:
         """Remove every table, and the state of the pipelines that load them."""

@@ -1,13 +1,14 @@
 """The one door, for the command line, the pytest plugin and users. It imports dlt late."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from project.errors import RunError, UsageError, suggest
+from project.errors import RunError
 from project.manifest import Manifest, load_manifest
+from project.masking import mask, masked
 from project.outcome import Kind, Outcome
 from project.steps.graph import Step, plan
 
@@ -89,33 +90,41 @@ class Project:
     ) -> Outcome:
         from project.steps.load import load
 
-        self.require("pipeline", name)
+        self.manifest.entity("pipeline", name)
         work = partial(load, resources=resources, limit=limit, full_refresh=full_refresh)
-        return self.run_step("pipeline", name, work, check=check)
+        typical = not (resources or limit or full_refresh)
+        return self.run_step("pipeline", name, work, typical=typical, check=check)
 
     def run_step(
-        self, kind: Kind, name: str, work: "Work", *, verb: str = "run", check: bool = True
+        self,
+        kind: Kind,
+        name: str,
+        work: "Work",
+        *,
+        verb: str = "run",
+        typical: bool = True,
+        check: bool = True,
     ) -> Outcome:
-        """Run one step of any kind, and record it in the history."""
+        """Run one step and record it. Only `typical` runs set what row counts are normal."""
         from project.steps.runner import run_step
 
         outcome = run_step(self.context, kind, name, work)
-        return self._finish([outcome], f"{kind} {name} {verb}", check)[0]
+        return self._finish([outcome], f"{kind} {name} {verb}", check, typical)[0]
 
     def pipeline(self, name: str) -> "dlt.Pipeline":
         """The dlt pipeline itself. Rows that you run through it skip this package's guards."""
         from project.runtime.pipelines import build_pipeline
 
-        self.require("pipeline", name)
+        self.manifest.entity("pipeline", name)
         with self.active():
             return build_pipeline(self.context, name)
 
     def dataset(self, name: str, destination: str | None = None) -> "Dataset":
         from project.api.dataset import Dataset
 
-        self.require("dataset", name)
+        self.manifest.entity("dataset", name)
         if destination:
-            self.require("destination", destination)
+            self.manifest.entity("destination", destination)
         return Dataset(self, name, destination or self.manifest.destination_of(name))
 
     def clean(self, *, discard_pending: bool = False) -> Path:
@@ -124,22 +133,27 @@ class Project:
 
         return clean(self.context, discard_pending)
 
-    def require(self, kind: str, name: str) -> Any:
-        """The manifest's entry for the source, pipeline… called `name`."""
-        entities: Mapping[str, Any] = getattr(self.manifest, f"{kind}s")
-        if name not in entities:
-            raise UsageError(
-                f"there is no {kind} '{name}' in profile '{self.manifest.profile}'",
-                suggest(name, entities) or f"Add one with: project {kind} {name} add",
-            )
-        return entities[name]
+    def configuration(self) -> dict[str, Any]:
+        """dlt.yml as this profile sees it, with secrets masked."""
+        from project.runtime.config import Settings
 
-    def _finish(self, running: Iterable[Outcome], command: str, check: bool) -> list[Outcome]:
+        Settings(self.manifest)  # Reading the secrets is what teaches the mask their values.
+        return dict(masked(self.manifest.data))
+
+    def explain(self, key: str) -> list[dict[str, Any]]:
+        """For each setting at or below the dotted `key`: its value, origin and what it overrode."""
+        from project.runtime.provenance import explain
+
+        return explain(self.context.settings, key)
+
+    def _finish(
+        self, running: Iterable[Outcome], command: str, check: bool, typical: bool = True
+    ) -> list[Outcome]:
         from project.history import History
 
         outcomes = list(running)
         if outcomes:
-            History(self.manifest).record(outcomes, command)
+            History(self.manifest).record(outcomes, mask(command), typical)
         failures = [f"{o.kind} {o.name} failed: {o.error}" for o in outcomes if o.error]
         if check and failures:
             raise RunError("\n".join(failures))

@@ -1,5 +1,6 @@
 """The command line: a module per noun, which parses, calls the API and prints."""
 
+import gc
 import importlib
 import pkgutil
 
@@ -10,4 +11,7 @@ for module in pkgutil.iter_modules(__path__):
 
 
 def main() -> None:
-    app(prog_name="project", windows_expand_args=False)
+    try:
+        app(prog_name="project", windows_expand_args=False)
+    finally:
+        gc.freeze()  # Spares the interpreter a last collection of everything dlt imported.

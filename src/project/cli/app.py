@@ -56,7 +56,7 @@ class App(click.Group):
         click.echo(mask(str(failure)), err=True)
         if options.as_json:
             print_json({"status": "failed", "error": mask(str(failure))})
-        ctx.exit(failure.exit_code)
+        raise click.exceptions.Exit(failure.exit_code)
 
 
 @click.group(cls=App, context_settings={"help_option_names": ["-h", "--help"]})

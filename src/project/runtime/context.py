@@ -15,7 +15,7 @@ from dlt.common.configuration.specs.pluggable_run_context import ProfilesRunCont
 from dlt.common.runtime.run_context import RunContext, global_dir
 from dlt.common.runtime.telemetry import stop_telemetry
 
-from project import rows
+from project import commit, rows
 from project.errors import UsageError
 from project.manifest import Manifest, load_manifest
 from project.runtime import providers
@@ -97,7 +97,9 @@ class Context(RunContext, ProfilesRunContext):
 
     @cached_property
     def _weak_providers(self) -> list[ConfigProvider]:
-        defaults = Layer("defaults", merge([DEFAULTS, rows.DEFAULTS]), holds_secrets=False)
+        defaults = Layer(
+            "defaults", merge([DEFAULTS, rows.DEFAULTS, commit.DEFAULTS]), holds_secrets=False
+        )
         return [
             providers.LayerProvider(self.settings.declared, self.settings),
             providers.BareSecrets(),

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import cast
 
 from project.errors import Interrupted
@@ -24,7 +25,7 @@ def run_step(context: Context, kind: Kind, name: str, work: Work) -> Outcome:
     started = time.perf_counter()
     log.info("%s: starting", name)
     try:
-        with context.active():
+        with context.active(), _warnings_as_notes(outcome):
             work(context, outcome, name)
             _note_run(context, outcome)
     except (Exception, KeyboardInterrupt) as error:
@@ -57,6 +58,23 @@ def run_steps(context: Context, steps: Sequence[Step], if_changed: bool) -> Iter
             return
         if outcome.status == "failed":
             failed.add(step)
+
+
+@contextmanager
+def _warnings_as_notes(outcome: Outcome) -> Iterator[None]:
+    """What the `files` source passes over, such as a totals row, belongs in the summary."""
+
+    def divert(record: logging.LogRecord) -> bool:
+        if record.levelno == logging.WARNING:
+            outcome.notes.append(record.getMessage())
+        return record.levelno != logging.WARNING
+
+    files_log = logging.getLogger("project.files")
+    files_log.addFilter(divert)
+    try:
+        yield
+    finally:
+        files_log.removeFilter(divert)
 
 
 def _work(kind: Kind, if_changed: bool) -> Work:

@@ -167,6 +167,10 @@ class Backend:
             "Give it a `dbt:` block with the keys of a dbt output, or run dbt on a cache.",
         )
 
+    def dbt_session(self, schema: str, inputs: list[str]) -> AbstractContextManager[Any]:
+        """Surrounds a dbt command, for back ends that dbt cannot read or write by itself."""
+        return nullcontext()
+
     @contextmanager
     def reader(self, dataset: str) -> Iterator[Reader]:
         destination = self.destination()
@@ -174,6 +178,11 @@ class Backend:
             raise self.error("type", f"is of type '{self.kind}', which dlt cannot read", None)
         with self.context.active(), dlt.dataset(destination, dataset).sql_client as client:
             yield SqlClientReader(client)
+
+    def drop_dataset(self, dataset: str) -> None:
+        with dlt.dataset(self.destination(), dataset).destination_client as client:
+            if client.is_storage_initialized():
+                client.drop_storage()
 
     def note_run(self, dataset: str, step: str) -> None:
         """Called after a step has changed `dataset`, for back ends that keep a history."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import duckdb
 
+from project.commit import atomic
 from project.errors import ProjectError, RunError
 from project.runtime.backends.base import Backend, DbtTarget
 from project.runtime.backends.reader import DuckDbReader, Reader
@@ -40,6 +41,9 @@ class DuckDb(Backend):
                 "credentials", f"cannot keep data in '{self.path.name}'", "Name a file."
             )
         yield from self.name_clashes(self.path.name.split(".")[0], "the file, with `credentials`")
+
+    def factory(self) -> Any:
+        return atomic(super().factory())
 
     def lock(self) -> AbstractContextManager[Any]:
         self.path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,7 +1,7 @@
 """DuckLake: a SQLite catalog beside a folder by default, or PostgreSQL and S3."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,11 +9,18 @@ from typing import Any
 import duckdb
 from dlt.common.destination import AnyDestination
 from dlt.common.storages import FilesystemConfiguration
-from dlt.destinations.impl.ducklake.configuration import DEFAULT_DUCKLAKE_NAME, DuckLakeCredentials
+from dlt.destinations.impl.ducklake.configuration import (
+    DEFAULT_DUCKLAKE_NAME,
+    DuckLakeClientConfiguration,
+    DuckLakeCredentials,
+)
 
+from project.commit import atomic
 from project.errors import ProjectError, RunError
 from project.runtime.backends import lake_history, storage
+from project.runtime.backends.advisory import advisory_lock
 from project.runtime.backends.base import Backend, DbtTarget
+from project.runtime.backends.buckets import check_bucket
 from project.runtime.backends.extensions import install, literal
 from project.runtime.backends.reader import DuckDbReader, Reader
 from project.runtime.locks import hold
@@ -48,8 +55,12 @@ class DuckLake(Backend):
         }
 
     @cached_property
+    def resolved(self) -> DuckLakeClientConfiguration:
+        return self.configuration()
+
+    @property
     def credentials(self) -> DuckLakeCredentials:
-        return self.configuration().credentials
+        return self.resolved.credentials
 
     @property
     def catalog_file(self) -> Path | None:
@@ -68,6 +79,14 @@ class DuckLake(Backend):
 
     def mistakes(self) -> Iterator[ProjectError]:
         yield from super().mistakes()
+        catalog = self.dlt_settings["credentials"]["catalog"]
+        driver = catalog if isinstance(catalog, str) else catalog.get("drivername", "postgres")
+        if not self.catalog_file and not driver.startswith("postgres"):
+            yield self.error(
+                "credentials",
+                "has a catalog of a kind that is not supported",
+                "Write sqlite:///file.sqlite, duckdb:///file.duckdb or postgres://…",
+            )
         alias = self.dlt_settings["credentials"].get("ducklake_name", DEFAULT_DUCKLAKE_NAME)
         yield from self.name_clashes(alias, "the lake, with `credentials.ducklake_name`")
 
@@ -75,27 +94,54 @@ class DuckLake(Backend):
         install("ducklake", "sqlite_scanner" if self.catalog_file else "postgres_scanner")
         if self.dlt_settings["credentials"]["storage"]["bucket_url"].startswith("s3://"):
             install("httpfs")
-        return super().destination()
+        destination: Any = super().destination()
+        make_client = destination.client
 
-    def lock(self) -> AbstractContextManager[Any]:
-        if not self.catalog_file:
-            return nullcontext()
-        self.catalog_file.parent.mkdir(parents=True, exist_ok=True)
-        return hold(self.context, Path(f"{self.catalog_file}.lock"), f"destination '{self.name}'")
+        def client(*args: Any, **kwargs: Any) -> Any:
+            # dlt's own statement breaks on a path with an apostrophe, and waits only a second.
+            made = make_client(*args, **kwargs)
+            made.sql_client.build_attach_statement = lambda **_: self.attach_statement()
+            return made
+
+        destination.client = client
+        return destination
+
+    def factory(self) -> Any:
+        return atomic(super().factory())
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        what = f"destination '{self.name}'"
+        check_bucket(self.credentials.storage, what)
+        if self.catalog_file:
+            self.catalog_file.parent.mkdir(parents=True, exist_ok=True)
+            held = hold(self.context, Path(f"{self.catalog_file}.lock"), what)
+        else:
+            held = advisory_lock(self.context, self.catalog_url, self.metadata_schema, what)
+        with held:
+            yield
+
+    @property
+    def catalog_url(self) -> str:
+        url = self.credentials.catalog.to_url().set(drivername="postgres")
+        return url.render_as_string(hide_password=False)
+
+    @property
+    def metadata_schema(self) -> str:
+        return self.credentials.metadata_schema or self.credentials.ducklake_name
 
     def attachment(self) -> tuple[str, dict[str, Any]]:
         """The path and the options of DuckDB's `attach`."""
         credentials = self.credentials
         options: dict[str, Any] = {"data_path": credentials.storage_url}
-        if self.configuration().override_data_path:
-            options["override_data_path"] = True
+        switches = ("override_data_path", "automatic_migration")
+        options |= {switch: True for switch in switches if getattr(self.resolved, switch)}
         if credentials.catalog.drivername == "sqlite":
             options |= {"meta_journal_mode": "WAL", "meta_busy_timeout": BUSY_MILLISECONDS}
         if self.catalog_file:
             return f"ducklake:{credentials.catalog.drivername}:{self.catalog_file}", options
-        url = credentials.catalog.to_url().set(drivername="postgres")
-        options["metadata_schema"] = credentials.metadata_schema or credentials.ducklake_name
-        return f"ducklake:postgres:{url.render_as_string(hide_password=False)}", options
+        options["metadata_schema"] = self.metadata_schema
+        return f"ducklake:postgres:{self.catalog_url}", options
 
     def attach_statement(self, **more: Any) -> str:
         path, options = self.attachment()

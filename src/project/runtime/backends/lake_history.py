@@ -62,8 +62,8 @@ def definitions(connection: Connection, schema: str) -> list[tuple[str, str, str
     """The kind, the name and the `create` statement of everything in `schema`, oldest first."""
     here = "database_name = current_database() and schema_name = $1"
     return connection.execute(
-        f"select kind, name, sql from ("
-        f" select 'table' kind, table_name as name, sql, table_oid id from duckdb_tables() where {here}"
+        f"select kind, name, sql from (select 'table' kind, table_name as name, sql, table_oid id"
+        f" from duckdb_tables() where {here}"
         f" union all select 'view', view_name, sql, view_oid from duckdb_views() where {here}"
         f") order by kind, id",
         [schema],

@@ -46,7 +46,16 @@ class Reader(ABC):
 
     def row_hash(self, columns: pa.Schema) -> str | None:
         """SQL for a 64-bit hash of a row, where the database has one."""
-        return None
+        if self.dialect != "duckdb":
+            return None
+        # DuckDB hashes [] like NULL and -0.01 like 0, unless it gets them as text.
+        parts = [
+            f"cast({self.quote(column.name)} as varchar)"
+            if pa.types.is_nested(column.type) or pa.types.is_decimal(column.type)
+            else self.quote(column.name)
+            for column in columns
+        ]
+        return f"hash({', '.join(parts)})"
 
 
 class DuckDbReader(Reader):
@@ -77,9 +86,6 @@ class DuckDbReader(Reader):
             raise UsageError(str(error)) from None
         except duckdb.Error as error:
             raise RunError(str(error)) from None
-
-    def row_hash(self, columns: pa.Schema) -> str:
-        return f"hash({', '.join(map(self.quote, columns.names))})"
 
 
 class SqlClientReader(Reader):

@@ -1,0 +1,34 @@
+"""Saves a table from Python into a dataset, by the same path as any load."""
+
+from typing import Any
+
+import dlt
+
+from project.outcome import Outcome
+from project.runtime.context import Context
+from project.runtime.pipelines import writer
+from project.steps.load import write
+
+
+def save(
+    context: Context,
+    outcome: Outcome,
+    name: str,
+    *,
+    dataset: str,
+    destination: str,
+    table: str,
+    data: Any,
+    hints: dict[str, Any],
+) -> None:
+    pipeline = writer(context, name, dataset, destination)
+    write(context, outcome, pipeline, lambda: _source(pipeline, table, data), {table: hints})
+
+
+def _source(pipeline: dlt.Pipeline, table: str, data: Any) -> Any:
+    # A table that a pipeline loads keeps that pipeline's schema, which its contract applies to.
+    schemas = pipeline.dataset().schemas
+    owner = next((schema for schema in schemas if table in schema.tables), None)
+    is_frame = hasattr(data, "columns") or isinstance(data, dict)
+    resource = dlt.resource([data] if is_frame else data, name=table)
+    return dlt.source(lambda: resource, name="saved", schema=owner or dlt.Schema("saved"))()
