@@ -1,0 +1,71 @@
+"""Backfill, inspection and repair of one pipeline."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from project.outcome import Outcome
+from project.steps import repair
+from project.steps.backfill import backfill
+from project.steps.load_trace import masked_copy
+
+if TYPE_CHECKING:
+    from project.api.project import Project
+    from project.runtime.context import Context
+
+T = TypeVar("T")
+
+
+class Loads:
+    def __init__(self, project: "Project", name: str) -> None:
+        project.manifest.entity("pipeline", name)
+        self.project, self.name = project, name
+
+    def backfill(
+        self,
+        start: object,
+        end: object,
+        chunk: object = None,
+        *,
+        resources: Sequence[str] | None = None,
+        check: bool = True,
+    ) -> Outcome:
+        """Load the cursor's values from `start` up to, but not including, `end`."""
+        size = None if chunk is None else str(chunk)
+        work = partial(backfill, start=str(start), end=str(end), chunk=size, resources=resources)
+        return self.project.run_step("pipeline", self.name, work, verb="backfill", check=check)
+
+    def info(self) -> dict[str, Any]:
+        return self._call(repair.info)
+
+    def state(self) -> dict[str, Any]:
+        return self._call(repair.state)
+
+    def schema(self) -> dict[str, Any]:
+        return self._call(repair.schema)
+
+    def trace(self) -> list[dict[str, Any]]:
+        return self._call(repair.trace)
+
+    def failed_jobs(self) -> list[dict[str, Any]]:
+        return self._call(repair.failed_jobs)
+
+    def pending(self) -> list[str]:
+        return self._call(repair.pending_loads)
+
+    def drop_pending_packages(self) -> list[str]:
+        """Discard the loads that wait, and rewind the cursors to before them."""
+        return self._call(repair.drop_pending_packages)
+
+    def sync(self) -> dict[str, Any]:
+        """Replace the working folder with the destination's state. Returns the cursors."""
+        return self._call(repair.sync)
+
+    def drop(self, *resources: str, check: bool = True) -> Outcome:
+        """Drop the tables and cursors of these resources, or of all."""
+        work = partial(repair.drop, resources=resources)
+        return self.project.run_step("pipeline", self.name, work, verb="drop", check=check)
+
+    def _call(self, step: Callable[["Context", str], T]) -> T:
+        with self.project.active():
+            return masked_copy(step(self.project.context, self.name))

@@ -1,0 +1,136 @@
+"""`project pipeline NAME …`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from project.cli.common import confirm, entity_name, load_project, yes_option
+from project.cli.nouns import pipeline
+from project.cli.output import print_document, print_result, print_rows, progress
+from project.cli.summary import finish
+from project.errors import UsageError
+
+if TYPE_CHECKING:
+    from project.api.pipeline import Loads
+
+
+def named() -> "Loads":
+    project, name = load_project(), entity_name()
+    from project.api.pipeline import Loads
+
+    return Loads(project, name)
+
+
+def split_names(_: Any, __: Any, given: tuple[str, ...]) -> list[str]:
+    names = [name.strip() for word in given for name in word.split(",") if name.strip()]
+    if given and not names:
+        raise click.BadParameter("name a resource")
+    return names
+
+
+resources_option = click.option(
+    "--resources", multiple=True, metavar="A,B", callback=split_names, help="Only these resources."
+)
+
+
+@pipeline.command()
+@resources_option
+@click.option("--limit", type=click.IntRange(1), help="Rows a table at most; moves no cursor.")
+@click.option("--full-refresh", is_flag=True, help="Read all again and replace the tables.")
+@click.option("--from", "start", metavar="X", help="Backfill from this cursor value.")
+@click.option("--to", "end", metavar="Y", help="Backfill up to, but not including, this value.")
+@click.option("--chunk", metavar="SIZE", help="One load for each 12h, 1d, 2w, 1mo or 1000.")
+@click.option("--yes", "-y", is_flag=True, hidden=True, expose_value=False)
+def run(
+    resources: list[str],
+    limit: int | None,
+    full_refresh: bool,
+    start: str | None,
+    end: str | None,
+    chunk: str | None,
+) -> None:
+    """Load what is new, or backfill a range."""
+    backfills = (start, end, chunk) != (None, None, None)
+    if backfills and (start is None or end is None):
+        raise UsageError(
+            "a backfill needs --from and --to", "As in: --from 2025-01-01 --to 2025-02-01"
+        )
+    if backfills and (limit or full_refresh):
+        raise UsageError("a backfill takes neither --limit nor --full-refresh")
+    loads = named()
+    with progress():
+        if backfills:
+            outcome = loads.backfill(start, end, chunk, resources=resources, check=False)
+        else:
+            outcome = loads.project.run_pipeline(
+                loads.name, resources=resources, limit=limit, full_refresh=full_refresh, check=False
+            )
+    finish(loads.project, [outcome])
+
+
+@pipeline.command()
+def info() -> None:
+    """Show the tables, the cursors and the pending loads."""
+    print_document(named().info())
+
+
+@pipeline.command()
+def trace() -> None:
+    """Show the steps of the last run on this machine."""
+    print_rows(named().trace(), ["step", "started_at", "seconds", "load_ids", "error"])
+
+
+@pipeline.command()
+def schema() -> None:
+    """Show dlt's schema."""
+    print_document(named().schema())
+
+
+@pipeline.command()
+def state() -> None:
+    """Show dlt's state."""
+    print_document(named().state())
+
+
+@pipeline.command()
+def failed_jobs() -> None:
+    """Show why loads failed."""
+    jobs = named().failed_jobs()
+    text = "\n".join(f"load {job['load_id']}, job {job['job']}:\n{job['error']}" for job in jobs)
+    print_result(text or "No failed jobs.", jobs)
+
+
+@pipeline.command()
+@yes_option
+def sync(yes: bool) -> None:
+    """Replace the working folder with the destination's state."""
+    loads = named()
+    if pending := loads.pending():
+        confirm(f"Discard the pending loads ({', '.join(pending)})?", yes)
+    print_document({"synced": loads.name, "cursors": loads.sync()})
+
+
+@pipeline.command()
+@click.argument("names", nargs=-1, metavar="[RESOURCE]...", callback=split_names)
+@resources_option
+@yes_option
+def drop(names: list[str], resources: list[str], yes: bool) -> None:
+    """Drop the tables and cursors of some resources, or of all."""
+    loads, chosen = named(), [*names, *resources]
+    which = ", ".join(chosen) or "every resource"
+    confirm(f"Drop the tables and cursors of {which} of pipeline '{loads.name}'?", yes)
+    with progress():
+        outcome = loads.drop(*chosen, check=False)
+    finish(loads.project, [outcome])
+
+
+@pipeline.command()
+@yes_option
+def drop_pending_packages(yes: bool) -> None:
+    """Discard the loads that wait, and rewind the cursors."""
+    loads = named()
+    if pending := loads.pending():
+        confirm(f"Discard the pending loads ({', '.join(pending)})?", yes)
+        pending = loads.drop_pending_packages()
+    done = f"Dropped {', '.join(pending)}. The next run reads those rows again."
+    print_result(done if pending else "Nothing is pending.", {"dropped": pending})

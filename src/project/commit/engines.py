@@ -1,0 +1,156 @@
+"""What differs between the databases: how files get in, and how a column changes its type."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from dlt.common.storages.load_storage import ParsedLoadJobFileName
+from dlt.destinations.sql_jobs import SqlMergeFollowupJob
+
+
+class Engine:
+    """Works on a job client whose transaction is open. Tables are given by their dlt names."""
+
+    # Whether views that depend on a table keep it from being dropped.
+    has_dependent_views = False
+
+    def __init__(self, client: Any, load_id: str) -> None:
+        self.client = client
+        self.sql = client.sql_client
+        self.load_id = load_id
+
+    @staticmethod
+    def choose_file_formats(capabilities: Any) -> None:
+        raise NotImplementedError
+
+    def retyping(self, table: str, types: dict[str, str]) -> Any:
+        """A context manager around dlt's migration, after which the columns have `types`."""
+        raise NotImplementedError
+
+    def merge_statements(self, chain: list[Any]) -> list[str]:
+        return SqlMergeFollowupJob.generate_sql(chain, self.sql)
+
+    def insert(self, table: Any, files: list[str]) -> None:
+        for file in files:
+            job = self.client.create_load_job(table, file, self.load_id)
+            job.set_run_vars(self.load_id, self.client.schema, table)
+            job.run_managed(self.client, None)
+            if error := job.exception():
+                raise error
+
+    def stage(self, table: Any, files: list[str]) -> None:
+        """Make the files' rows readable under the table's staging name."""
+        target, staged = self.sql.get_qualified_table_names(table["name"])
+        self.sql.execute_sql(f"CREATE TEMP TABLE {staged} AS SELECT * FROM {target} LIMIT 0")
+        with self.sql.with_staging_dataset():
+            self.insert(table, files)
+
+
+class Postgres(Engine):
+    has_dependent_views = True
+
+    @staticmethod
+    def choose_file_formats(capabilities: Any) -> None:
+        """dlt sends Parquet over a connection of its own, outside the transaction."""
+
+        def without_parquet(preferred: str, supported: list[str], **_: Any) -> Any:
+            usable = [name for name in supported if name != "parquet"]
+            return preferred if preferred in usable else usable[0], usable
+
+        capabilities.loader_file_format_selector = without_parquet
+
+    def stage(self, table: Any, files: list[str]) -> None:
+        super().stage(table, files)
+        self.sql.execute_sql(f"ANALYZE {self.sql.get_qualified_table_names(table['name'])[1]}")
+
+    @contextmanager
+    def retyping(self, table: str, types: dict[str, str]) -> Iterator[None]:
+        changes = [
+            f"ALTER {name} TYPE {to} USING CAST({name} AS {to})" for name, to in types.items()
+        ]
+        target = self.sql.make_qualified_table_name(table)
+        self.sql.execute_sql(f"ALTER TABLE {target} {', '.join(changes)}")
+        yield
+
+
+class DuckDb(Engine):
+    @staticmethod
+    def choose_file_formats(capabilities: Any) -> None:
+        capabilities.preferred_loader_file_format = "parquet"
+
+    def insert(self, table: Any, files: list[str]) -> None:
+        target = self.sql.make_qualified_table_name(table["name"])
+        if parquet := _of_format(files, "parquet"):
+            self.sql.execute_sql(f"INSERT INTO {target} BY NAME FROM {_read_parquet(parquet)}")
+        if lines := _of_format(files, "jsonl"):
+            self.sql.execute_sql(f"INSERT INTO {target} BY NAME {self._select_json(table, lines)}")
+        super().insert(table, [file for file in files if file not in {*parquet, *lines}])
+
+    def stage(self, table: Any, files: list[str]) -> None:
+        """Parquet is merged from where it lies, with no copy in between."""
+        if not files or _of_format(files, "parquet") != files:
+            super().stage(table, files)
+            return
+        target, staged = self.sql.get_qualified_table_names(table["name"])
+        source = _read_parquet(files)
+        present = {name.lower() for name in self._types(source)}
+        columns = ", ".join(
+            f"CAST({self._name(name) if name.lower() in present else 'NULL'} AS {kind})"
+            f" AS {self._name(name)}"
+            for name, kind in self._types(target).items()
+        )
+        self.sql.execute_sql(f"CREATE TEMP VIEW {staged} AS SELECT {columns} FROM {source}")
+
+    @contextmanager
+    def retyping(self, table: str, types: dict[str, str]) -> Iterator[None]:
+        """DuckLake alters few types in place, so dlt creates the table anew and the rows move."""
+        aside = f"_before_{table}"
+        target, old = map(self.sql.make_qualified_table_name, (table, aside))
+        self.sql.execute_sql(f"ALTER TABLE {target} RENAME TO {self._name(aside)}")
+        yield
+        self.sql.execute_sql(f"INSERT INTO {target} BY NAME FROM {old}; DROP TABLE {old}")
+
+    def _select_json(self, table: Any, files: list[str]) -> str:
+        """Reads with the table's types: those that DuckDB guesses would respell some text."""
+        types = self._types(self.sql.make_qualified_table_name(table["name"]))
+        read = {name: "VARCHAR" if kind == "BLOB" else kind for name, kind in types.items()}
+        columns = ", ".join(f"{_text(name)}: {_text(kind)}" for name, kind in read.items())
+        values = ", ".join(
+            f"{'from_base64' if kind == 'BLOB' else ''}({self._name(name)}) AS {self._name(name)}"
+            for name, kind in types.items()
+        )
+        options = f"format = 'newline_delimited', columns = {{{columns}}}"
+        return f"SELECT {values} FROM read_json({_paths(files)}, {options})"
+
+    def _types(self, relation: str) -> dict[str, str]:
+        return {row[0]: row[1] for row in self.sql.execute_sql(f"DESCRIBE FROM {relation}")}
+
+    def _name(self, name: str) -> str:
+        return self.sql.escape_column_name(name)
+
+
+class DuckLake(DuckDb):
+    def merge_statements(self, chain: list[Any]) -> list[str]:
+        from dlt.destinations.impl.ducklake.ducklake import DuckLakeMergeFollowupJob
+
+        return DuckLakeMergeFollowupJob.generate_sql(chain, self.sql)
+
+
+ENGINES: dict[str, type[Engine]] = {"duckdb": DuckDb, "ducklake": DuckLake, "postgres": Postgres}
+
+
+def _of_format(files: list[str], file_format: str) -> list[str]:
+    return [file for file in files if ParsedLoadJobFileName.parse(file).file_format == file_format]
+
+
+def _read_parquet(files: list[str]) -> str:
+    return f"read_parquet({_paths(files)}, union_by_name = true)"
+
+
+def _paths(files: list[str]) -> str:
+    """A folder named like `a=b` is no partition."""
+    return f"[{', '.join(map(_text, files))}], hive_partitioning = false"
+
+
+def _text(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"

@@ -1,0 +1,112 @@
+"""Applies one load package, its state and its `_dlt_loads` row in a single transaction."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+from dlt.common.configuration.container import Container
+from dlt.common.runtime.signals import raise_if_signalled
+from dlt.common.schema.utils import get_nested_tables, get_root_table, has_table_seen_data
+from dlt.common.storages.load_package import LoadPackageStateInjectableContext
+from dlt.common.storages.load_storage import ParsedLoadJobFileName
+from dlt.destinations.exceptions import DatabaseException, DatabaseUndefinedRelation
+
+from project.commit.deletes import delete_listed, delete_overlap
+from project.commit.migration import Migration
+from project.errors import RunError
+
+
+class Transaction:
+    """Besides dlt's own keys, the package's state may hold orders for root tables.
+
+    `deleted_rows` and `overlaps` map a table's name to the arguments of `delete_listed` and
+    `delete_overlap`.
+    """
+
+    def __init__(self, client: Any) -> None:
+        package = Container()[LoadPackageStateInjectableContext]
+        self.client, self.sql, self.schema = client, client.sql_client, client.schema
+        self.load_id: str = package.load_id
+        self.orders: Any = package.state
+        self.engine = client.engine(client, self.load_id)
+        self.files: dict[str, list[str]] = defaultdict(list)
+        for job in sorted(package.storage.list_new_jobs(self.load_id)):
+            path = package.storage.storage.make_full_path(job)
+            self.files[ParsedLoadJobFileName.parse(job).table_name].append(path)
+
+    def commit(self) -> Any:
+        """Returns the tables and columns that were added."""
+        if self._was_committed():
+            return {}
+        roots = {get_root_table(self.schema.tables, name)["name"] for name in self.files}
+        chains = [self._chain(root) for root in sorted(roots)]
+        migration = Migration(self.engine, chains, self.orders)
+        with self.sql.begin_transaction(), self._inside():
+            added = migration.apply()
+            for root, order in self.orders.get("deleted_rows", {}).items():
+                if root in migration.stored:
+                    delete_listed(self.sql, self._chain(root), self.load_id, **order)
+            for chain in chains:
+                raise_if_signalled()
+                self._load(chain)
+            self.client.complete_load(self.load_id)
+        return added
+
+    def _was_committed(self) -> bool:
+        """A run may die between the commit and dlt's note of it."""
+        loads = self.sql.make_qualified_table_name(self.schema.loads_table_name)
+        load_id = self.sql.escape_column_name(self.schema.naming.normalize_path("load_id"))
+        try:
+            found = self.sql.execute_sql(
+                f"SELECT 1 FROM {loads} WHERE {load_id} = %s", self.load_id
+            )
+        except DatabaseUndefinedRelation:
+            return False
+        return bool(found)
+
+    def _chain(self, root: str) -> list[Any]:
+        """A table and its nested tables, parents first."""
+        tables = get_nested_tables(self.schema.tables, root)
+        return [self.client.prepare_load_table(t["name"]) for t in tables if has_table_seen_data(t)]
+
+    def _load(self, chain: list[Any]) -> None:
+        root = chain[0]
+        try:
+            if root["write_disposition"] == "merge":
+                for table in chain:
+                    self.engine.stage(table, self.files[table["name"]])
+                for statement in self.engine.merge_statements(chain):
+                    self.sql.execute_sql(statement)
+                return
+            if overlap := self.orders.get("overlaps", {}).get(root["name"]):
+                self.engine.stage(root, self.files[root["name"]])
+                delete_overlap(self.sql, chain, **overlap)
+            for table in chain:
+                self.engine.insert(table, self.files[table["name"]])
+        except (DatabaseException, self.sql.dbapi.Error) as error:
+            raise RunError(f"table '{root['name']}' could not be loaded: {error}") from error
+
+    @contextmanager
+    def _inside(self) -> Iterator[None]:
+        """Keeps dlt's helpers in this transaction, and makes its staging tables temporary ones."""
+        qualified = self.sql.make_qualified_table_name
+
+        def name(table: str, quote: bool = True, casefold: bool = True) -> str:
+            if self.sql.is_staging_dataset_active:
+                return f"_staged_{hashlib.sha256(table.encode()).hexdigest()[:16]}"
+            return qualified(table, quote, casefold)
+
+        replacements = {
+            "make_qualified_table_name": name,
+            "begin_transaction": nullcontext,
+            "open_connection": lambda: None,
+            "close_connection": lambda: None,
+        }
+        vars(self.sql).update(replacements)
+        try:
+            yield
+        finally:
+            for method in replacements:
+                del vars(self.sql)[method]

@@ -1,0 +1,84 @@
+"""What dlt writes about a run, with secrets and raw rows cut out."""
+
+import io
+import pickle
+from pathlib import Path
+from typing import Any
+
+import dlt
+from dlt.extract import DltSource
+from dlt.pipeline import trace as dlt_trace
+
+from project.masking import mask
+
+
+class _MaskingPickler(pickle.Pickler):
+    def persistent_id(self, value: Any) -> str | None:
+        return masked if isinstance(value, str) and (masked := mask(value)) != value else None
+
+
+class _Unpickler(pickle.Unpickler):
+    def persistent_load(self, masked: str) -> str:
+        return masked
+
+
+def masked_copy(value: Any) -> Any:
+    """A deep copy of whatever dlt could pickle, with every text in it masked."""
+    buffer = io.BytesIO()
+    _MaskingPickler(buffer).dump(value)
+    return _Unpickler(io.BytesIO(buffer.getvalue())).load()
+
+
+class TraceMask:
+    """One of dlt's tracking modules: it sees each trace before the others and before the disk."""
+
+    def on_end_trace_step(self, trace: Any, step: Any, *_: Any) -> None:
+        for failure in step.exception_traces or ():
+            # An exception's attributes may hold a whole row, from before `hash` and `drop`.
+            failure.pop("exception_attrs", None)
+        trace.steps[-1] = masked_copy(step)
+        trace.resolved_config_values[:] = masked_copy(trace.resolved_config_values)
+
+    def on_start_trace(self, *_: Any) -> None:
+        pass
+
+    on_start_trace_step = on_end_trace = on_start_trace
+
+
+dlt_trace.TRACKING_MODULES.insert(0, TraceMask())  # type: ignore[arg-type]
+
+
+def mask_job_messages(pipeline: dlt.Pipeline) -> None:
+    """dlt keeps a failed job's traceback beside the job."""
+    folder = Path(pipeline.working_dir, "load")
+    newest = [folder / "loaded" / name for name in pipeline.list_completed_load_packages()[-1:]]
+    for package in [folder / "normalized", *newest]:
+        for path in package.rglob("*.exception"):
+            path.write_text(mask(path.read_text(encoding="utf-8")), encoding="utf-8")
+
+
+def trace_steps(pipeline: dlt.Pipeline) -> list[dict[str, Any]]:
+    """The last run, a row for each of dlt's steps."""
+    trace = pipeline.last_trace
+    return [
+        {
+            "transaction_id": trace.transaction_id,
+            "step": step.step,
+            "started_at": step.started_at,
+            "seconds": round((step.finished_at - step.started_at).total_seconds(), 3),
+            "load_ids": ", ".join(step.step_info.loads_ids if step.step_info else ()),
+            "error": _cause(step),
+        }
+        for step in (trace.steps if trace else ())
+    ]
+
+
+def _cause(step: Any) -> str | None:
+    """Without dlt's wrapper, whose advice names dlt's own commands."""
+    return step.exception_traces[:2][-1]["message"] if step.exception_traces else None
+
+
+def trace_source(name: str, pipeline: dlt.Pipeline) -> DltSource:
+    columns: Any = {"error": {"data_type": "text"}}
+    steps = dlt.resource(trace_steps(pipeline), name=f"{name}_trace", columns=columns)
+    return DltSource(dlt.Schema("trace"), "trace", [steps])

@@ -1,0 +1,151 @@
+"""Looking at a pipeline's working folder, and mending it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from dlt.pipeline.helpers import pipeline_drop
+
+from project.errors import UsageError, suggest
+from project.outcome import Outcome
+from project.runtime.backends import backend
+from project.runtime.context import Context
+from project.steps.load import loading, locked, opened
+from project.steps.load_packages import Packages
+from project.steps.load_trace import trace_steps
+
+
+def pending(context: Context) -> dict[str, list[str]]:
+    """The loads that wait in the profile's data folder, by pipeline. Reads only folder names."""
+    found: dict[str, list[str]] = {}
+    for stage in ("normalize/extracted", "load/normalized"):
+        for package in sorted(Path(context.data_dir).glob(f"pipelines/*/{stage}/*")):
+            found.setdefault(package.parents[2].name, []).append(package.name)
+    return found
+
+
+@contextmanager
+def _with_state(context: Context, name: str) -> Iterator[Packages]:
+    """On a machine that has not run the pipeline, the state is fetched first."""
+    with opened(context, name) as packages:
+        if not packages.pipeline.default_schema_name:
+            with locked(context, packages.pipeline):
+                packages.sync()
+        yield packages
+
+
+def info(context: Context, name: str) -> dict[str, Any]:
+    entity = context.manifest.pipelines[name]
+    with _with_state(context, name) as packages:
+        pipeline = packages.pipeline
+        schemas = [pipeline.schemas[schema] for schema in pipeline.schema_names]
+        return {
+            "name": name,
+            "source": entity.source,
+            "destination": entity.destination,
+            "dataset": pipeline.dataset_name,
+            "location": backend(context, entity.destination).location,
+            "working_dir": pipeline.working_dir,
+            "tables": [
+                t for schema in schemas for t in schema.data_table_names(seen_data_only=True)
+            ],
+            "cursors": cursors(pipeline.state),
+            "last_load": max(pipeline.list_completed_load_packages(), default=None),
+            "pending_loads": packages.pending(),
+        }
+
+
+def cursors(state: Any) -> dict[str, Any]:
+    """The last value of each `resource.cursor`."""
+    return {
+        f"{resource}.{path}": cursor.get("last_value")
+        for source in state.get("sources", {}).values()
+        for resource, kept in source.get("resources", {}).items()
+        for path, cursor in kept.get("incremental", {}).items()
+    }
+
+
+def state(context: Context, name: str) -> dict[str, Any]:
+    with _with_state(context, name) as packages:
+        return {key: value for key, value in packages.pipeline.state.items() if key != "_local"}
+
+
+def schema(context: Context, name: str) -> Any:
+    with _with_state(context, name) as packages:
+        _require_a_load(packages)
+        return packages.pipeline.default_schema.to_dict(remove_defaults=True)
+
+
+def trace(context: Context, name: str) -> list[dict[str, Any]]:
+    with opened(context, name) as packages:
+        return trace_steps(packages.pipeline)
+
+
+def failed_jobs(context: Context, name: str) -> list[dict[str, Any]]:
+    with opened(context, name) as packages:
+        pipeline, found = packages.pipeline, []
+        for load_id in pipeline.list_normalized_load_packages():
+            package: Any = pipeline.get_load_package_state(load_id)
+            if "failure" in package:  # One transaction: the package fails as a whole.
+                found.append({"load_id": load_id, "job": "all", "error": package["failure"]})
+        for load_id in [*pipeline.list_completed_load_packages(), *packages.pending()]:
+            found += [
+                {"load_id": load_id, "job": job.job_file_info.job_id(), "error": job.failed_message}
+                for jobs in pipeline.get_load_package_info(load_id).jobs.values()
+                for job in jobs
+                if job.failed_message and job.state != "completed_jobs"
+            ]
+        return found
+
+
+def pending_loads(context: Context, name: str) -> list[str]:
+    with opened(context, name) as packages:
+        return packages.pending()
+
+
+def drop_pending_packages(context: Context, name: str) -> list[str]:
+    """Needs no destination: a package carries the state from before its extraction."""
+    with opened(context, name) as packages:
+        dropped = packages.pending()
+        packages.pipeline.abort_packages()
+        if packages.pending():
+            packages.sync()
+        return dropped
+
+
+def sync(context: Context, name: str) -> dict[str, Any]:
+    with opened(context, name) as packages, locked(context, packages.pipeline):
+        if not packages.keeps_state:
+            raise UsageError(f"the destination of pipeline '{name}' holds no state to sync from")
+        packages.sync(anew=True)
+        return cursors(packages.pipeline.state)
+
+
+def drop(context: Context, outcome: Outcome, name: str, resources: Sequence[str] = ()) -> None:
+    """Drop the tables and the state of some resources, or of all, in one load."""
+    with opened(context, name) as packages:
+        if not resources and packages.keeps_state:
+            packages.pipeline.abort_packages()
+    with loading(context, outcome, name) as loader:
+        _require_a_load(loader.packages)
+        pipeline, everything = loader.pipeline, not resources
+        known = {table.get("resource") for table in pipeline.default_schema.data_tables()} - {None}
+        for resource in set(resources) - known:
+            raise UsageError(
+                f"pipeline '{name}' has loaded no resource '{resource}'",
+                suggest(resource, map(str, known)),
+            )
+        paths = "*" if everything else ()
+        dropping = pipeline_drop(pipeline, resources, state_paths=paths, drop_all=everything)
+        dropping()
+        outcome.load_ids += pipeline.list_completed_load_packages()[-1:]
+        outcome.schema_changes += [f"dropped table {table}" for table in dropping.info["tables"]]
+
+
+def _require_a_load(packages: Packages) -> None:
+    if not packages.pipeline.default_schema_name:
+        raise UsageError(
+            f"pipeline '{packages.declared}' has loaded nothing yet",
+            f"Run: project pipeline {packages.declared} run",
+        )
