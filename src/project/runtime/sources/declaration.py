@@ -1,0 +1,164 @@
+"""What dlt.yml, the secrets and the environment say about one source."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import date
+from typing import Any
+
+import dlt
+from dlt.common.configuration.exceptions import ConfigValueCannotBeCoercedException
+from dlt.common.configuration.specs import BaseConfiguration
+from dlt.common.configuration.utils import deserialize_value
+from dlt.common.schema.utils import normalize_schema_name
+from dlt.common.typing import extract_inner_type, extract_union_types, is_subclass, is_union_type
+from dlt.extract import DltResource, DltSource
+from pydantic import PydanticUserError, TypeAdapter
+
+from project.errors import Mistakes, UsageError, suggest
+from project.runtime.config import MANIFEST, dig, merge
+from project.runtime.context import Context
+from project.runtime.modules import import_object
+
+BUILT_IN = {
+    "files": "files",
+    "filesystem": "filesystem",
+    "filesystem.readers": "filesystem",
+    "rest_api": "rest_api",
+    "sql_database": "sql_database",
+    "sql_database.sql_table": "sql_database",
+}
+# dlt reads its own settings for one source from the source's section.
+DLT_SECTIONS = {"extract", "data_writer"}
+
+Key = str | int
+
+
+class Declaration:
+    """Mistakes are collected, so that all are reported at once. Keys are below the source's."""
+
+    def __init__(self, context: Context, name: str) -> None:
+        self.context = context
+        self.name = name
+        self.entity = context.manifest.entity("source", name)
+        self.written: dict[str, Any] = self.entity.arguments
+        self.mistakes: list[UsageError] = []
+        # Tables that are not named after a resource.
+        self.other_tables: set[str] = set()
+
+    @property
+    def type(self) -> str:
+        """`rest_api` is also `rest_api.rest_api`, and may have its package before it."""
+        short = self.entity.type.removeprefix("dlt.").removeprefix("sources.")
+        module, _, function = short.partition(".")
+        short = module if module == function else short
+        is_own = (self.context.manifest.project.project_dir / "sources" / f"{module}.py").exists()
+        return short if short in BUILT_IN and not (is_own and function) else self.entity.type
+
+    def arguments(self) -> dict[str, Any]:
+        """Every layer, merged key by key. A vault can overrule only dlt.yml."""
+        found = self.context.arguments("sources", self.name)
+        for key in self.written:
+            layers = self.context.settings.candidates("sources", self.name, key)
+            if all(layer.name == MANIFEST for layer, _ in layers):
+                found[key] = merge([self.secret(key), found.get(key)])
+        return found
+
+    def secret(self, *keys: str) -> Any:
+        return dlt.secrets.get(".".join(["sources", self.name, *keys]))
+
+    def missing(self, *keys: str) -> UsageError:
+        return self.context.missing_secret(keys[-1], "sources", self.name, *keys[:-1])
+
+    def error(
+        self, keys: tuple[Key, ...], message: str, hint: str | None = None, at_key: bool = False
+    ) -> UsageError:
+        place = ("sources", self.name, *keys)
+        message = f"source '{self.name}': {message}"
+        return self.context.manifest.error(place, message, hint, at_key=at_key)
+
+    @contextmanager
+    def noting(self, *keys: Key) -> Iterator[None]:
+        """Note a mistake that the block raises; one with no place is put at `keys`."""
+        try:
+            yield
+        except UsageError as error:
+            placed = error if error.location else self.error(keys, error.message, error.hint)
+            self.mistakes.append(placed)
+
+    def refuse_mistakes(self) -> None:
+        if self.mistakes:
+            raise Mistakes(self.mistakes) if self.mistakes[1:] else self.mistakes[0]
+
+    def check_keys(self, given: Collection[str], known: Collection[str], *keys: Key) -> None:
+        for key in given:
+            if key not in known and (keys or key not in DLT_SECTIONS):
+                owner = next((k for k in reversed(keys) if isinstance(k, str)), self.type)
+                hint = suggest(key, [*known, *(() if keys else ("tables", "with_args"))])
+                message = f"{owner} takes no '{key}'"
+                self.mistakes.append(self.error((*keys, key), message, hint, at_key=True))
+
+    def typed(self, given: Mapping[str, Any], hints: Mapping[str, Any], *keys: Key) -> dict:
+        """The values in `given` that `hints` knows, each as the type that it names."""
+        found = {}
+        for key, value in given.items():
+            if key in hints and value is not None:
+                with self.noting(*keys, key):
+                    found[key] = self.coerce(value, hints[key], *keys, key)
+        return found
+
+    def coerce(self, value: Any, hint: Any, *keys: Key) -> Any:
+        """YAML and the environment give text where a number, a list or a function is meant."""
+        inner = extract_inner_type(hint, preserve_literal=True)
+        options = extract_union_types(inner) if is_union_type(inner) else [inner]
+        if isinstance(value, str) and str(inner).startswith(
+            ("typing.Callable", "collections.abc.C")
+        ):
+            return import_object(self.context, value)
+        if any(is_subclass(option, BaseConfiguration) for option in options):
+            return value  # dlt parses credentials itself.
+        value = self.context.manifest.fit(value, hint, "sources", self.name, *keys)
+        if isinstance(value, dict):
+            return {key: self.coerce(item, Any, *keys, key) for key, item in value.items()}
+        if inner is Any:
+            # A variable that overrides a number in dlt.yml is a number too.
+            like = dig(self.written, keys)  # type: ignore[arg-type]
+            inner = type_like(like) if isinstance(value, str) else Any
+        try:
+            return value if value is None or inner is Any else _convert(value, inner)
+        except (ValueError, ConfigValueCannotBeCoercedException):
+            # The value is not quoted: it may be a secret.
+            wanted = (
+                inner.__name__ if isinstance(inner, type) else str(inner).replace("typing.", "")
+            )
+            hint = f"See which value wins: project config explain sources.{self.name}.{keys[0]}"
+            raise self.error(keys, f"'{keys[-1]}' must be {wanted}", hint) from None
+
+    def source_of(self, resources: list[DltResource]) -> DltSource:
+        """Named after the entry, so that two sources of one type keep their state apart."""
+        return DltSource(dlt.Schema(self.schema_name), self.name, resources)
+
+    @property
+    def schema_name(self) -> str:
+        return normalize_schema_name(self.name)
+
+
+def type_like(example: Any) -> Any:
+    """The type to read text as, where there is an example and no annotation."""
+    if isinstance(example, bool | list | dict | date):
+        return type(example)
+    return int | float if isinstance(example, int | float) else Any
+
+
+def _convert(value: Any, wanted: Any) -> Any:
+    if is_subclass(wanted, date):
+        return deserialize_value("", value, wanted)  # With a time zone, as in a dlt script.
+    try:
+        adapter = TypeAdapter(wanted)
+    except PydanticUserError:
+        return value
+    try:
+        converted = adapter.validate_python(value)
+    except ValueError:
+        converted = adapter.validate_python(json.loads(str(value)))
+    return list(converted) if isinstance(converted, Iterator) else converted

@@ -1,0 +1,211 @@
+"""A source written in Python: a dlt source, a dlt resource, or a function that gives rows."""
+
+import ast
+import inspect
+import re
+from collections.abc import Callable, Iterator, Mapping, MappingView
+from contextlib import suppress
+from functools import wraps
+from typing import Any
+
+import dlt
+from dlt.common.typing import ConfigValueSentinel, is_subclass
+from dlt.extract import DltResource, DltSource, Incremental, SourceFactory
+
+from project.errors import RunError, UsageError, suggest
+from project.runtime.modules import import_object
+from project.runtime.sources.declaration import BUILT_IN, Declaration, type_like
+
+
+def check(declared: Declaration) -> set[str] | None:
+    target = _find(declared)
+    _typed_arguments(declared, target, declared.written)
+    name = getattr(target, "name", None) or target.__name__
+    if not isinstance(target, SourceFactory) and not _returns_source(target):
+        return {name} | _mentioned_tables(declared, target)
+    # Only a call tells which resources a source has, and a call may need secrets. So a table is
+    # doubted only if nothing mentions it and it is nearly the name of a resource.
+    resources = {function.name for function in _resource_functions(target)}
+    tables = declared.entity.tables
+    unlike = {table for table in tables if "Did you" not in (suggest(table, resources) or "")}
+    return resources | unlike | _mentioned_tables(declared, target)
+
+
+def build(declared: Declaration) -> DltSource:
+    target = _find(declared)
+    arguments = _typed_arguments(declared, target, declared.arguments())
+    declared.refuse_mistakes()
+    for name, parameter in _parameters(target).items():
+        if name in arguments or isinstance(parameter.default, ConfigValueSentinel | Incremental):
+            continue
+        if parameter.default is parameter.empty:
+            arguments[name] = declared.secret(name)
+            if arguments[name] is None:
+                raise declared.missing(name)
+        elif name in declared.context.manifest.sources or isinstance(dlt.config.get(name), Mapping):
+            # dlt would look further out, and take a section of that name for the value.
+            arguments[name] = parameter.default
+    if re.search(r"with_table_name|with_hints", _module_text(target)):
+        declared.other_tables = set(declared.entity.tables)
+    return _call(declared, target, arguments)
+
+
+def _call(declared: Declaration, target: Any, arguments: dict[str, Any]) -> DltSource:
+    if _returns_source(target):
+        target = dlt.source(target)
+    if isinstance(target, SourceFactory):
+        # dlt allows a source that brings its own schema no other name.
+        name = None if target.schema else declared.schema_name
+        source = target.clone(name=name, section=declared.name)(**arguments)  # type: ignore[arg-type]
+        if inspect.iscoroutine(source):
+            import asyncio
+
+            source = asyncio.run(source)
+        source.section = declared.name
+        return source.clone(with_name=name) if name and source.name != name else source
+    if not isinstance(target, DltResource):
+        target = dlt.resource(_yielding(target))
+    resource = target.with_name(target.name, declared.name)
+    return declared.source_of([resource if resource.args_bound else resource(**arguments)])
+
+
+def _find(declared: Declaration) -> Any:
+    """`github.source` in sources/github.py; plain `github` is its `github`, else its `source`."""
+    reference = declared.type
+    folder = declared.context.manifest.project.project_dir / "sources"
+    own = [path.stem for path in folder.glob("[!_.]*")]
+    module = reference.removeprefix("sources.")
+    keys = ("type",)
+    if module in own:
+        with suppress(UsageError):
+            return import_object(declared.context, f"{module}.{module}")
+        reference = f"{module}.source"
+    hint = suggest(reference, [*BUILT_IN, *own]) or ""
+    unknown = declared.error(keys, f"there is no source type '{reference}'", hint)
+    if "." not in reference:
+        raise unknown
+    try:
+        target = import_object(declared.context, reference)
+    except UsageError as error:
+        if error.location:
+            raise
+        if module.partition(".")[0] not in own and hint.startswith("Did you"):
+            raise unknown from None
+        raise declared.error(keys, error.message, error.hint) from None
+    if inspect.isclass(target) or not callable(target):
+        raise declared.error(keys, f"'{reference}' is not a dlt source, a resource or a function")
+    return target
+
+
+def _typed_arguments(declared: Declaration, target: Any, given: dict[str, Any]) -> dict[str, Any]:
+    parameters = _parameters(target)
+    hints = {name: _annotation(target, parameter) for name, parameter in parameters.items()}
+    # dlt hands the resources of a source their arguments from the same section.
+    inner = _resource_functions(target) if isinstance(target, SourceFactory) else []
+    shared = {name for f in inner for name in (f.name, *(arg.arg for arg in f.args.args))}
+    if any(p.kind is p.VAR_KEYWORD for p in inspect.signature(target).parameters.values()):
+        hints = dict.fromkeys(given, Any) | hints
+    declared.check_keys(declared.written, {*hints, *shared})
+    arguments = declared.typed(given, hints)
+    for name in arguments.keys() & parameters:
+        if isinstance(parameters[name].default, Incremental):
+            arguments[name] = _cursor(declared, parameters[name].default, arguments[name], name)
+    return arguments
+
+
+def _cursor(declared: Declaration, default: Incremental, value: Any, name: str) -> Incremental:
+    """A cursor's argument is its initial value, or a mapping of the settings to change."""
+    kind = default.get_incremental_value_type()
+    changes = value if isinstance(value, dict) else {"initial_value": value}
+    hints = dict.fromkeys(default, Any) | {"initial_value": kind, "end_value": kind, "lag": float}
+    declared.check_keys(changes, hints, name)
+    cursor = default.copy()
+    cursor.update(declared.typed(changes, hints, name))
+    return cursor
+
+
+def _parameters(target: Any) -> dict[str, inspect.Parameter]:
+    if isinstance(target, DltResource) and target.args_bound:
+        return {}
+    parameters = list(inspect.signature(target).parameters.values())
+    if isinstance(target, DltResource) and target.is_transformer:
+        del parameters[0]
+    return {p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+
+
+def _annotation(target: Any, parameter: inspect.Parameter) -> Any:
+    if parameter.annotation is parameter.empty:
+        return type_like(parameter.default)
+    return _evaluated(target, parameter.annotation)
+
+
+def _evaluated(target: Any, annotation: Any) -> Any:
+    """One annotation at a time: another may name a type that is imported only for checkers."""
+    if not isinstance(annotation, str):
+        return annotation
+    try:
+        return eval(annotation, inspect.unwrap(target).__globals__)
+    except NameError:
+        return Any
+
+
+def _returns_source(target: Any) -> bool:
+    if isinstance(target, SourceFactory | DltResource):
+        return False
+    returned = _evaluated(target, inspect.signature(target).return_annotation)
+    return is_subclass(returned, DltSource) or is_subclass(returned, DltResource)
+
+
+def _yielding(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function` as a generator, so that it runs during extraction, where dlt's state is."""
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        return function
+
+    @wraps(function)
+    def rows(*args: Any, **kwargs: Any) -> Iterator[Any]:
+        result = function(*args, **kwargs)
+        if isinstance(result, DltSource | DltResource):
+            raise UsageError(
+                f"{function.__name__}() returned a dlt source or resource",
+                "Put @dlt.source above it.",
+            )
+        if result is None or isinstance(result, str | bytes):
+            raise RunError(
+                f"{function.__name__}() returned {'text' if result else 'nothing'}, not rows",
+                "Return or yield dicts, a data frame or an Arrow table; [] if there are no rows.",
+            )
+        if isinstance(result, Iterator):
+            yield from result
+        else:
+            yield list(result) if isinstance(result, tuple | MappingView) else result
+
+    return rows
+
+
+def _module_text(target: Any) -> str:
+    try:
+        return inspect.getsource(inspect.getmodule(inspect.unwrap(target)))  # type: ignore[arg-type]
+    except (OSError, TypeError):
+        return ""
+
+
+def _resource_functions(target: Any) -> list[ast.FunctionDef | ast.AsyncFunctionDef]:
+    """The resources that the module defines, those inside a source's function too."""
+    return [
+        node
+        for node in ast.walk(ast.parse(_module_text(target)))
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+        and any(
+            re.match(r"(dlt\.)?(resource|transformer)", ast.unparse(d)) for d in node.decorator_list
+        )
+    ]
+
+
+def _mentioned_tables(declared: Declaration, target: Any) -> set[str]:
+    """The names under `tables` that the code or the arguments quote, or could compute."""
+    text = f"{_module_text(target)} {declared.written}"
+    is_computed = re.search(r"with_table_name|with_hints|table_name *= *[^ '\"]", text)
+    tables = declared.entity.tables
+    return {
+        name for name in tables if is_computed or re.search(f"['\"]{re.escape(name)}['\"]", text)
+    }

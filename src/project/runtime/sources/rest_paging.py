@@ -1,0 +1,185 @@
+"""Paging that neither skips rows, repeats them, stops short, nor goes on for ever."""
+
+import re
+from typing import Any
+
+from dlt.common import jsonpath
+from dlt.sources.helpers.rest_client.detector import PaginatorFactory, find_next_page_path
+from dlt.sources.helpers.rest_client.paginators import (
+    BasePaginator,
+    HeaderCursorPaginator,
+    OffsetPaginator,
+    PageNumberPaginator,
+    RangePaginator,
+    SinglePagePaginator,
+)
+from requests import Request, Response
+
+from project.errors import RunError
+from project.runtime.sources.rest_http import place
+from project.runtime.sources.rest_rows import RowFinder, announced_total
+
+MOST_EMPTY_PAGES = 1000
+HAS_MORE = re.compile(r"has_?(more|next(_?page)?)|more", re.I)
+# With one of these, it is the user who says where paging ends.
+OWN_ENDS = {"maximum_page", "maximum_offset", "has_more_path"}
+
+
+class CheckedPaginator(BasePaginator):
+    """Stands before one of dlt's paginators, or detects one, and sees each page before it loads.
+
+    `written` holds the settings that the user gave; only the others are corrected.
+    """
+
+    def __init__(self, paginator: BasePaginator | None, written: set[str], rows: RowFinder) -> None:
+        super().__init__()
+        self.declared = paginator
+        self.written = written
+        self.finder = rows
+
+    def init_request(self, request: Request) -> None:
+        self.paginator = self.declared
+        self.is_done = False
+        self.pages = self.count = self.empty_pages = 0
+        self.contents: set[int] = set()
+        # dlt spells a cursor that has no value yet as "None".
+        request.params = {key: value for key, value in request.params.items() if value != "None"}
+        if self.paginator:
+            self.paginator.init_request(request)
+        self.requests = {_identity(request)}
+
+    @property
+    def has_next_page(self) -> bool:
+        return not self.is_done
+
+    def update_state(self, response: Response, data: list[Any] | None = None) -> None:
+        assert data is not None
+        self.place = place(response.url)
+        rows, is_list = self.finder.rows(response)
+        if not self.paginator:
+            detected = PaginatorFactory().create_paginator(response)[0]
+            self.paginator = detected if is_list else SinglePagePaginator()
+        self.pages += 1
+        content = hash(repr([len(rows), rows[:1], rows[-1:]]))
+        is_repeat = bool(rows) and content in self.contents
+        self.contents.add(content)
+        if response.status_code == 204:
+            self.is_done = True
+        elif self._starts_at_one(response, rows, is_repeat):
+            rows = []
+        elif is_repeat:
+            # Some servers answer a page past the end with the last one.
+            if self.count != announced_total(response.json()):
+                raise self._error("sent the same page again", self._repeat_hint())
+            rows, self.is_done = [], True
+        else:
+            self._advance(response, rows, is_list)
+        data[:] = rows  # dlt goes on to load this very list.
+
+    def update_request(self, request: Request) -> None:
+        if self.is_done or not self.paginator:
+            return
+        self.paginator.update_request(request)
+        if not request.url:
+            self.is_done = True  # An empty link ends the pages, as null does.
+        elif _identity(request) in self.requests:
+            raise self._error(
+                "points back to a page that was already read",
+                "If that is how this API ends, give the paginator has_more_path or "
+                "stop_after_empty_page.",
+            )
+        self.requests.add(_identity(request))
+
+    def _advance(self, response: Response, rows: list[Any], is_list: bool) -> None:
+        paginator = self.paginator
+        assert paginator
+        self.count += len(rows)
+        self.empty_pages = 0 if rows else self.empty_pages + 1
+        if self.empty_pages > MOST_EMPTY_PAGES:
+            hint = "Give the paginator stop_after_empty_page: true."
+            raise self._error(f"sent {MOST_EMPTY_PAGES} empty pages in a row", hint)
+        if isinstance(paginator, OffsetPaginator):
+            # A server may cap the page size below `limit`.
+            paginator.value_step = len(rows) or paginator.limit
+        if isinstance(paginator, RangePaginator):
+            self._check_total(paginator, response, rows)
+        try:
+            paginator.update_state(response, rows)
+        except ValueError as error:
+            # dlt quotes the whole response, personal data included.
+            cause = re.split(r",? got `", str(error))[0]
+            raise self._error(f"cannot be paged: {cause}", "Check the paginator.") from None
+        is_blank = isinstance(paginator, HeaderCursorPaginator) and not response.headers.get(
+            paginator.cursor_key
+        )
+        self.is_done = is_blank or not paginator.has_next_page
+        if self.is_done and is_list and rows:
+            self._check_end(response)
+
+    def _starts_at_one(self, response: Response, rows: list[Any], is_repeat: bool) -> bool:
+        """dlt counts pages from 0. Where they start at 1, page 0 is empty or is page 1."""
+        paginator = self.paginator
+        if not isinstance(paginator, PageNumberPaginator) or paginator.base_index:
+            return False
+        if self.written & {"base_page", "page"}:
+            return False
+        if self.pages == 1 and not rows and announced_total(response.json()) != 0:
+            paginator.base_index = paginator.current_value = 1
+        elif self.pages == 2 and is_repeat:
+            paginator.base_index = 1
+            paginator.update_state(response, rows)
+            self.is_done = not paginator.has_next_page
+        return bool(paginator.base_index)
+
+    def _check_total(self, paginator: RangePaginator, response: Response, rows: list[Any]) -> None:
+        totals = (
+            jsonpath.find_values(paginator.total_path, response.json())
+            if paginator.total_path
+            else []
+        )
+        if not totals and "total_path" not in self.written and paginator.stop_after_empty_page:
+            paginator.total_path = None  # dlt's default names a key that this API lacks.
+        if rows or not totals or not str(totals[0]).isdecimal() or "page" in self.written:
+            return
+        # The total may count rows or pages.
+        reached = max(self.count, paginator.current_value - paginator.base_index)
+        if paginator.stop_after_empty_page and self.count and reached < int(totals[0]):
+            raise self._error(
+                f"announced a total of {totals[0]}, but ran out after {self.count} rows",
+                "Narrow the query, or set the paginator's total_path to null if that is expected.",
+            )
+
+    def _check_end(self, response: Response) -> None:
+        """A paginator that does not fit the API ends after one page, with no complaint."""
+        document = response.json()
+        if self.written & OWN_ENDS or isinstance(self.declared, SinglePagePaginator):
+            return
+        if isinstance(self.declared, RangePaginator):
+            return
+        about = document if isinstance(document, dict) else {}
+        has_more = any(HAS_MORE.fullmatch(key) and about[key] is True for key in about)
+        if has_more or (
+            self.pages == 1
+            and (
+                (announced_total(about) or 0) > self.count
+                or "next" in response.links
+                or find_next_page_path(about)[1]
+            )
+        ):
+            raise self._error(
+                f"has more than the {self.count} rows that were read, and its next page was not "
+                "found",
+                "Describe its paging under paginator, or write paginator: single_page.",
+            )
+
+    def _repeat_hint(self) -> str:
+        is_numbered = isinstance(self.paginator, PageNumberPaginator)
+        also = ", and base_page" if is_numbered else ""
+        return f"It may ignore the paging parameter. Check its name in the paginator{also}."
+
+    def _error(self, what: str, hint: str) -> RunError:
+        return RunError(f"{self.finder.resource}: {self.place} {what}", hint)
+
+
+def _identity(request: Request) -> int:
+    return hash(repr([request.url, request.params or None, request.json]))
