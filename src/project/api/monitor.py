@@ -1,0 +1,74 @@
+"""What has run, whether all is well, and the report."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from project.errors import ProjectError, UsageError
+from project.history import History, Run
+from project.history.health import Check, check_health
+
+if TYPE_CHECKING:
+    from project.api.project import Project
+    from project.report.lineage import Tables
+
+MOST_REASONS = 50
+OWN_TABLE = re.compile(r"_dlt_|_rejected$")
+
+
+class Monitor:
+    def __init__(self, project: "Project") -> None:
+        self.project = project
+        self.history = History(project.manifest)
+
+    def runs(self, limit: int = 20) -> list[Run]:
+        """The latest runs, newest first."""
+        return self.history.runs(limit)
+
+    def status(self) -> list[Check]:
+        """Each step's last result, and each dataset that states a freshness."""
+        return check_health(self.history)
+
+    def report(self, output: str | Path | None = None) -> Path:
+        """Write the HTML report, by default into the profile's data folder."""
+        from project.report.lineage import Tables
+        from project.report.page import render
+
+        manifest = self.project.manifest
+        tables, rejects, unread = Tables(), [], {}
+        for name in manifest.homes:
+            try:
+                rejects += self._survey(name, tables)
+            except ProjectError as error:
+                # The report is most wanted when something is down.
+                unread[name] = str(error)
+        page = render(self.history, tables, rejects, unread)
+        path = Path(output or manifest.project.data_dir / "report.html")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(page, encoding="utf-8", errors="replace")
+        except OSError as error:
+            hint = "Name another file with --output."
+            raise UsageError(f"{path} cannot be written: {error.strerror}", hint) from None
+        return path
+
+    def _survey(self, name: str, tables: "Tables") -> list[dict[str, Any]]:
+        """Add a dataset's tables to `tables`, and return its rejected rows counted by reason."""
+        with self.project.active(), self.project.dataset(name).backend.reader(name) as reader:
+            found = reader.tables()
+            for table in (tables.at(name, t) for t in found if not OWN_TABLE.match(t)):
+                origin = f"from {reader.qualified(table.name)}"
+                schema = reader.query(f"select * {origin} limit 0").read_all().schema
+                table.columns = {column.name: str(column.type) for column in schema}
+                table.rows = reader.query(f"select count(*) {origin}").read_all()[0][0].as_py()
+            if "_rejected" not in found:
+                return []
+            counted = reader.query(
+                f"select {reader.quote('table_name')}, {reader.quote('error')}, count(*)"
+                f" from {reader.qualified('_rejected')} group by 1, 2 order by 3 desc, 1, 2"
+            ).read_all()
+        counted = counted.rename_columns(["table", "error", "total"])
+        reasons: list[dict[str, Any]] = counted[:MOST_REASONS].to_pylist()
+        if others := sum(counted["total"][MOST_REASONS:].to_pylist()):
+            reasons.append({"table": name, "error": "other reasons", "total": others})
+        return reasons

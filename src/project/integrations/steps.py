@@ -1,0 +1,37 @@
+"""What the schedulers share."""
+
+import re
+from importlib.util import find_spec
+
+from project.api.project import Project
+from project.errors import UsageError
+from project.outcome import Outcome
+from project.steps.graph import Step
+
+
+def require(module: str, package: str) -> None:
+    if not find_spec(module):
+        raise UsageError(f"{package} is not installed", f"Run: pip install {package}")
+
+
+def identifier(name: str) -> str:
+    """A name that both schedulers accept."""
+    return re.sub(r"\W", "_", name, flags=re.ASCII)
+
+
+def run_alone(project: Project, step: Step) -> Outcome:
+    """Run one step, though a pipeline and a transformation may share its name."""
+    kind, name = step
+    if kind == "pipeline":
+        return project.run_pipeline(name)
+    from project.steps.transformation import transform
+
+    return project.run_step("transformation", name, transform)
+
+
+def totals(outcome: Outcome) -> dict[str, int]:
+    return {
+        "rows_loaded": sum(table.loaded for table in outcome.tables.values()),
+        "rows_rejected": sum(table.rejected for table in outcome.tables.values()),
+        "tests_passed": sum(node.status == "pass" for node in outcome.nodes),
+    }

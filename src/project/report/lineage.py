@@ -1,0 +1,121 @@
+"""Which table is made from which, and where each stands in the drawing."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from graphlib import TopologicalSorter
+
+from project.manifest import Manifest
+from project.outcome import Outcome
+
+NOT_TABLES = ("test", "unit_test", "operation")
+# Past this, the tables of a source that nothing reads are drawn as one box.
+MOST_UNREAD = 10
+
+
+@dataclass(eq=False)
+class Table:
+    """A box in the lineage: a table, or the source of some."""
+
+    dataset: str
+    name: str
+    kind: str = "table"
+    status: str = ""
+    rows: int | None = None
+    columns: dict[str, str] = field(default_factory=dict)
+    parents: list["Table"] = field(default_factory=list, repr=False)
+    children: list["Table"] = field(default_factory=list, repr=False)
+    x: int = 0
+    y: int = 0
+
+    def made_from(self, parent: "Table") -> None:
+        if parent is not self and parent not in self.parents:
+            self.parents.append(parent)
+            parent.children.append(self)
+            self.x = max(self.x, parent.x + 1)
+
+
+class Tables(dict[tuple[str, str], Table]):
+    """By dataset and name, in any letter case: SQL and dlt both fold it."""
+
+    def at(self, dataset: str, name: str) -> Table:
+        return self.setdefault((dataset.lower(), name.lower()), Table(dataset, name))
+
+
+def trace(manifest: Manifest, tables: Tables, steps: Sequence[Outcome]) -> list[Table]:
+    """Link `tables` by what the steps (newest first) did, and return the boxes to draw."""
+    sources = {name: Table("source", name, "source") for name in manifest.sources}
+    for kind, name in TopologicalSorter(manifest.graph()).static_order():
+        own = [step for step in steps if (step.kind, step.name) == (kind, name)]
+        if kind == "pipeline":
+            pipeline = manifest.pipelines[name]
+            for table in dict.fromkeys(table for step in own for table in step.tables):
+                tables.at(pipeline.dataset_name, table).made_from(sources[pipeline.source])
+            _link_nested(tables, pipeline.dataset_name)
+        elif built := next((step for step in own if step.nodes), None):
+            _link_models(manifest, tables, built)
+    linked = [table for table in tables.values() if table.parents or table.children]
+    return _lay_out(_fold_unread([*sources.values()], linked))
+
+
+def _link_nested(tables: Tables, dataset: str) -> None:
+    for key in sorted(key for key in tables if key[0] == dataset.lower()):
+        prefixes = (key[1].rsplit("__", depth)[0] for depth in range(1, key[1].count("__") + 1))
+        parent = next(filter(None, (tables.get((key[0], name)) for name in prefixes)), None)
+        if parent and not tables[key].parents:
+            tables[key].made_from(parent)
+
+
+def _link_models(manifest: Manifest, tables: Tables, step: Outcome) -> None:
+    cache = manifest.caches.get(manifest.transformations[step.name].cache or "")
+    outputs = cache.outputs if cache else []
+    flushed = {here: (o.dataset, there) for o in outputs for here, there in o.tables.items()}
+    home = f"cache of {step.name}" if flushed else [*manifest.writes(step.name), step.name][0]
+
+    def find(name: str) -> Table:
+        dataset, _, table = name.rpartition(".")
+        return tables.at(*flushed.get(name, (dataset or home, table)))
+
+    for node in step.nodes:
+        if node.kind not in NOT_TABLES:
+            table = find(node.name)
+            table.kind, table.status = node.kind, node.status
+            for parent in node.depends_on:
+                table.made_from(find(parent))
+
+
+def _fold_unread(sources: list[Table], tables: list[Table]) -> list[Table]:
+    def is_read(table: Table) -> bool:
+        # Going only rightwards ends the search where a model reads its own output.
+        below = (child for child in table.children if child.x > table.x)
+        return table.kind != "table" or any(map(is_read, below))
+
+    tables = sorted(tables, key=lambda table: not is_read(table))
+    for source in sources:
+        unread = [t for t in tables if not is_read(t) and source in _ancestors(t)]
+        if folded := set(unread[MOST_UNREAD:] if len(unread) > MOST_UNREAD + 1 else []):
+            more = Table(unread[-1].dataset, f"{len(folded)} more tables", "more", x=1)
+            more.parents = [source]
+            tables = [table for table in tables if table not in folded] + [more]
+    return sources + tables
+
+
+def _ancestors(table: Table) -> list[Table]:
+    line = [table]
+    while line[-1].parents and line[-1].parents[0] not in line:
+        line.append(line[-1].parents[0])
+    return line
+
+
+def _lay_out(boxes: list[Table]) -> list[Table]:
+    """Put each box level with its highest parent, or else in the next free row."""
+    for row, box in enumerate(box for box in boxes if not box.parents):
+        box.y = row
+    free: dict[int, int] = defaultdict(int)
+    for x in sorted({box.x for box in boxes}):
+        column = [box for box in boxes if box.x == x]
+        level = {box: min((parent.y for parent in box.parents), default=box.y) for box in column}
+        for box in sorted(column, key=level.__getitem__):
+            box.y = max(free[x], level[box])
+            free[x] = box.y + 1
+    return boxes
