@@ -10,10 +10,12 @@ from project.errors import UsageError, suggest
 from project.manifest import models
 from project.manifest.document import Document, Keys, Node
 from project.manifest.profiles import NAME
+from project.manifest.values import DLT_SECTIONS
 
 M = TypeVar("M", bound=models.Model)
 
 SECTIONS = ("project", *models.ENTITIES, "profiles")
+HOLDERS = ("x-", "_", ".")
 NESTED = {
     "run_config": models.RunConfig,
     "retry_policy": models.RetryPolicy,
@@ -51,10 +53,8 @@ class Checker:
 
     def sections(self) -> None:
         for name in self.tree.entries:
-            if name == "profiles":
-                self.refuse((name,), "a profile cannot hold profiles", "Use 'extends'.", True)
-            elif name not in (*SECTIONS, "destination") and _is_near_miss(name):
-                self.refuse((name,), f"unknown section '{name}'", suggest(name, SECTIONS), True)
+            if hint := _misplaced(name, self.tree.value[name]):
+                self.refuse((name,), f"unknown section '{name}'", hint, at_key=True)
 
     def named(self, section: str, entries: Any) -> Iterator[tuple[str, dict[str, Any]]]:
         for name, entry in self.mapping(entries, (section,)).items():
@@ -66,7 +66,7 @@ class Checker:
             else:
                 self.mapping(entry, (section, name))
 
-    def build(self, model: type[M], entry: dict[str, Any], keys: Keys) -> M | None:
+    def build(self, model: type[M], entry: dict[str, Any], keys: Keys) -> M:
         """The model, without its faulty keys so that the rest can still be checked."""
         entry = {k: v for k, v in entry.items() if v is not None or k not in _keys_of(model)}
         try:
@@ -76,20 +76,18 @@ class Checker:
         for fault in faults:
             self._explain(fault, model, keys)
         faulty = {fault["loc"][0] for fault in faults}
-        if any(field.is_required() and key in faulty for key, field in model.model_fields.items()):
-            return None
         return model.model_validate({k: v for k, v in entry.items() if k not in faulty})
 
     def _explain(self, fault: Any, model: type[M], base: Keys) -> None:
-        keys, kind = (*base, *fault["loc"]), fault["type"]
-        # pydantic counts a lone item as the first of a list.
-        if not self.tree.find(*keys[:-1]) and self.tree.find(*(k for k in keys[:-1] if k != 0)):
-            keys = tuple(key for key in keys if key != 0)
+        keys, kind = base, fault["type"]
+        # pydantic's path has steps that were not written: a union's arm, a lone item's index.
+        for key in fault["loc"]:
+            keys = (*keys, key) if self.tree.find(*keys, key) else keys
         if kind == "extra_forbidden":
             hint = suggest(keys[-1], _keys_of(_model_at(model, fault["loc"])))
             self.refuse(keys, f"unknown key '{keys[-1]}' in {_dotted(keys[:-1])}", hint, True)
         elif kind == "missing":
-            self.refuse(keys, f"{_dotted(keys[:-1])} has no '{keys[-1]}'", f"Add '{keys[-1]}: …'.")
+            self.refuse(keys, f"{_dotted(keys)} has no '{fault['loc'][-1]}'", "Add that key.")
         elif kind == "value_error":
             problem, hint = fault["ctx"]["error"].args
             self.refuse(keys, f"{_dotted(keys)}: {problem}", hint)
@@ -101,10 +99,27 @@ class Checker:
             self.refuse(keys, f"{_dotted(keys)} must be {expected}", None)
 
 
-def _is_near_miss(name: str) -> bool:
-    # An anchor's holder is often named like 'x-sources' or '.pipeline'.
-    holder = name.startswith(("x-", "_", "."))
-    return not holder and bool(get_close_matches(name.lower(), SECTIONS, cutoff=0.8))
+def holds_anchors(name: str, node: Node) -> bool:
+    """Whether a section is there only to be aliased, as `x-defaults: &defaults` is."""
+    anchored = any(item.anchored for item in (node, *node.entries.values()))
+    return name.startswith(HOLDERS) or (anchored and name not in {*SECTIONS, *DLT_SECTIONS})
+
+
+def _misplaced(name: str, node: Node) -> str | None:
+    """A hint, if dlt would ignore this section as configuration that it does not know."""
+    if name == "profiles":
+        return "A profile cannot hold profiles: use 'extends'."
+    if name in SECTIONS or name in DLT_SECTIONS or name.startswith(HOLDERS):
+        return None
+    if name == "extends":
+        return "It belongs in a profile."
+    if near := get_close_matches(name.lower(), [*SECTIONS, "extends"], n=1, cutoff=0.8):
+        return f"Did you mean '{near[0]}'?"
+    if name in models.Settings.model_fields:
+        return "Indent it under 'project'."
+    if {"source", "destination"} <= set(node.entries) and not node.anchored:
+        return "Indent it under 'pipelines'."
+    return None
 
 
 def _model_at(model: Any, keys: Keys) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from project import masking
 from project.errors import Location, UsageError
 
 FILE_NAME = "dlt.yml"
@@ -20,12 +21,16 @@ Place = tuple[int, int]  # line and column, from 0
 
 LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 NULLS = {"", "~", "null", "Null", "NULL"}
-BARE_VARIABLE = re.compile(r"\{(env\.\w+(:-[^{}]*)?|current_profile|name|\w+_dir)\}")
+BARE_VARIABLE = re.compile(
+    r"env\.\w+(:-.*)?|(current|default)_profile|name|(project|data|local)_dir"
+)
+# Wider than elsewhere: on a faulty line, the key may well be misspelt.
 SECRET_KEY = re.compile(
-    r"secret|passw|passphrase|pwd|token|credential|auth|cookie|salt|signature|on_failure"
-    r"|connection_string|(?<!primary_)(?<!merge_)(?<!root_)key\b",
+    rf"{masking.SECRET_NAME.pattern}|pas+w|pass|pw|secr|tok|cred|auth|salt|conn|api.?k"
+    r"|(?<!primary_)(?<!merge_)key$",
     re.IGNORECASE,
 )
+LONGEST_QUOTE = 240
 
 
 @dataclass(slots=True)
@@ -36,6 +41,8 @@ class Node:
     place: Place
     quoted: bool = False
     key_places: dict[str, Place] = field(default_factory=dict)
+    closing_brace: Place | None = None
+    anchored: bool = False
     size: int = 1
     depth: int = 1
 
@@ -64,6 +71,7 @@ class Document:
     """Raises on what stops the reading; `mistakes` holds what does not."""
 
     def __init__(self, text: str) -> None:
+        text = text.removeprefix("\ufeff")
         self.lines = re.split(r"\r\n|[\r\n\x85\u2028\u2029]", text)
         self.mistakes: list[UsageError] = []
         self._anchors: dict[str, Node] = {}
@@ -76,16 +84,12 @@ class Document:
             message = f"the control character U+{error.character:04X} is not allowed in YAML"
             raise self.error((line, 0), message, "Remove it.") from None
 
-    @classmethod
-    def read(cls, root: Path) -> "Document":
-        return cls(read_text(root))
-
     def error(self, place: Place, message: str, hint: str | None = None) -> UsageError:
-        return UsageError(message, hint, self.locate(place))
+        return UsageError(masking.masked(message), hint, self.locate(place))
 
     def locate(self, place: Place) -> Location:
         line, column = place
-        text = self.lines[line] if line < len(self.lines) else ""
+        text = self.lines[line][:LONGEST_QUOTE] if line < len(self.lines) else ""
         return Location(FILE_NAME, line + 1, column + 1, _without_secrets(text))
 
     def _read(self, events: Iterator[Any]) -> Node:
@@ -116,7 +120,7 @@ class Document:
         else:
             node = self._collection(event, events, level)
         if event.anchor:
-            self._anchors[event.anchor] = node
+            self._anchors[event.anchor], node.anchored = node, True
         return node
 
     def _collection(self, start: Any, events: Iterator[Any], level: int) -> Node:
@@ -124,7 +128,8 @@ class Document:
         while level + node.depth <= MAX_DEPTH and node.size <= MAX_VALUES:
             if isinstance(event := next(events), yaml.CollectionEndEvent):
                 is_list = isinstance(start, yaml.SequenceStartEvent)
-                return node if is_list else self._mapping(node, _place(event))
+                node.closing_brace = _place(event) if start.flow_style else None
+                return node if is_list else self._variable(node) or self._mapping(node)
             child = self._node(event, events, level + 1)
             node.value.append(child)
             node.size += child.size
@@ -133,15 +138,17 @@ class Document:
         message = f"with its aliases expanded, the manifest is past the limit of {limit}"
         raise self.error(node.place, message, "Use fewer aliases within aliases, or less nesting.")
 
-    def _mapping(self, node: Node, end: Place) -> Node:
+    def _variable(self, node: Node) -> Node | None:
+        """YAML reads an unquoted {env.NAME} as a mapping."""
+        if not node.closing_brace or not node.value:
+            return None
+        (line, first), (last_line, last) = node.value[0].place, node.closing_brace
+        text = self.lines[line][first:last].strip() if line == last_line else ""
+        return Node(f"{{{text}}}", node.place, True) if BARE_VARIABLE.fullmatch(text) else None
+
+    def _mapping(self, node: Node) -> Node:
         """Pair up the items of `node`."""
         items, node.value = node.value, {}
-        line, column = node.place
-        # YAML reads an unquoted {env.NAME} as a mapping of one key.
-        if len(items) == 2 and items[1].value is None and line == end[0]:
-            text = self.lines[line][items[0].place[1] - 1 : end[1] + 1]
-            if BARE_VARIABLE.fullmatch(text):
-                return Node(text, (line, column), quoted=True)
         bases = []
         for key, value in zip(items[::2], items[1::2], strict=True):
             if key.value == "<<" and not key.quoted:
@@ -166,7 +173,7 @@ class Document:
     def _syntax_error(self, error: Any) -> UsageError:
         unclosed = re.search("quoted scalar|flow|simple key", error.context or "")
         mark = error.context_mark if unclosed else error.problem_mark
-        line = self.locate((mark.line, 0)).text
+        line = "".join(self.lines[mark.line : mark.line + 1])[:LONGEST_QUOTE]
         hint = "Check the indentation, the quotes and the brackets here and on the line above."
         if "\t" in line:
             hint = "This line has a tab. YAML is indented with spaces."
@@ -185,7 +192,7 @@ def read_text(root: Path) -> str:
         if len(content) > MAX_BYTES:
             message = f"{FILE_NAME} is larger than the limit of {MAX_BYTES // 2**20} MB"
             raise UsageError(message, "Keep data in files of its own, or split the project.")
-        return content.decode("utf-8-sig")
+        return content.decode("utf-8")
     except UnicodeDecodeError as error:
         location = Location(FILE_NAME, content.count(b"\n", 0, error.start) + 1)
         raise UsageError("the encoding is not UTF-8", "Save the file as UTF-8.", location) from None
@@ -198,7 +205,11 @@ def _place(event: Any) -> Place:
 
 
 def _without_secrets(line: str) -> str:
+    # A line with no key may go on from a secret above it; a cut one may have lost a URL's '@'.
+    if not re.search(r":(\s|$)", line) or len(line) == LONGEST_QUOTE:
+        return ""
     for key in re.finditer(r"([\w-]+)['\"]?\s*[:=]\s*(?=\S)", line):
         if SECRET_KEY.search(key[1]):
-            return line[: key.end()] + "***"
-    return re.sub(r"(?<=://).*@", "***@", line)
+            line = line[: key.end()] + masking.MASK
+            break
+    return masking.mask(re.sub(r"(?<=://).*@", f"{masking.MASK}@", line))

@@ -1,11 +1,16 @@
 """Following the names by which entities refer to each other."""
 
+import re
 from graphlib import CycleError, TopologicalSorter
 
 from project.errors import UsageError, suggest
 from project.manifest.document import Keys
 from project.manifest.models import ENTITIES, Pipeline, Transformation
-from project.manifest.resolved import Manifest
+from project.manifest.profiles import NAME
+from project.manifest.resolved import Manifest, undeclared
+
+MOST_SUGGESTIONS = 50
+DLT_PLUS_TYPE = re.compile(r"snowflake_plus$|dlt_plus\.|dlthub\.")
 
 
 def link(manifest: Manifest) -> list[UsageError]:
@@ -22,6 +27,7 @@ def link(manifest: Manifest) -> list[UsageError]:
         for index, binding in enumerate(cache.outputs):
             links.need("dataset", binding.dataset, ("caches", name, "outputs", index, "dataset"))
     links.inputs()
+    links.commercial_types()
     for name in links.transformation_order():
         links.place_outputs(name)
     for name, dataset in manifest.datasets.items():
@@ -35,10 +41,16 @@ class _Links:
     def __init__(self, manifest: Manifest) -> None:
         self.manifest = manifest
         self.mistakes: list[UsageError] = []
+        self.states: dict[str, str] = {}
 
     def refuse(self, keys: Keys, problem: str, hint: str | None) -> None:
         message = f"{str(keys[0])[:-1]} '{keys[1]}' {problem}"
         self.mistakes.append(self.manifest.error(keys, message, hint))
+
+    def lacks(self, keys: Keys, key: str) -> None:
+        written = self.manifest.tree.find(*keys, key)
+        if not written or not isinstance(written.value, dict | list):  # That has had its error.
+            self.refuse(keys, f"has no {key}", f"Add '{key}: NAME'.")
 
     def need(self, kind: str, name: str, keys: Keys, implicit: bool = True) -> None:
         section = f"{kind}s"
@@ -46,11 +58,14 @@ class _Links:
         # An entity that is declared but broken has had its own error.
         if name in known or self.manifest.tree.find(section, name):
             return
-        if implicit and self.manifest.project.allow_undefined_entities:
+        if implicit and NAME.fullmatch(name) and self.manifest.project.allow_undefined_entities:
             known[name] = ENTITIES[section](**({} if kind == "dataset" else {"type": name}))
+            self.manifest.implied[section, name] = keys
             return
-        hint = suggest(name, known) or f"Declare it under '{section}'."
-        self.refuse(keys, f"names {kind} '{name}', which is not declared", hint)
+        # A suggestion costs a pass over all names, and nobody reads a thousand.
+        hint = suggest(name, known) if len(self.mistakes) < MOST_SUGGESTIONS else None
+        hint = hint or f"Declare it under '{section}'."
+        self.mistakes.append(self.manifest.error(keys, undeclared(keys, section, name), hint))
 
     def listed(self, dataset: str) -> list[str]:
         entry = self.manifest.datasets.get(dataset)
@@ -75,16 +90,24 @@ class _Links:
     def pipeline(self, name: str, pipeline: Pipeline) -> None:
         keys = ("pipelines", name)
         pipeline.dataset_name = pipeline.dataset_name or f"{name}_dataset"
-        self.need("source", pipeline.source, (*keys, "source"))
+        if pipeline.source:
+            self.need("source", pipeline.source, (*keys, "source"))
+        else:
+            self.lacks(keys, "source")
+        if (owner := self.states.setdefault(pipeline.pipeline_name or name, name)) != name:
+            problem = f"would share its working folder and state with pipeline '{owner}'"
+            self.refuse((*keys, "pipeline_name"), problem, "Give each its own 'pipeline_name'.")
         self.need("dataset", pipeline.dataset_name, (*keys, "dataset_name"))
         if pipeline.staging:
             self.need("destination", pipeline.staging, (*keys, "staging"))
+        if isinstance(tracer := pipeline.run_config.store_trace_info, str):
+            self.need("pipeline", tracer, (*keys, "run_config", "store_trace_info"), False)
         if pipeline.destination:
             self.need("destination", pipeline.destination, (*keys, "destination"))
         elif listed := self.listed(pipeline.dataset_name):
             pipeline.destination = listed[0]
         else:
-            self.refuse(keys, "has no destination", "Add one, as in 'destination: duckdb'.")
+            self.lacks(keys, "destination")
             return
         self.write(pipeline.dataset_name, pipeline.destination, (*keys, "destination"))
 
@@ -110,6 +133,14 @@ class _Links:
             for index, binding in enumerate(cache.inputs):
                 keys = ("caches", name, "inputs", index, "dataset")
                 self.need("dataset", binding.dataset, keys, implicit=False)
+
+    def commercial_types(self) -> None:
+        for section in ("sources", "destinations"):
+            for name, entity in getattr(self.manifest, section).items():
+                if DLT_PLUS_TYPE.match(entity.type):
+                    problem = f"has the dlt+ type '{entity.type}', which open-source dlt lacks"
+                    hint = "Use a type of dlt's, such as snowflake, iceberg or sql_database."
+                    self.refuse((section, name, "type"), problem, hint)
 
     def transformation_order(self) -> list[str]:
         try:

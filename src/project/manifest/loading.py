@@ -1,13 +1,14 @@
 """From a folder to a Manifest."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from project.errors import Mistakes, UsageError, suggest
-from project.manifest.checks import Checker
-from project.manifest.document import FILE_NAME, Document, Keys, Node
+from project.errors import Mistakes, ProjectError, UsageError, suggest
+from project.manifest.checks import Checker, holds_anchors
+from project.manifest.document import FILE_NAME, Document, Keys, Node, read_text
 from project.manifest.links import link
 from project.manifest.models import ENTITIES, Settings, Typed
 from project.manifest.profiles import apply_profile, chosen_profile, profile_names
@@ -25,6 +26,15 @@ class Resolution:
     mistakes: list[UsageError]
     unset: dict[Keys, UsageError]
 
+    def known(self, mistakes: Iterable[ProjectError]) -> list[ProjectError]:
+        """Those of `mistakes` that do not merely follow from an unset variable."""
+        places = {error.location for error in self.unset.values()}
+        return [
+            mistake
+            for mistake in mistakes
+            if not places or not (mistake.location in places or "{env." in mistake.message)
+        ]
+
 
 def find_root(start: Path | str | None = None) -> Path:
     """The nearest folder, at or above `start`, that holds a dlt.yml."""
@@ -40,6 +50,11 @@ def find_root(start: Path | str | None = None) -> Path:
     raise UsageError(f"there is no {FILE_NAME} in {start} or above it", hint)
 
 
+def is_installed(root: Path) -> bool:
+    """Whether the project came from a wheel, so that its folder is not ours to write in."""
+    return (root / "__init__.py").is_file() and any(root.parent.glob("*.dist-info"))
+
+
 def load_manifest(
     start: Path | str | None = None,
     profile: str | None = None,
@@ -47,10 +62,9 @@ def load_manifest(
 ) -> Manifest:
     """The project at or above `start`. `settings` override keys of its `project` section."""
     root = find_root(start)
-    document = Document.read(root)
+    document = Document(read_text(root))
     found = resolve(root, document, active_profile(root, document, profile), settings)
-    if mistakes := in_file_order([*found.mistakes, *found.unset.values()]):
-        raise mistakes[0] if len(mistakes) == 1 else Mistakes(mistakes)
+    raise_any([*found.known(found.mistakes), *found.unset.values()])
     return found.manifest
 
 
@@ -62,9 +76,12 @@ def active_profile(root: Path, document: Document, flag: str | None) -> str:
     return default if default in known else "dev"  # `resolve` reports an unknown default
 
 
-def in_file_order(mistakes: list[UsageError]) -> list[UsageError]:
+def raise_any(mistakes: Iterable[ProjectError]) -> None:
+    """Raise the mistakes, each once and in the file's order."""
     distinct = {(mistake.location, mistake.message): mistake for mistake in mistakes}
-    return sorted(distinct.values(), key=lambda m: m.location.line if m.location else 0)
+    ordered = sorted(distinct.values(), key=lambda m: m.location.line if m.location else 0)
+    if ordered:
+        raise ordered[0] if len(ordered) == 1 else Mistakes(ordered)
 
 
 def resolve(
@@ -76,7 +93,8 @@ def resolve(
     def note_unset(keys: Keys, name: str) -> None:
         hint = f"Set it, or give a default: {{env.{name}:-value}}"
         message = f"the environment variable {name} is not set"
-        unset[(*keys, name)] = document.error(tree.place_of(keys), message, hint)
+        if not holds_anchors(str(keys[0]), tree.find(keys[0]) or tree):
+            unset[(*keys, name)] = document.error(tree.place_of(keys), message, hint)
 
     values = Values({"current_profile": profile}, note_unset)
     project = _settings(root, values, checker, overrides or {})
@@ -85,17 +103,19 @@ def resolve(
     checker.sections()
     for section, model in ENTITIES.items():
         for name, entry in checker.named(section, data.get(section)):
-            if issubclass(model, Typed):
-                entry = entry | {"type": entry.get("type") or name}
-            if entity := checker.build(model, entry, (section, name)):
-                getattr(manifest, section)[name] = entity
+            if not entry and section == "pipelines":
+                continue  # It waits for a profile to fill it in.
+            entity = getattr(manifest, section)[name] = checker.build(model, entry, (section, name))
+            if isinstance(entity, Typed):
+                entity.type = entity.type or name
     mistakes = [*document.mistakes, *_profile_mistakes(document), *checker.mistakes]
     return Resolution(manifest, mistakes + link(manifest), unset)
 
 
 def _default_profile(document: Document) -> str:
     node = document.root.find("project", "default_profile")
-    return Values({}, lambda *_: None).substitute(str((node and node.value) or "dev"), ())
+    written = node.value if node and isinstance(node.value, str) else "dev"
+    return Values({}, lambda *_: None).substitute(written, ())
 
 
 def _profile_mistakes(document: Document) -> list[UsageError]:
@@ -120,7 +140,11 @@ def _settings(root: Path, values: Values, checker: Checker, overrides: dict[str,
         "local_dir": "{data_dir}/local",
         "default_profile": "dev",
     }
-    pending |= {k: n.value for k, n in section.entries.items() if isinstance(n.value, str)}
+    pending |= {
+        key: node.value
+        for key, node in section.entries.items()
+        if key in Settings.model_fields and node.value and isinstance(node.value, str)
+    }
     pending |= {key: str(value) for key, value in overrides.items()}
     while pending:
         waits = {k: {m[3] for m in VARIABLE.finditer(v)} & set(pending) for k, v in pending.items()}
@@ -130,13 +154,20 @@ def _settings(root: Path, values: Values, checker: Checker, overrides: dict[str,
             checker.refuse(("project", key), f"project.{key} depends on itself, in a cycle", hint)
         text = values.substitute(pending.pop(key), ("project", key))
         if key in FOLDERS:
-            text = os.path.normpath(root / os.path.expanduser(text))  # noqa: PTH111
+            text = str(_folder(root, text, writable=key != "project_dir"))
         values.variables[key] = text
     written = checker.mapping(values.of(section, ("project",)), ("project",))
     texts = {key: text for key, text in values.variables.items() if key != "current_profile"}
     settings = checker.build(Settings, written | texts | _misshapen(written), ("project",))
-    assert settings  # it has no required key
     return settings.model_copy(update={key: Path(texts[key]) for key in FOLDERS})
+
+
+def _folder(root: Path, written: str, writable: bool) -> Path:
+    folder = Path(os.path.normpath(root / os.path.expanduser(written)))  # noqa: PTH111
+    if writable and folder.is_relative_to(root) and is_installed(root):
+        home = Path(os.getenv("DLT_DATA_DIR") or Path.home() / ".dlt").absolute()
+        return home / "projects" / root.name / folder.relative_to(root)
+    return folder
 
 
 def _misshapen(written: dict[str, Any]) -> dict[str, Any]:

@@ -133,13 +133,14 @@ class Settings(Model):
 
 @with_config(STRICT)
 class Table(TypedDict, total=False):
-    glob: Annotated[str, Field(description="files: which files hold this table.")]
+    glob: Annotated[str | list[str], Field(description="files: which files hold this table.")]
     sheet: Annotated[Any, Field(description="files: the Excel sheet, or a list of them.")]
     records: Annotated[str, Field(description="files: the path to the list in a JSON document.")]
     delimiter: Annotated[str, Field(description="files: the character between fields.")]
     encoding: Annotated[str, Field(description="files: the text encoding.")]
-    header_row: Annotated[int, Field(description="files: the row that holds the column names.")]
-    decimal: Annotated[str, Field(description="files: the decimal mark.")]
+    header_row: Annotated[int, Field(description="files: the row of the column names.", ge=0)]
+    skip_rows: Annotated[list[int], _listed(int), Field(description="files: rows to leave out.")]
+    decimal: Annotated[Literal[".", ","], Field(description="files: the decimal mark.")]
     date_format: Annotated[Any, Field(description="files: how dates are written, as %d/%m/%Y.")]
     table_name: Annotated[str, Field(description="The table's name at the destination.")]
     primary_key: Annotated[Names, Field(description="The columns that identify a row.")]
@@ -181,7 +182,7 @@ class Destination(Typed):
 
 
 class RetryPolicy(Model):
-    type: Literal["none", "fixed", "backoff"] = _doc("How to wait between attempts.", "none")
+    type: Literal["none", "fixed", "backoff"] = _doc("How to wait between attempts.", "backoff")
     max_attempts: int = _doc("Attempts in all, the first one included.", 5, ge=1)
     multiplier: float = _doc("backoff: the factor of the doubling wait.", 1, ge=0)
     min: Seconds = _doc("backoff: the shortest wait. fixed: the wait.", 1, ge=0)
@@ -189,14 +190,16 @@ class RetryPolicy(Model):
 
 
 class RunConfig(Model):
-    retry_policy: RetryPolicy = Field(default_factory=RetryPolicy, description="When to retry.")
+    retry_policy: RetryPolicy = Field(
+        default_factory=lambda: RetryPolicy(type="none"), description="When to retry."
+    )
     retry_pipeline_steps: Annotated[list[Step], _listed(Step)] = _doc("What to retry.", ["load"])
     run_from_clean_folder: bool = _doc("Start from the destination's state alone.", False)
     store_trace_info: bool | str = _doc("Load each run's trace, or name a pipeline for it.", False)
 
 
 class Pipeline(Model):
-    source: str = Field(description="The source to read.")
+    source: str = _doc("The source to read.")
     destination: str = _doc("Where to load. Default: the dataset's first destination.")
     dataset_name: str = _doc("The dataset to load into. Default: <pipeline>_dataset.")
     staging: str | None = _doc("A filesystem destination that stages the load files.")

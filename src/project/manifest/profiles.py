@@ -41,9 +41,8 @@ def apply_profile(document: Document, profile: str) -> Node:
 
 
 def _lineage(document: Document, profile: str) -> list[str]:
-    names = [profile]
+    names, known = [profile], profile_names(document)
     while (parent := document.root.find("profiles", names[-1], "extends")) and parent.value:
-        known = profile_names(document)
         if not isinstance(parent.value, str):
             raise document.error(parent.place, "'extends' takes the name of one profile")
         if parent.value not in known:

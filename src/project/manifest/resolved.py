@@ -1,6 +1,7 @@
 """The manifest as one profile sees it."""
 
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,11 @@ from project.manifest.values import fit
 Step = tuple[str, str]
 
 
+def undeclared(origin: Keys, section: str, name: str) -> str:
+    who = f"{str(origin[0])[:-1]} '{origin[1]}'"
+    return f"{who} names {section[:-1]} '{name}', which is not declared"
+
+
 @dataclass(repr=False)
 class Manifest:
     root: Path
@@ -38,6 +44,8 @@ class Manifest:
     transformations: dict[str, Transformation] = field(default_factory=dict)
     # The destination at which each dataset is read.
     homes: dict[str, str] = field(default_factory=dict)
+    # For each entity that was made on the spot, the place that first named it.
+    implied: dict[Keys, Keys] = field(default_factory=dict)
 
     @property
     def config(self) -> dict[str, Any]:
@@ -46,13 +54,21 @@ class Manifest:
 
     def locate(self, *keys: str | int) -> Location:
         """Where a value was written, or else the nearest thing around it."""
-        return self.document.locate(self.tree.place_of(keys))
+        return self.document.locate(self.tree.place_of(self.implied.get(keys[:2], keys)))
 
     def error(
         self, keys: Keys, message: str, hint: str | None = None, *, at_key: bool = False
     ) -> UsageError:
         """An error that points at a value, or at its key."""
-        return self.document.error(self.tree.place_of(tuple(keys), at_key), message, hint)
+        origin = self.implied.get(tuple(keys[:2]))
+        if not origin:
+            return self.document.error(self.tree.place_of(tuple(keys), at_key), message, hint)
+        section = self.tree.find(keys[0])
+        near = get_close_matches(str(keys[1]), section.entries if section else (), n=1)
+        if near and tuple(keys[2:]) in ((), ("type",)):
+            hint = f"Did you mean '{near[0]}'?\nTaken as written, {message}."
+            message = undeclared(origin, str(keys[0]), str(keys[1]))
+        return self.document.error(self.tree.place_of(origin), message, hint)
 
     def fit(self, value: Any, wanted: Any, *keys: str | int) -> Any:
         """The argument at `keys` as the annotation `wanted`: `no` as False, 1.10 as "1.10"…"""

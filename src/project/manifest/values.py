@@ -9,17 +9,20 @@ from typing import Annotated, Any, Union, get_args, get_origin
 
 from project.manifest.document import Keys, Node
 
-VARIABLE = re.compile(r"\{(?:env\.(\w+)(?::-((?:[^{}]|\{[^{}]*\})*))?|(\w+))\}")
+# A doubled brace is dlt's, and Jinja's, own.
+VARIABLE = re.compile(r"(?<!\{)\{(?:env\.(\w+)(?::-((?:[^{}]|\{[^{}]*\})*))?|(\w+))\}")
 NUMBER = re.compile(r"-?(0|[1-9]\d{0,99}|[1-9]\d{0,2}(_\d{3}){1,9})(\.\d+([eE][-+]\d+)?)?", re.A)
 SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+DLT_SECTIONS = {"runtime", "extract", "normalize", "load", "data_writer", "schema", "destination"}
 # dlt's boolean settings in places that have no model here.
 SWITCH_KEYS = {
     *("parallelized", "selected", "root_key", "include_views", "resolve_foreign_keys"),
     *("defer_table_reflect", "extract_content", "stop_after_empty_page", "store_trace_info"),
-    *("allow_external_schedulers", "deduplicated"),
+    "allow_external_schedulers",
 }
-# Below these keys 1.10 is not 1.1, and yes is a word.
-TEXT_KEYS = {"params", "headers", "auth", "credentials", "project", "sheet", "table_names"}
+TEXT_KEYS = {"headers", "password", "token", "api_key", "username", "client_id", "client_secret"}
+# Below these keys 1.10 is not 1.1, and `no` is a word.
+VERBATIM_KEYS = {"params", "auth", "credentials", "project", "sheet", "table_names"}
 
 
 class Values:
@@ -29,17 +32,29 @@ class Values:
         self.variables = variables
         self.unset = unset
 
-    def of(self, node: Node, keys: Keys = ()) -> Any:
+    def of(self, node: Node, keys: Keys = (), switches: bool = False) -> Any:
+        """With `switches`, yes, no, on and off are booleans."""
         if isinstance(node.value, dict):
-            return {key: self.of(item, (*keys, key)) for key, item in node.value.items()}
+            scope, switches = self._scope(node), switches or _is_dlts(node, keys)
+            return {key: scope.of(item, (*keys, key), switches) for key, item in node.value.items()}
         if isinstance(node.value, list):
             return [self.of(item, (*keys, index)) for index, item in enumerate(node.value)]
         if node.value is None:
             return None
         text = self.substitute(node.value, keys) if "{" in node.value else node.value
-        if text.lower() in SWITCHES and _wants_switch(keys):
+        if not TEXT_KEYS.isdisjoint(keys[2:][-2:]):
+            return text
+        if text.lower() in SWITCHES and _wants_switch(keys, switches):
             return SWITCHES[text.lower()]
         return text if node.quoted or text != node.value else _unquoted(text, keys)
+
+    def _scope(self, node: Node) -> "Values":
+        """In a REST endpoint, `{name}` stands for its own parameter `name`, if it has one."""
+        params = node.find("params")
+        if not params or not node.find("path"):
+            return self
+        own = {name: text for name, text in self.variables.items() if name not in params.entries}
+        return Values(own, self.unset)
 
     def substitute(self, text: str, keys: Keys) -> str:
         def value(match: re.Match[str]) -> str:
@@ -85,15 +100,18 @@ def _unquoted(text: str, keys: Keys) -> Any:
     if not NUMBER.fullmatch(text):
         return text
     number = float(text) if "." in text else int(text)
-    return number if str(number) == text or TEXT_KEYS.isdisjoint(keys) else text
+    return number if str(number) == text or VERBATIM_KEYS.isdisjoint(keys) else text
 
 
-def _wants_switch(keys: Keys) -> bool:
-    if not TEXT_KEYS.isdisjoint(keys) or "vars" in keys:
-        return False
-    if keys[-1] in SWITCH_KEYS:
-        return True
-    if keys[-3:-2] == ("columns",):
-        return keys[-1] not in ("name", "description")
-    ours = ("sources", "pipelines", "datasets", "caches", "transformations")
-    return keys[0] not in ours and (keys[0] != "destinations" or len(keys) > 2)
+def _is_dlts(node: Node, keys: Keys) -> bool:
+    """Whether dlt reads these settings, and not code of the user's."""
+    if len(keys) == 2 and keys[0] == "destinations":
+        kind = node.find("type")
+        return not kind or "." not in str(kind.value).removeprefix("dlt.destinations.")
+    return len(keys) == 1 and keys[0] in DLT_SECTIONS
+
+
+def _wants_switch(keys: Keys, switches: bool) -> bool:
+    is_column_hint = keys[-3:-2] == ("columns",) and keys[-1] not in ("name", "description")
+    is_switch = switches or is_column_hint or keys[-1] in SWITCH_KEYS
+    return is_switch and VERBATIM_KEYS.isdisjoint(keys[2:])

@@ -1,0 +1,155 @@
+"""`list` and `add` for every kind of entity, and `profile NAME pin`."""
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from project.cli import nouns
+from project.cli.common import completer, entity_name, load_project, options
+from project.cli.output import print_result, print_rows
+from project.masking import masked
+
+if TYPE_CHECKING:
+    from project.manifest import Manifest
+
+Row = dict[str, Any]
+
+# What `list` shows beside each name.
+COLUMNS: dict[click.Group, Callable[["Manifest", str], Row]] = {
+    nouns.source: lambda m, name: {"type": m.sources[name].type},
+    nouns.destination: lambda m, name: {"type": m.destinations[name].type},
+    nouns.pipeline: lambda m, name: {
+        key: getattr(m.pipelines[name], key) for key in ("source", "destination", "dataset_name")
+    },
+    nouns.dataset: lambda m, name: {"destination": m.datasets[name].destination},
+    nouns.cache: lambda m, name: {
+        "inputs": [binding.dataset for binding in m.caches[name].inputs],
+        "outputs": [binding.dataset for binding in m.caches[name].outputs],
+    },
+    nouns.transformation: lambda m, name: {
+        "engine": m.transformations[name].engine,
+        "cache": m.transformations[name].cache,
+        "inputs": m.reads(name),
+        "outputs": m.writes(name),
+    },
+    nouns.profile: lambda m, name: {"active": name == m.profile},
+}
+# Keys without which a source of the type is not valid, for the user to fill in.
+TEMPLATES: dict[str, Row] = {
+    "rest_api": {"client": {"base_url": "https://api.example.com/"}, "resources": ["items"]},
+    "files": {"path": "inbox"},
+}
+
+
+def _add_list_command(group: click.Group) -> None:
+    @group.command("list", help=f"List the project's {group.name}s.")
+    def list_entities() -> None:
+        manifest = load_project().manifest
+        names = getattr(manifest, f"{group.name}s")
+        rows = [{"name": name, **COLUMNS[group](manifest, name)} for name in names]
+        if not options().as_json:
+            rows = [{key: _cell(value) for key, value in row.items()} for row in rows]
+        print_rows(masked(rows))
+
+
+for noun in COLUMNS:
+    _add_list_command(noun)
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, bool):
+        return "yes" if value else ""
+    return ", ".join(value) if isinstance(value, list) else value
+
+
+def _add(section: str, entry: Row) -> None:
+    from project.api.editing import add_entity
+    from project.manifest import find_root
+
+    name, entry = entity_name(), {key: value for key, value in entry.items() if value}
+    add_entity(find_root(options().project_dir), section, name, entry)
+    print_result(f"Added {section[:-1]} '{name}' to dlt.yml.", {"name": name, **masked(entry)})
+
+
+def _datasets_option(flag: str, name: str, summary: str) -> Any:
+    complete = completer("dataset")
+    return click.option(
+        flag, name, multiple=True, metavar="DATASET", help=summary, shell_complete=complete
+    )
+
+
+@nouns.source.command("add")
+@click.argument("kind", metavar="[TYPE]", required=False)
+def add_source(kind: str | None) -> None:
+    """Add a source: rest_api, sql_database, filesystem, files or module.function."""
+    kind = kind or entity_name()
+    _add("sources", {"type": kind, **TEMPLATES.get(kind, {})})
+
+
+@nouns.destination.command("add")
+@click.argument("kind", metavar="[TYPE]", required=False)
+def add_destination(kind: str | None) -> None:
+    """Add a destination: duckdb, ducklake, postgres or any other that dlt has."""
+    _add("destinations", {"type": kind or entity_name()})
+
+
+@nouns.pipeline.command("add")
+@click.argument("source", shell_complete=completer("source"))
+@click.argument("destination", shell_complete=completer("destination"))
+@click.option("--dataset-name", "--dataset", help="Default: NAME_dataset.")
+def add_pipeline(source: str, destination: str, dataset_name: str | None) -> None:
+    """Add a pipeline from SOURCE to DESTINATION."""
+    dataset_name = dataset_name or f"{entity_name()}_dataset"
+    _add("pipelines", {"source": source, "destination": destination, "dataset_name": dataset_name})
+
+
+@nouns.dataset.command("add")
+@click.argument("destinations", nargs=-1, shell_complete=completer("destination"))
+@click.option("--contract", help="evolve, freeze, discard_row or discard_value.")
+def add_dataset(destinations: tuple[str, ...], contract: str | None) -> None:
+    """Add a dataset that may live on DESTINATIONS."""
+    _add("datasets", {"destination": list(destinations), "contract": contract})
+
+
+@nouns.cache.command("add")
+@_datasets_option("--input", "inputs", "A dataset to copy in; may be repeated.")
+@_datasets_option("--output", "outputs", "A dataset to copy results to; may be repeated.")
+def add_cache(**datasets: tuple[str, ...]) -> None:
+    """Add a cache."""
+    sides = ("inputs", "outputs")
+    _add("caches", {side: [{"dataset": name} for name in datasets[side]] for side in sides})
+
+
+@nouns.transformation.command("add")
+@click.option("--engine", type=click.Choice(["dbt", "arrow"]), default="dbt", help="Default: dbt.")
+@_datasets_option("--input", "inputs", "A dataset that it reads; may be repeated.")
+@click.option("--output", help="The dataset that it writes. Default: NAME.")
+@click.option("--cache", help="The cache to run on.", shell_complete=completer("cache"))
+def add_transformation(
+    engine: str, inputs: tuple[str, ...], output: str | None, cache: str | None
+) -> None:
+    """Add a transformation. `generate` then writes its first dbt models."""
+    entry = {"engine": engine, "cache": cache, "inputs": list(inputs), "output": output}
+    _add("transformations", entry)
+
+
+@nouns.profile.command("add")
+@click.option("--extends", help="The profile to start from.", shell_complete=completer("profile"))
+def add_profile(extends: str | None) -> None:
+    """Add a profile."""
+    _add("profiles", {"extends": extends})
+
+
+@nouns.profile.command()
+def pin() -> None:
+    """Use this profile whenever --profile and DLT_PROFILE name none."""
+    from project.api.editing import pin_profile
+    from project.manifest import find_root
+
+    name = entity_name()
+    pin_profile(find_root(options().project_dir), name)
+    if (stronger := os.getenv("DLT_PROFILE") or name) != name:
+        click.echo(f"DLT_PROFILE is set to '{stronger}', and wins over the pin.", err=True)
+    print_result(f"Pinned profile '{name}' in .dlt/profile-name.", {"pinned": name})

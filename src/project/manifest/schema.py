@@ -1,0 +1,61 @@
+"""The JSON Schema with which editors complete and check dlt.yml."""
+
+from typing import Any
+
+from pydantic.json_schema import models_json_schema
+
+from project.manifest.models import ENTITIES, Settings
+
+NULL = {"type": "null"}
+VARIABLE = {"type": "string", "pattern": r"\{.+\}"}
+# An editor, like YAML itself, sees an unquoted {env.NAME} as a mapping.
+BARE_VARIABLE = {
+    "type": "object",
+    "minProperties": 1,
+    "propertyNames": {"pattern": r"^env\.|_dir$|_profile$"},
+}
+SWITCH = {"type": "string", "pattern": "^(yes|no|on|off)$"}
+
+
+def json_schema() -> dict[str, Any]:
+    models = (Settings, *ENTITIES.values())
+    _, generated = models_json_schema(
+        [(model, "validation") for model in models], ref_template="#/definitions/{model}"
+    )
+    definitions = {name: _as_typed(model) for name, model in generated["$defs"].items()}
+    sections: dict[str, Any] = {"project": _optional("Settings")}
+    for section, model in ENTITIES.items():
+        sections[section] = _named(model.__name__, f"The project's {section}, by name.")
+    # dlt has a `destination` section of its own.
+    sections |= {name[:-1]: False for name in (*ENTITIES, "profiles") if name != "destinations"}
+    extends = {"type": "string", "description": "The profile that this one starts from."}
+    definitions["Profile"] = {"type": "object", "properties": sections | {"extends": extends}}
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "dlt.yml",
+        "description": "Sections that are not listed here are dlt's configuration.",
+        "type": ["object", "null"],
+        "properties": sections | {"profiles": _named("Profile", "Overlays on any section.")},
+        "definitions": definitions,
+    }
+
+
+def _optional(definition: str) -> dict[str, Any]:
+    return {"anyOf": [{"$ref": f"#/definitions/{definition}"}, NULL]}
+
+
+def _named(definition: str, description: str) -> dict[str, Any]:
+    entries = _optional(definition)
+    return {"description": description, "type": ["object", "null"], "additionalProperties": entries}
+
+
+def _as_typed(model: dict[str, Any]) -> dict[str, Any]:
+    """A profile may hold any part of an entity, and any value may be null or a variable."""
+    model.pop("required", None)
+    for key, rules in model["properties"].items():
+        notes = {name: rules.pop(name, None) for name in ("description", "default")}
+        rules.pop("title", None)
+        options = [*rules.get("anyOf", [rules]), NULL, VARIABLE, BARE_VARIABLE]
+        options += [SWITCH] if {"type": "boolean"} in options else []
+        model["properties"][key] = {k: v for k, v in notes.items() if v} | {"anyOf": options}
+    return model
