@@ -44,7 +44,7 @@ def with_args(declared: Declaration) -> dict[str, Any]:
     known = (*SOURCE_SETTINGS, *TABLE_HINTS, "parallelized")
     declared.check_keys(given, known, "with_args")
     found = declared.typed(given, {"root_key": bool}, "with_args")
-    for key in given.keys() & known - {"root_key"}:
+    for key in (key for key in given if key in known and key != "root_key"):
         with declared.noting("with_args", key):
             if given[key] is not None:
                 found[key] = table_hint(key, given[key])

@@ -1,0 +1,49 @@
+"""`type: files`: gives the files source its folder, credentials and tables."""
+
+from pathlib import Path
+from typing import Any
+
+from dlt.extract import DltSource
+
+from project.runtime.sources import settings
+from project.runtime.sources.declaration import Declaration
+
+ARGUMENTS = {"path": str, "credentials": dict}
+
+
+def check(declared: Declaration) -> None:
+    declared.check_keys(declared.written, ARGUMENTS)
+    declared.typed(declared.written, ARGUMENTS)
+
+
+def build(declared: Declaration) -> DltSource:
+    path, credentials = place(declared)
+    return read(declared, path, settings.tables(declared), credentials)
+
+
+def place(declared: Declaration) -> tuple[str, dict[str, Any] | None]:
+    check(declared)
+    arguments = declared.typed(declared.arguments(), ARGUMENTS)
+    declared.refuse_mistakes()
+    if "path" not in arguments:
+        raise declared.error((), "'path' is missing", "Name a folder, a file or a URL: path: inbox")
+    return located(declared, arguments["path"]), arguments.get("credentials")
+
+
+def located(declared: Declaration, path: str) -> str:
+    """A URL, or an absolute path; dlt would look for a relative one in `local_dir`."""
+    if "://" in path:
+        return path
+    return str(declared.context.manifest.root / Path(path).expanduser())
+
+
+def read(
+    declared: Declaration, path: str, tables: dict[str, Any], credentials: dict[str, Any] | None
+) -> DltSource:
+    from project.files import files
+
+    # The reader picks types and dispositions by the hints, so it must see those for all tables.
+    hints = {k: v for k, v in settings.with_args(declared).items() if k in settings.TABLE_HINTS}
+    tables = {name: hints | table for name, table in tables.items()}
+    named = files.clone(name=declared.schema_name, section=declared.name)
+    return named(path=path, tables=tables or None, credentials=credentials, deletes_rows=True)

@@ -1,0 +1,98 @@
+"""`type: filesystem`, dlt's listing of files, and `filesystem.readers`, their content."""
+
+import glob
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import dlt
+from dlt.extract import DltResource, DltSource
+from dlt.sources.filesystem import filesystem
+
+from project.errors import RunError
+from project.runtime.sources import files, settings
+from project.runtime.sources.declaration import Declaration
+
+SHARED = {"bucket_url": str, "credentials": Any, "file_glob": str, "incremental": dict}
+LISTING = {"files_per_page": int, "extract_content": bool, "fetch_file_info": bool}
+LISTING |= {"kwargs": dict, "client_kwargs": dict}
+READERS = ("read_csv", "read_jsonl", "read_parquet", "read_csv_duckdb")
+BY_SUFFIX = {".jsonl": "read_jsonl", ".ndjson": "read_jsonl", ".json": "read_jsonl"}
+BY_SUFFIX |= {".parquet": "read_parquet", ".csv": "read_csv", ".tsv": "read_csv"}
+
+
+def check(declared: Declaration) -> tuple[str, ...]:
+    _arguments(declared, declared.written)
+    return ("filesystem",) if declared.type == "filesystem" else READERS
+
+
+def build(declared: Declaration) -> DltSource:
+    arguments = _arguments(declared, declared.arguments())
+    declared.refuse_mistakes()
+    if "bucket_url" not in arguments:
+        raise declared.missing("bucket_url")
+    url = arguments["bucket_url"] = files.located(declared, arguments["bucket_url"])
+    if "://" not in url and not Path(url).is_dir():
+        hint = "A relative path starts at dlt.yml. A pattern belongs in file_glob."
+        raise declared.error(("bucket_url",), f"there is no folder {url}", hint)
+    cursor = arguments.pop("incremental", {})
+    for key in cursor.keys() & {"initial_value", "end_value"}:
+        if cursor.get("cursor_path") == "modification_date":
+            cursor[key] = declared.coerce(cursor[key], datetime, "incremental", key)
+    arguments.setdefault("file_glob", "*")
+    found = filesystem.with_name("filesystem", declared.name)(**arguments)
+    if declared.type == "filesystem":
+        return declared.source_of([_listing(found, arguments, cursor)])
+    return _readers(declared, found, arguments, cursor)
+
+
+def _arguments(declared: Declaration, given: dict[str, Any]) -> dict[str, Any]:
+    hints = SHARED | LISTING if declared.type == "filesystem" else SHARED
+    declared.check_keys(declared.written, hints)
+    return declared.typed(given, hints)
+
+
+def _listing(found: DltResource, arguments: dict[str, Any], cursor: dict[str, Any]) -> DltResource:
+    def listing() -> Iterator[dict[str, Any]]:
+        item = None
+        for item in found:
+            yield dict(item)
+        if item is None and "replace" in str(dlt.current.resource().write_disposition):
+            raise RunError(
+                f"no file in {arguments['bucket_url']} matches {arguments['file_glob']}",
+                "The table would have been emptied; it is left as it was.",
+            )
+
+    resource = dlt.resource(listing, name="filesystem", primary_key="file_url")
+    return resource.apply_hints(incremental=dlt.sources.incremental(**cursor) if cursor else None)
+
+
+def _readers(
+    declared: Declaration, found: DltResource, arguments: dict[str, Any], cursor: dict[str, Any]
+) -> DltSource:
+    """dlt's names for the tables, and the `files` source to fill them.
+
+    dlt's own readers guess types from a sample and miss a file that arrives late. Each of them
+    would also take every file, so only those with files of their format are selected.
+    """
+    pattern, names = arguments["file_glob"], dict.fromkeys(READERS, ())
+    for item in found:
+        value = item.get(cursor.get("cursor_path"))
+        low, high = cursor.get("initial_value"), cursor.get("end_value")
+        if (low is None or value >= low) and (high is None or value < high):
+            names[_reader_for(item["relative_path"])] += (glob.escape(item["relative_path"]),)
+    names["read_csv_duckdb"] = names["read_csv"]
+    written = settings.tables(declared)
+    tables = {
+        name: {"glob": list(names[name]) or pattern} | written.get(name, {}) for name in names
+    }
+    source = files.read(declared, arguments["bucket_url"], tables, arguments.get("credentials"))
+    source.resources.select(
+        *[name for name in READERS[:-1] if names[name]] or [_reader_for(pattern)]
+    )
+    return source
+
+
+def _reader_for(name: str) -> str:
+    return BY_SUFFIX.get(PurePosixPath(name.lower().removesuffix(".gz")).suffix, "read_csv")

@@ -1,0 +1,151 @@
+"""PostgreSQL and DuckDB tables as Arrow batches, which DuckDB reads with no Python object a row."""
+
+import re
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+import sqlalchemy as sa
+
+from project.errors import RunError
+from project.masking import mask
+from project.runtime.backends.extensions import install, literal
+from project.runtime.sources.sql_rows import Double, RowLoader
+
+WIDEST_DECIMAL = 38
+# DuckDB's types, by pattern: what each is to dlt, and what it is read as. The rest are text.
+DUCKDB_TYPES: list[tuple[str, Any, str]] = [
+    (r".*\]|(STRUCT|MAP|UNION).*", sa.JSON(), "to_json({})::varchar"),
+    (r"JSON", sa.JSON(), "json({})::varchar"),
+    (r"U?HUGEINT|UBIGINT", sa.Numeric(WIDEST_DECIMAL, 0), f"{{}}::decimal({WIDEST_DECIMAL}, 0)"),
+    (r"\w*INT(EGER)?", sa.BigInteger(), "{}::bigint"),
+    (r"FLOAT", Double(asdecimal=False), "{}::varchar::double"),
+    (r"DOUBLE", Double(asdecimal=False), "{}"),
+    (r"DECIMAL.*", sa.Numeric(), "{}"),
+    (r"BOOLEAN", sa.Boolean(), "{}"),
+    (r"DATE", sa.Date(), "{}"),
+    (r"TIME", sa.Time(), "{}"),
+    (r"TIMESTAMP WITH TIME ZONE", sa.DateTime(timezone=True), "{}"),
+    (r"TIMESTAMP.*", sa.DateTime(), "{}::timestamp"),
+    (r"BLOB", sa.LargeBinary(), "{}"),
+    (r".*", sa.Text(), "{}::varchar"),
+]
+
+
+class DuckDbLoader(RowLoader):
+    is_sqlite = False
+
+    def __init__(self, *args: Any, path: str, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.path = path
+
+    def load_rows(self, backend_kwargs: Any = None) -> Iterator[pa.Table]:
+        query = self.make_query().compile(self.engine)
+        values = [query.params[name] for name in query.positiontup]
+        with _attached(self.path) as connection:
+            yield from _batches(connection, str(query), values, self.chunk_size)
+
+
+class PostgresLoader(RowLoader):
+    def load_rows(self, backend_kwargs: Any = None) -> Iterator[Any]:
+        columns = [_portable(column) for column in self.table.c]
+        if any(column is None for column in columns):
+            yield from super().load_rows(backend_kwargs)
+            return
+        named = [new.label(old.name) for new, old in zip(columns, self.table.c, strict=True)]
+        query = self.make_query().with_only_columns(*named).compile(self.engine)
+        with closing(self.engine.raw_connection()) as raw:
+            text = raw.cursor().mogrify(str(query), query.params).decode()
+        install("postgres_scanner")
+        documents = [c.name for c in self.table.c if isinstance(c.type, sa.JSON | sa.ARRAY)]
+        with _attached(_connection_string(self.engine), "postgres") as connection:
+            select = f"from postgres_query('source', {literal(text)})"
+            yield from _batches(connection, select, [], self.chunk_size, documents)
+
+
+def reflect_duckdb(
+    path: str, metadata: sa.MetaData, views: bool, is_wanted: Callable[[str], bool]
+) -> None:
+    """Add a DuckDB file's tables to `metadata`, as SQLAlchemy's `reflect` would."""
+    with _attached(path) as connection:
+        listed = connection.execute(
+            "select table_schema, table_name from information_schema.tables where table_catalog = "
+            "'source' and table_schema = ? and (? or table_type = 'BASE TABLE')",
+            [metadata.schema or "main", views],
+        )
+        for schema, name in listed.fetchall():
+            if is_wanted(name):
+                described = connection.execute(f"describe {_quoted(schema)}.{_quoted(name)}")
+                columns = [_column(*column[:4]) for column in described.fetchall()]
+                sa.Table(name, metadata, *columns, quote=True)
+
+
+def _column(name: str, kind: str, nullable: str, key: str | None) -> sa.Column:
+    known = _known(kind)[0]
+    if size := re.fullmatch(r"DECIMAL\((\d+),(\d+)\)", kind):
+        known = sa.Numeric(int(size[1]), int(size[2]))
+    return sa.Column(name, known, nullable=nullable == "YES", primary_key=key == "PRI", quote=True)
+
+
+def _known(kind: str) -> tuple[Any, str]:
+    return next(known[1:] for known in DUCKDB_TYPES if re.fullmatch(known[0], kind, re.S))
+
+
+def _portable(column: sa.Column) -> Any:
+    """The column in a form that DuckDB reads as psycopg2 does, if there is one."""
+    kind = column.type
+    if isinstance(kind, sa.ARRAY) and isinstance(kind.item_type, sa.Integer | sa.String):
+        return sa.cast(sa.func.to_json(column), sa.Text)
+    if isinstance(kind, sa.CHAR) and kind.length:
+        return sa.func.rpad(column, kind.length)  # DuckDB would trim the padding.
+    if isinstance(kind, sa.String | sa.Uuid | sa.JSON):
+        return sa.cast(column, sa.Text)
+    if isinstance(kind, sa.Numeric) and kind.asdecimal:
+        # DuckDB would make a double of any other.
+        return column if 0 < (kind.precision or 0) <= WIDEST_DECIMAL else None
+    if isinstance(kind, sa.Time):
+        return None if kind.timezone else column
+    plain = sa.Integer | sa.Numeric | sa.Boolean | sa.Date | sa.DateTime | sa.LargeBinary
+    return column if isinstance(kind, plain) else None
+
+
+def _connection_string(engine: sa.Engine) -> str:
+    from psycopg2.extensions import make_dsn
+
+    return str(make_dsn(**engine.dialect.create_connect_args(engine.url)[1]))
+
+
+@contextmanager
+def _attached(address: str, kind: str = "duckdb") -> Iterator[duckdb.DuckDBPyConnection]:
+    try:
+        with duckdb.connect() as connection:
+            connection.execute("set TimeZone = 'UTC'")
+            connection.execute(f"attach {literal(address)} as source (type {kind}, read_only)")
+            if kind == "duckdb":
+                connection.execute("use source")
+            yield connection
+    except (duckdb.Error, OSError) as error:
+        cause = mask(str(error).partition("\n")[0])
+        raise RunError(f"the source database cannot be read: {cause}") from None
+
+
+def _batches(
+    connection: duckdb.DuckDBPyConnection,
+    query: str,
+    values: list[Any],
+    size: int,
+    documents: Collection[str] = (),
+) -> Iterator[pa.Table]:
+    columns = []
+    for name, kind, *_ in connection.execute(f"describe {query}", values).fetchall():
+        _, reading = _known("JSON" if name in documents else kind)
+        columns.append(f"{reading.format(_quoted(name))} as {_quoted(name)}")
+    result = connection.execute(f"select {', '.join(columns)} from ({query})", values)
+    for batch in result.to_arrow_reader(size):
+        yield pa.Table.from_batches([batch])
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'

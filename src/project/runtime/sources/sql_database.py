@@ -1,0 +1,220 @@
+"""`type: sql_database` and `sql_database.sql_table`: dlt's SQL source, one resource a table."""
+
+from functools import partial
+from inspect import unwrap
+from pathlib import Path
+from typing import Any, get_type_hints
+
+import sqlalchemy as sa
+from dlt.common.incremental.typing import IncrementalArgs
+from dlt.extract import DltResource, DltSource, Incremental
+from dlt.sources.sql_database import sql_table
+from sqlalchemy.exc import ArgumentError, DBAPIError, NoSuchModuleError
+
+from project import masking
+from project.errors import RunError, UsageError, missing_extra, suggest
+from project.runtime.sources import sql_arrow
+from project.runtime.sources.declaration import Declaration
+from project.runtime.sources.settings import table_hint
+from project.runtime.sources.sql_rows import RowLoader, exact_type
+
+PER_TABLE = {
+    key: hint
+    for key, hint in get_type_hints(unwrap(sql_table)).items()
+    if key not in ("return", "credentials", "metadata", "table", "table_loader_class")
+} | dict.fromkeys(("incremental", "write_disposition", "primary_key", "merge_key"), Any)
+WHOLE_DATABASE = {"table_names": list[str], "include_views": bool}
+# With any of these, the user has said how the rows are to be read.
+ROW_BY_ROW = (
+    *("backend", "reflection_level", "engine_kwargs", "engine_adapter_callback"),
+    *("query_adapter_callback", "table_adapter_callback", "type_adapter_callback"),
+)
+URL_PARTS = ("drivername", "username", "password", "host", "port", "database", "query")
+URL_EXAMPLE = "Write it like postgresql://user:password@host/db, or sqlite:///data/shop.db."
+
+
+def check(declared: Declaration) -> list[str] | None:
+    arguments = _arguments(declared, declared.written)
+    if isinstance(credentials := declared.written.get("credentials"), dict):
+        declared.check_keys(credentials, URL_PARTS, "credentials")
+    return [arguments["table"]] if "table" in arguments else arguments.get("table_names")
+
+
+def build(declared: Declaration) -> DltSource:
+    given = declared.arguments()
+    arguments = _arguments(declared, given)
+    declared.refuse_mistakes()
+    if declared.type.endswith("sql_table") and "table" not in arguments:
+        raise declared.error((), "'table' is missing", "Name the table to read: table: orders")
+    url = _url(declared, given)
+    engine = _engine(declared, url, arguments.get("engine_kwargs", {}))
+    if adapt := arguments.get("engine_adapter_callback"):
+        engine = adapt(engine)
+    try:
+        tables = _reflect(declared, engine, url, arguments)
+    except DBAPIError as error:
+        cause = masking.mask(str(error.orig).strip().splitlines()[0])
+        hint = "Check its credentials, and that the database is up."
+        raise RunError(f"source '{declared.name}' cannot be read: {cause}", hint) from None
+    shared = {key: value for key, value in arguments.items() if key in PER_TABLE}
+    resources = []
+    for table in tables:
+        own = given.get(table.name) if table.name not in (*PER_TABLE, "credentials") else None
+        settings = shared | _settings(declared, own, PER_TABLE, table.name)
+        resources.append(_resource(declared, engine, url, table, settings))
+    return declared.source_of(resources)
+
+
+def _arguments(declared: Declaration, given: dict[str, Any]) -> dict[str, Any]:
+    hints = PER_TABLE | ({"table": str} if declared.type.endswith("table") else WHOLE_DATABASE)
+    arguments = _settings(declared, given, hints)
+    # As in dlt, a section named for a table holds arguments for that table alone.
+    sections = [name for name in arguments.get("table_names", []) if name not in hints]
+    declared.check_keys(declared.written, {*hints, "credentials", *sections})
+    for name in sections:
+        _settings(declared, declared.written.get(name), PER_TABLE, name)
+    return arguments
+
+
+def _settings(declared: Declaration, given: Any, hints: dict, *keys: str) -> dict[str, Any]:
+    if not isinstance(given, dict):
+        return {}
+    if keys:
+        declared.check_keys(given, hints, *keys)
+    found = declared.typed(given, hints, *keys)
+    for key in found.keys() & {"write_disposition", "primary_key", "merge_key"}:
+        with declared.noting(*keys, key):
+            found[key] = table_hint(key, found[key])
+    if cursor := found.get("incremental"):
+        cursor = cursor if isinstance(cursor, dict) else {"cursor_path": cursor}
+        known = get_type_hints(IncrementalArgs) | {"last_value_func": str}
+        declared.check_keys(cursor, known, *keys, "incremental")
+        found["incremental"] = declared.typed(cursor, known, *keys, "incremental")
+    return found
+
+
+def _url(declared: Declaration, given: dict[str, Any]) -> sa.URL:
+    """A stronger layer may add a password to a weaker one's URL."""
+    layers = declared.context.settings.candidates("sources", declared.name, "credentials")
+    strongest = given.get("credentials") or declared.secret("credentials")
+    parts: dict[str, Any] = {}
+    for value in [*(value for _, value in reversed(layers)), strongest]:
+        if isinstance(value, dict):
+            declared.check_keys(value, URL_PARTS, "credentials")
+            declared.refuse_mistakes()
+            parts |= {key: item for key, item in value.items() if item is not None}
+        elif value:
+            parts = _parse(declared, str(value).strip())
+    if not parts.get("drivername"):
+        raise (
+            declared.missing("credentials", "drivername")
+            if parts
+            else declared.missing("credentials")
+        )
+    parts |= {k: str(v).strip("\r\n") for k, v in parts.items() if isinstance(v, str | int)}
+    masking.remember(parts.get("password") or "")
+    if parts["drivername"] in ("postgres", "postgresql"):
+        parts["drivername"] = "postgresql+psycopg2"
+    url = sa.URL.create(**parts)
+    if url.get_backend_name() in ("sqlite", "duckdb") and "uri" not in url.query:
+        path = declared.context.manifest.root / Path(url.database or "").expanduser()
+        # Both would make an empty database, and it would load nothing.
+        if not path.is_file():
+            hint = "A relative path starts at dlt.yml; an absolute one follows four slashes."
+            raise declared.error(("credentials",), f"there is no database at {path}", hint)
+        url = url.set(database=str(path))
+    return url
+
+
+def _parse(declared: Declaration, text: str) -> dict[str, Any]:
+    try:
+        url = sa.make_url(text)
+    except (ArgumentError, ValueError):
+        raise declared.error(("credentials",), "its credentials are no URL", URL_EXAMPLE) from None
+    if "@" in (url.host or ""):
+        hint = "Write @ as %40, or give the password as a key of its own."
+        raise declared.error(("credentials",), "the password in its URL holds an @", hint)
+    return {part: getattr(url, part) for part in URL_PARTS}
+
+
+def _engine(declared: Declaration, url: sa.URL, options: dict[str, Any]) -> sa.Engine:
+    # DuckDB has no SQLAlchemy dialect of its own, and reads the SQL that SQLite's writes.
+    address = "sqlite://" if url.drivername == "duckdb" else url
+    try:
+        return sa.create_engine(address, **(options or {"poolclass": sa.NullPool}))
+    except NoSuchModuleError:
+        hint = suggest(url.drivername, ["duckdb", *sa.dialects.__all__])
+        message = f"no SQLAlchemy dialect '{url.drivername}' is installed"
+        raise declared.error(("credentials",), message, hint) from None
+    except ModuleNotFoundError as error:
+        if error.name == "psycopg2":
+            raise missing_extra("Reading PostgreSQL", "postgres") from None
+        message = f"{url.drivername} needs the driver '{error.name}', which is not installed"
+        raise UsageError(message, "Install it with pip.") from None
+
+
+def _reflect(
+    declared: Declaration, engine: sa.Engine, url: sa.URL, arguments: dict[str, Any]
+) -> list[sa.Table]:
+    key = "table" if "table" in arguments else "table_names"
+    wanted = [arguments["table"]] if key == "table" else arguments.get(key)
+    metadata = sa.MetaData(schema=arguments.get("schema"))
+    sa.event.listen(metadata, "column_reflect", exact_type)
+    views = bool(wanted or arguments.get("include_views"))
+    seen = []
+
+    def is_wanted(name: str, _: object = None) -> bool:
+        seen.append(name)
+        return not wanted or name in wanted
+
+    if url.drivername == "duckdb":
+        sql_arrow.reflect_duckdb(str(url.database), metadata, views, is_wanted)
+    else:
+        with_parents = arguments.get("resolve_foreign_keys", False)
+        metadata.reflect(engine, views=views, only=is_wanted, resolve_fks=with_parents)
+    for at, name in enumerate(wanted or []):
+        if name not in seen:
+            hint = suggest(name, seen) or "Check 'schema' and the credentials."
+            raise declared.error((key, at), f"the database has no table '{name}'", hint)
+    if not seen:
+        raise declared.error(
+            (), "the database has no tables", "Check 'schema' and the credentials."
+        )
+    tables = [table for table in metadata.tables.values() if table.schema == metadata.schema]
+    return [table for table in tables if not wanted or table.name in wanted]
+
+
+def _resource(
+    declared: Declaration, engine: sa.Engine, url: sa.URL, table: sa.Table, settings: dict[str, Any]
+) -> DltResource:
+    for key in ("included_columns", "excluded_columns"):
+        _check_columns(declared, table, settings.get(key, []), key)
+    if cursor := settings.get("incremental"):
+        _check_columns(declared, table, [cursor.get("cursor_path")], "incremental")
+        cursor = Incremental(**cursor)
+    loader: Any = RowLoader
+    if url.drivername == "duckdb":
+        loader = partial(sql_arrow.DuckDbLoader, path=url.database)
+    elif url.drivername == "postgresql+psycopg2" and settings.keys().isdisjoint(ROW_BY_ROW):
+        loader = sql_arrow.PostgresLoader
+    if settings.get("backend") == "connectorx":
+        loader = None
+    # dlt would take its own `schema` section for an argument that is left out.
+    explicit = {"schema": table.schema, "incremental": cursor, "engine_adapter_callback": None}
+    return sql_table(
+        engine,
+        table.name,
+        metadata=table.metadata,
+        table_loader_class=loader,
+        **settings | explicit,
+    )
+
+
+def _check_columns(declared: Declaration, table: sa.Table, names: list[Any], key: str) -> None:
+    """A misspelt excluded column would be loaded. A list for all tables may name any's."""
+    tables = [table] if key == "incremental" else table.metadata.tables.values()
+    known = {column.name for each in tables for column in each.columns}
+    for name in names:
+        if name not in known:
+            message = f"table '{table.name}' has no column '{name}'"
+            raise declared.error((key,), message, suggest(name, known))
