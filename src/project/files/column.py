@@ -1,0 +1,265 @@
+"""The type rules: one type for a column across a load's files, and the cast to it."""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from project.errors import RunError
+from project.files import dates, numbers
+from project.files.shapes import CURRENCY, ERROR, NATIVE, kind, marked_shapes_of, marks
+from project.files.survey import MOMENTS, Example, Survey, only
+
+TEXT, NAIVE, ZONED = pa.string(), pa.timestamp("us"), pa.timestamp("us", "UTC")
+# The kinds of value that each type takes, from the narrowest type.
+TAKES = {
+    pa.bool_(): {"bool"},
+    pa.int64(): {"number"},
+    pa.date32(): {"date"},
+    NAIVE: {"date", "timestamp"},
+    ZONED: {"instant"},
+    pa.time64("us"): {"time"},
+}
+FROM_DLT = {
+    **dict.fromkeys(("bigint", "decimal", "double"), pa.int64()),
+    "bool": pa.bool_(),
+    "date": pa.date32(),
+    "time": pa.time64("us"),
+}
+BOOLEANS = {"true": True, "false": False, "yes": True, "no": False, "y": True, "n": False}
+BOOLEANS |= {"t": True, "f": False, "1": True, "0": False}
+Hints = Mapping[str, Any]
+
+
+class Column:
+    """`declared` and `stored` are dlt column hints. `proven` holds, and is given, the date
+    orders, decimal marks and currencies that the column's files have shown."""
+
+    def __init__(
+        self, name: str, declared: Hints, stored: Hints, proven: dict[str, list[str]]
+    ) -> None:
+        self.name, self.declared, self.stored, self.proven = name, declared, stored, proven
+        self.known = declared.get("data_type") or stored.get("data_type")
+        self.surveys: list[Survey] = []
+        self.type: pa.DataType = pa.null()
+        self.takes: set[str] = set()
+        self.mark = cache(self._mark)
+        self.file_marks: dict[int, set[str]] = {}
+
+    def learn(self, survey: Survey, file_marks: set[str]) -> None:
+        """`file_marks` is shared by a file's columns: each adds the decimal mark it proves."""
+        self.surveys.append(survey)
+        self.file_marks[id(survey)] = file_marks
+        if survey.kinds == {"number"} and len(survey.marks) == 1:
+            file_marks |= survey.marks
+            self._prove("decimal", *survey.marks)
+        if survey.kinds <= MOMENTS and survey.orders and len(survey.open_orders) == 1:
+            self._prove("order", *survey.open_orders)
+        for currency in re.findall(CURRENCY, "".join(survey.shapes("number"))):
+            self._prove("currency", currency)
+
+    def _prove(self, what: str, value: str) -> None:
+        if value not in self.proven.setdefault(what, []):
+            self.proven[what].append(value)
+
+    def decide(self) -> None:
+        kinds = set().union(*(survey.kinds for survey in self.surveys))
+        self.type = self._known_type(kinds) if self.known else self._found_type(kinds)
+        self.takes = TAKES.get(self.type, set())
+        if self.type == pa.int64():
+            self.takes = self.takes | ({"code"} if self.declared.get("data_type") else set())
+            self.type = self._number_type()
+        elif self.type == pa.date32():
+            self.takes = TAKES[NAIVE]
+        elif self.type == ZONED and self.declared.get("timezone"):
+            self.takes = self.takes | TAKES[NAIVE]
+
+    def _known_type(self, kinds: set[str]) -> pa.DataType:
+        widens = self.known == "date" and "timestamp" in kinds and "data_type" not in self.declared
+        if self.known != "timestamp":
+            return NAIVE if widens else FROM_DLT.get(str(self.known), TEXT)
+        was_zoned = self.stored.get("data_type") == "timestamp" and self.stored.get(
+            "timezone", True
+        )
+        return ZONED if self.declared.get("timezone", was_zoned or "instant" in kinds) else NAIVE
+
+    def _found_type(self, kinds: set[str]) -> pa.DataType:
+        if not kinds:
+            # `NA` alone is Namibia. Nothing at all has no type yet.
+            words = (s for survey in self.surveys for s in survey.examples)
+            return TEXT if any(not re.fullmatch(ERROR, s, re.I) for s in words) else pa.null()
+        found = next((type_ for type_, takes in TAKES.items() if kinds <= takes), TEXT)
+        for survey in self.surveys:
+            if odd := self._odd_value(survey, found):
+                survey.part.note(
+                    f"column '{self.name}' is loaded as text because of {odd}; "
+                    "set its type in the table's `columns` if it is not text",
+                    odd.line,
+                )
+                return TEXT
+        shapes = {shape for survey in self.surveys for shape in survey.examples}
+        is_code = len(shapes) == 1 and re.fullmatch("999([. ]999){2,}", min(shapes))
+        return TEXT if is_code and not self.surveys[0].part.file.settings.get("decimal") else found
+
+    def _odd_value(self, survey: Survey, found: pa.DataType) -> Example | None:
+        """A value that keeps a column of numbers or dates from being one."""
+        shapes, counts = [], survey.counts
+        if found == TEXT and not survey.is_free_text and not counts["code"]:
+            usual = max(("number", *sorted(MOMENTS)), key=counts.__getitem__)
+            shapes = [s for s in survey.examples if kind(s) not in (usual, "missing")]
+            with_units = all(re.fullmatch(r"-?[09][9.,]*\s?(%|[^\W\d]{1,4})", s) for s in shapes)
+            shapes = shapes if with_units or counts[usual] * 2 >= counts.total() else []
+        elif found == pa.int64() and not survey.marks:
+            shapes = [s for s in survey.shapes("number") if "." not in marks(s)]
+        elif found == pa.int64() and len(self.proven.get("currency", ())) > 1:
+            shapes = [s for s in survey.examples if self.proven["currency"][1] in s]
+        elif found != TEXT and not survey.open_orders and not survey.fits_format:
+            self._refuse_mixed_orders(survey)
+            return max(survey.refuted.values(), key=lambda example: example.line)
+        return survey.examples[shapes[0]] if shapes else None
+
+    def _refuse_mixed_orders(self, survey: Survey) -> None:
+        one, other = survey.refuted["dmy"], survey.refuted["mdy"]
+        if one != other and all(_is_date(example.value) for example in (one, other)):
+            raise survey.part.error(
+                f"column '{self.name}' has the month first in {one} (line {one.line}) "
+                f"and the day first in {other} (line {other.line})",
+                "Mend the file. `date_format` says which is meant; `columns` can make it text.",
+            )
+
+    def _number_type(self) -> pa.DataType:
+        if self.known == "double" or self.declared.get("data_type") == "bigint":
+            return pa.float64() if self.known == "double" else pa.int64()
+        if "precision" in self.declared:
+            return pa.decimal128(self.declared["precision"], self.declared.get("scale", 0))
+        sizes = [(1, self.stored.get("scale", 9) if self.known == "decimal" else 0)]
+        for survey in self.surveys:
+            mark = self.mark(survey)
+            shapes = [s for s in survey.shapes("number", "code") if not numbers.needs_values(s)]
+            sizes += [survey.measured[mark], *(numbers.digits(shape, mark) for shape in shapes)]
+        whole, places = map(max, zip(*sizes, strict=True))
+        if whole > 38 and any("e" in s.lower() for v in self.surveys for s in v.shapes("number")):
+            return pa.float64()
+        whole = max(whole, 19 if self.known == "decimal" and not places else 0)
+        return numbers.smallest_type(whole, places) or (
+            pa.decimal128(38, 0) if self.known else TEXT
+        )
+
+    def _mark(self, survey: Survey) -> str:
+        """A file's decimal mark: as set, else as proven by the nearest evidence."""
+        open_shapes = [
+            s for s in survey.shapes("number") if re.search("[.,]", s) and NATIVE not in s
+        ]
+        if given := survey.part.file.settings.get("decimal"):
+            return given
+        for proof in survey.marks, self.file_marks[id(survey)], self.proven.get("decimal", ()):
+            if len(proof) == 1:
+                return min(proof)
+        has_comma = any("," in shape for shape in open_shapes)
+        usual = not has_comma and survey.part.dialect.get("delimiter") != ";"
+        if not open_shapes or usual or not survey.marks:
+            return "."
+        example = survey.examples[open_shapes[0]]
+        raise survey.part.error(
+            f"column '{self.name}' has {example}, which could be a fraction or thousands",
+            'Set the table\'s `decimal` to the decimal mark: "." or ",".',
+            example.line,
+        )
+
+    def _order(self, survey: Survey) -> str:
+        if survey.date_format and len(given := dates.order_of(survey.date_format)) == 3:
+            return given
+        proven, orders = self.proven.get("order", []), survey.open_orders
+        if len(proven) == 1 and len(orders) != 1 and proven[0] in (orders or proven):
+            return proven[0]
+        if len(orders) < 2 or not survey.two_ways:
+            return (orders or ["dmy"])[0]
+        mark = re.sub(r"\d", "", survey.two_ways.value)[0]
+        year = "%Y" if re.search(r"\d{4}", survey.two_ways.value[:10]) else "%y"
+        raise survey.part.error(
+            f"column '{self.name}' has {survey.two_ways}, and no value in it shows whether the "
+            "day or the month comes first",
+            f'Set the table\'s `date_format` to "%d{mark}%m{mark}{year}" or '
+            f'"%m{mark}%d{mark}{year}".',
+            survey.two_ways.line,
+        )
+
+    def cast(self, values: pa.Array, survey: Survey | None) -> tuple[pa.Array, pa.Array | None]:
+        """The typed values, and a mask of those that do not fit if there are any."""
+        if self.type == TEXT or survey is None:
+            return values, None
+        if not self.takes or values.null_count == len(values):
+            return pa.nulls(len(values), self.type), None
+        present = usable = values
+        shapes, mark = list(survey.examples), "."
+        if is_number := "number" in self.takes:
+            mark = self.mark(survey)
+        fitting = [s for s in survey.shapes(*self.takes) if not is_number or self._reads(s, mark)]
+        if fitting != shapes:
+            shaped = marked_shapes_of(values)
+            present = pc.if_else(
+                only(values, shaped, survey.shapes("missing")).is_null(), values, None
+            )
+            usable = only(values, shaped, fitting)
+        if is_number:
+            typed = numbers.cast(usable, fitting, mark, self.type)
+        elif self.type == pa.bool_():
+            typed = _booleans(present, everyday="data_type" in self.declared)
+        else:
+            typed = self._moments(present, usable, fitting, survey)
+        if typed.null_count == present.null_count:
+            return typed, None
+        return typed, pc.and_(present.is_valid(), typed.is_null())
+
+    def _reads(self, shape: str, mark: str) -> bool:
+        if kind(shape) == "code":
+            return not re.search("[.,]", shape.replace(mark, ""))
+        others = "" if "data_type" in self.declared else self.proven.get("currency", [])[1:]
+        return mark in marks(shape) and not any(currency in shape for currency in others)
+
+    def _moments(
+        self, present: pa.Array, usable: pa.Array, shapes: list[str], survey: Survey
+    ) -> pa.Array:
+        moments = pa.nulls(len(present), NAIVE)
+        if shapes and not survey.fits_format:
+            moments = dates.parse(usable, shapes, self._order(survey))
+        if survey.date_format and moments.null_count > present.null_count:
+            moments = pc.coalesce(moments, dates.strptime(present, survey.date_format))
+        typed = moments.cast(self.type)
+        if self.type == pa.date32() and "timestamp" in survey.kinds:
+            return pc.if_else(pc.equal(typed.cast(NAIVE), moments), typed, None)
+        return typed
+
+    def report_missing(self, survey: Survey) -> None:
+        if self.type != TEXT and (shapes := survey.shapes("missing")):
+            examples = [survey.examples[shape] for shape in shapes]
+            count = survey.counts["missing"]
+            survey.part.note(
+                f"column '{self.name}' has {', '.join(map(str, examples))}, loaded as null"
+                + (f" ({count:,} cells in all)" if count > 1 else ""),
+                examples[0].line,
+            )
+
+    def misfit(self, survey: Survey, example: Example) -> RunError:
+        what = f"is {self.known}" if self.known else "cannot be read as the table's settings say"
+        return survey.part.error(
+            f"column '{self.name}' {what}, but has {example}",
+            "Mend the value, or check the table's `decimal` and `date_format`. To keep it as "
+            f"typed, set `columns: {{{self.name}: {{data_type: text}}}}`.",
+            example.line,
+        )
+
+
+def _is_date(text: str) -> bool:
+    values = pa.array([text])
+    shapes = marked_shapes_of(values).to_pylist()
+    return any(not dates.parse(values, shapes, order).null_count for order in ("dmy", "mdy"))
+
+
+def _booleans(values: pa.Array, everyday: bool) -> pa.Array:
+    words = list(BOOLEANS) if everyday else ["true", "false"]
+    meanings = pa.array([BOOLEANS[word] for word in words])
+    return meanings.take(pc.index_in(pc.ascii_lower(values), pa.array(words)))

@@ -1,0 +1,176 @@
+"""One file's bytes and text, and the tables that it holds."""
+
+import gzip
+import hashlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from io import TextIOWrapper
+from typing import IO, Any, cast
+
+import pyarrow as pa
+
+from project.errors import ProjectError, RunError, UsageError
+from project.files.places import Entry, Place
+
+MAX_LINE = 16 * 2**20
+MAX_UNPACKED = 50 * 2**30
+MAX_PACKING = 500  # Real data packs 5 to 100 times.
+MAX_IN_MEMORY = 2**30
+FORMATS = {
+    **dict.fromkeys(("csv", "tsv", "txt", "tab", "psv", "dat"), "CSV"),
+    **dict.fromkeys(("xlsx", "xlsm", "xls"), "Excel"),
+    **dict.fromkeys(("json", "jsonl", "ndjson"), "JSON"),
+    "parquet": "Parquet",
+}
+SIGNATURES = {
+    b"PK\x03\x04": "an Excel workbook or a zip archive",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook",
+    b"PAR1\x15": "Parquet",
+    b"\x1f\x8b": "packed with gzip",
+    b"%PDF": "a PDF",
+    b"\x89PNG": "an image",
+    b"<!": "HTML",
+    b"<html": "HTML",
+    b"<?xml": "XML",
+}
+SEND_AGAIN = "Mend or replace the file; the next run tries it again."
+Settings = Mapping[str, Any]
+
+
+def split_name(name: str) -> tuple[str, str]:
+    """`2024/Orders.CSV.gz` gives `2024/Orders` and `csv`."""
+    stem, _, extension = (name[:-3] if name.lower().endswith(".gz") else name).rpartition(".")
+    return stem, extension.lower()
+
+
+class File:
+    def __init__(self, place: Place, entry: Entry, settings: Settings) -> None:
+        self.name, self.size, self.settings = entry.name, entry.size, settings
+        self.extension = split_name(entry.name)[1]
+        self.format = FORMATS[self.extension]
+        self._open = lambda: place.open(entry)
+        self._sample = b""
+        self.start = b""
+        self.encoding = ""
+        self.digest = self._scan()
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """The unpacked bytes. Whatever goes wrong while they are read names the file."""
+        try:
+            with self._open() as stream:
+                packed = self.name.lower().endswith(".gz")
+                yield cast(IO[bytes], gzip.GzipFile(fileobj=stream)) if packed else stream
+        except ProjectError:
+            raise
+        except Exception as error:  # Each client and each parser has a family of its own.
+            cause = "it is cut short" if isinstance(error, EOFError) else error
+            raise self.error(f"cannot be read as {self.format}: {cause}") from error
+
+    @contextmanager
+    def text(self) -> Iterator[TextIOWrapper]:
+        self.refuse_other_formats()
+        self.encoding = self.encoding or self.settings.get("encoding") or _encoding(self._sample)
+        self._sample = b""
+        with self.open() as stream:
+            try:
+                text = TextIOWrapper(stream, self.encoding, newline="")
+            except LookupError:
+                raise UsageError(
+                    f"there is no encoding named '{self.encoding}'", "Try utf-8 or cp1252."
+                ) from None
+            try:
+                if text.read(1) != "\ufeff":
+                    text.seek(0)
+                yield text
+            except UnicodeError:
+                stream.seek(0)
+                lines = enumerate(TextIOWrapper(stream, self.encoding, "replace"), 1)
+                raise self.error(
+                    f"is not valid {self.encoding}",
+                    "Set the table's `encoding`, or save the file as UTF-8.",
+                    next((number for number, line in lines if "\ufffd" in line), None),
+                ) from None
+
+    def refuse_other_formats(self, *own: bytes) -> None:
+        for signature, kind in SIGNATURES.items():
+            if signature not in own and self.start.lower().startswith(signature.lower()):
+                raise self.error(f"is {kind}, not the {self.format} that its extension says")
+
+    def refuse_over(self, size: int, limit: int) -> None:
+        if size > limit:
+            raise self.error(
+                f"unpacks to more than the limit of {limit // 2**20:,} MB", "Split the file."
+            )
+
+    def error(self, cause: str, hint: str = SEND_AGAIN, line: int | None = None) -> RunError:
+        return RunError(f"{self.name}{f', line {line}' if line else ''}: {cause}", hint)
+
+    def _scan(self) -> str:
+        """Take the digest, and from the whole file the lines that can tell its encoding."""
+        digest, size = hashlib.sha256(), 0
+        limit = min(MAX_UNPACKED, max(self.size * MAX_PACKING, 2**27))
+        is_text = self.format in ("CSV", "JSON")
+        with self.open() as stream:
+            while block := stream.read(2**20):
+                self.start = self.start or block[:64].lstrip()
+                digest.update(block)
+                size += len(block)
+                self.refuse_over(size, max(limit, self.size))
+                if is_text and len(self._sample) < 2**16 and _is_telling(block):
+                    self._sample += b"".join(filter(_is_telling, block.splitlines(True)))
+        self.size = size
+        return digest.hexdigest()[:24]
+
+
+def _is_telling(content: bytes) -> bool:
+    return not content.isascii() or b"\0" in content
+
+
+def _encoding(sample: bytes) -> str:
+    if not sample:
+        return "utf-8"
+    import chardet
+
+    guesses = chardet.detect_all(
+        sample,
+        ignore_threshold=True,
+        prefer_superset=True,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+    )
+    # On a few accents the Latin code pages score alike, and this one is by far the commonest.
+    best = max(guesses, key=lambda g: g["confidence"] * (1 + (g["encoding"] == "Windows-1252")))
+    return (best["encoding"] or "utf-8").lower()
+
+
+@dataclass
+class Part:
+    """A table's worth of a file: all of it, a sheet, or a list in a JSON document.
+
+    Each call of `read` gives its rows afresh, in blocks whose last column is `_line`.
+    """
+
+    file: File
+    read: Callable[["Part"], Iterator[Any]]
+    name: str | None = None
+    is_main: bool = True  # False for a sheet of notes.
+    dialect: dict[str, Any] = field(default_factory=dict)
+    notes: dict[str, None] = field(default_factory=dict)
+
+    def where(self, line: int | None = None) -> str:
+        is_sheet = self.file.format == "Excel"
+        sheet = f", sheet '{self.name}'" if is_sheet else ""
+        return (
+            self.file.name + sheet + (f", {'row' if is_sheet else 'line'} {line}" if line else "")
+        )
+
+    def error(self, cause: str, hint: str = SEND_AGAIN, line: int | None = None) -> RunError:
+        return RunError(f"{self.where(line)}: {cause}", hint)
+
+    def note(self, text: str, line: int | None = None) -> None:
+        self.notes[f"{self.where(line)}: {text}"] = None
+
+
+def numbered(block: pa.Table, first: int) -> pa.Table:
+    return block.append_column("_line", pa.arange(first, first + block.num_rows))

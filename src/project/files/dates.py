@@ -1,0 +1,94 @@
+"""Casts dates and times as people write them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection
+from contextlib import suppress
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+from duckdb import ColumnExpression, ConstantExpression, FunctionExpression
+
+from project.errors import UsageError
+from project.files import engine
+from project.files.shapes import marked_shapes_of, moment
+
+ISO = re.compile(r"9999-99-99([T ]99:99(:99(\.9{1,6})?)?(Z|[-+]99:?99)?)?")
+MICROSECONDS = pa.timestamp("us")
+SPELLINGS = {"yyyy": "%Y", "yy": "%y", "mmm": "%b", "mm": "%m", "dd": "%d", "m": "%m", "d": "%d"}
+
+
+def as_strptime(date_format: str) -> str:
+    """`DD/MM/YYYY` is taken as well as `%d/%m/%Y`."""
+    if "%" in date_format:
+        return date_format
+    return re.sub("|".join(SPELLINGS), lambda m: SPELLINGS[m[0]], date_format.lower())
+
+
+def order_of(date_format: str) -> str:
+    return "".join(re.findall("%-?([dmy])", date_format.replace("%M", "").lower()))
+
+
+def orders(shape: str) -> list[str]:
+    """The orders of day, month and year that a shape leaves open."""
+    match = moment(shape)
+    date = (match and match["date"]) or ""
+    if not re.fullmatch("99?[-/.]9+[-/.]9+", date):
+        return []
+    return ["dmy", "mdy", "ymd"] if date == "99-99-99" else ["dmy", "mdy"]
+
+
+def parse(values: pa.Array, shapes: Collection[str], order: str) -> pa.Array:
+    """Timestamps, in UTC if they have a zone. What is no real date becomes null."""
+    if all(map(ISO.fullmatch, shapes)):
+        zoned = any(re.search("[Z+]|:.*-", shape) for shape in shapes)
+        with suppress(pa.ArrowInvalid):
+            return values.cast(pa.timestamp("us", "UTC" if zoned else None)).cast(MICROSECONDS)
+    by_format = defaultdict(list)
+    for shape in shapes:
+        by_format[_format(shape, order)].append(shape)
+    shaped = marked_shapes_of(values)
+    if any(re.search(r"\.9{7}|[ZC]$", shape, re.I) for shape in shapes):
+        values = pc.replace_substring_regex(values, r"(\.\d{6})\d+", r"\1")
+        values = pc.replace_substring_regex(values, "(?i)(Z|UTC)$", "+00")
+    parsed = [
+        strptime(pc.if_else(pc.is_in(shaped, pa.array(its)), values, None), date_format)
+        for date_format, its in by_format.items()
+    ]
+    return pc.coalesce(*parsed)
+
+
+def strptime(values: pa.Array, date_format: str) -> pa.Array:
+    parsed = FunctionExpression(
+        "try_strptime", ColumnExpression("text"), ConstantExpression(date_format)
+    )
+    try:
+        rows = engine.cursor().from_arrow(pa.table({"text": values}))
+        found = rows.select(FunctionExpression("epoch_us", parsed)).to_arrow_table()
+    except duckdb.InvalidInputException as error:
+        raise UsageError(
+            f"`date_format` cannot be '{date_format}'", 'Write it like "%d/%m/%Y".'
+        ) from error
+    return found[0].combine_chunks().cast(MICROSECONDS)
+
+
+def _format(shape: str, order: str) -> str:
+    match = moment(shape)
+    assert match
+    date, zone = match["date"] or "", match["zone"] or ""
+    fields = re.findall("9+|[a-zA-Z]+", date)
+    if month := next((field for field in fields if field.isalpha()), None):
+        order = "mdy" if fields[0] == month else "dmy"
+    elif date.startswith("9999"):
+        order = "ymd"
+    year = "%Y" if "9999" in date else "%y"
+    codes = {"d": "%d", "m": "%m" if not month else "%b" if len(month) == 3 else "%B", "y": year}
+    date_codes = (codes[field] for field in order)
+    time = (match["time"] or "").removesuffix(zone)
+    time_codes = iter(["%I" if time.lower().endswith("m") else "%H", "%M", "%S", "%f"])
+    return (
+        re.sub("9+|[a-zA-Z]+", lambda _: next(date_codes), date)
+        + re.sub("9+", lambda _: next(time_codes), re.sub("(?i)[ap]m", "%p", time))
+        + re.sub(r"\S+", "%z", zone)
+    )

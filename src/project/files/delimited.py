@@ -1,0 +1,170 @@
+"""Reads CSV and its relatives into blocks of text."""
+
+import csv
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from io import BytesIO, StringIO
+from itertools import chain, islice
+from typing import IO
+
+import duckdb
+import pyarrow as pa
+
+from project.files import engine
+from project.files.body import body, text_block
+from project.files.content import MAX_LINE, File, Part, numbered
+from project.files.header import HEAD_ROWS, Header, Row, find_header
+
+BLOCK = 8 * 2**20
+SMALL_BLOCK = 2**14  # Below this, starting DuckDB's reader costs more than it saves.
+MAX_COLUMNS = 16_384
+NAMED = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
+
+
+def parts(file: File) -> list[Part]:
+    if re.match(rb'(\[\s*)?\{\s*"', file.start):
+        raise file.error("is JSON, not the CSV that its extension says")
+    return [Part(file, _read)]
+
+
+def _read(part: Part) -> Iterator[pa.Table]:
+    csv.field_size_limit(max(MAX_LINE, csv.field_size_limit()))
+    with part.file.text() as stream:
+        reader = _Reader(part, stream)
+        if header := find_header(part, reader.head):
+            yield from body(part, reader.blocks(header), reader.ragged)
+
+
+class _Reader:
+    def __init__(self, part: Part, stream: IO[str]) -> None:
+        self.part, self.stream = part, stream
+        self.line = 0  # The last one taken from the stream.
+        self.ragged: dict[int, str] = {}
+        start = stream.tell()
+        count = HEAD_ROWS + (part.file.settings.get("header_row") or 0)
+        lines = list(islice(self._lines(stream), count))
+        given = part.file.settings.get("delimiter")
+        self.delimiter = NAMED.get(given, given) if given else _delimiter(lines)
+        part.dialect.update(encoding=part.file.encoding, delimiter=self.delimiter)
+        self.head = _head(lines, self.delimiter)
+        stream.seek(start)
+        self.line = 0
+
+    def blocks(self, header: Header) -> Iterator[pa.Table]:
+        """DuckDB parses a block that has one whole row on each line. Any other block goes to
+        Python's reader, which can tell the line of each row and go past a ragged one."""
+        if len(header.names) > MAX_COLUMNS:
+            raise self.part.error(f"has more than the limit of {MAX_COLUMNS:,} columns")
+        for _ in islice(self._lines(self.stream), header.last_line):
+            pass
+        rows = [cells for line, cells in self.head if line > header.last_line and any(cells)]
+        width = len(header.names)
+        # A spare separator after a row could also be one inside a value that pushed an empty
+        # last cell along, unless every row has it or the last cell is never empty.
+        padded = bool(rows) and all(len(cells) > width for cells in rows)
+        self.spare = padded or all(len(cells) < width or cells[width - 1] for cells in rows)
+        yield text_block([], header.names)
+        while text := self.stream.read(BLOCK):
+            text = unicodedata.normalize("NFC", text + self.stream.readline(MAX_LINE + 1))
+            yield self._regular(text, header.names, padded) or self._irregular(text, header.names)
+
+    def _regular(self, text: str, names: list[str], padded: bool) -> pa.Table | None:
+        if len(text) < SMALL_BLOCK or not text.endswith("\n"):
+            return None
+        if '"' in text and re.search(f'"(?<=[ {re.escape(self.delimiter)}] ")', text):
+            return None
+        columns = {f"c{i}": "VARCHAR" for i in range(len(names) + padded)}
+        try:
+            block = (
+                engine.cursor()
+                .read_csv(
+                    BytesIO(text.encode()),
+                    auto_detect=False,
+                    header=False,
+                    columns=columns,
+                    delimiter=self.delimiter,
+                    quotechar='"',
+                    escapechar='"',
+                )
+                .to_arrow_table()
+            )
+        except duckdb.Error:
+            return None
+        if len(block) != text.count("\n") or (padded and block[-1].null_count < len(block)):
+            return None
+        self.line += len(block)
+        block = pa.table(block.columns[: len(names)], names)
+        return numbered(block, self.line - len(block) + 1)
+
+    def _irregular(self, text: str, names: list[str]) -> pa.Table:
+        block, width, rows = StringIO(text, newline=""), len(names), []
+        named = max((i + 1 for i, name in enumerate(names) if name), default=width)
+        # The block's last row may go on in the stream.
+        reader = _csv(chain(self._lines(block), self._lines(self.stream)), self.delimiter)
+        while block.tell() < len(text):
+            line = self.line + 1
+            cells = self._next_row(reader, line)
+            if len(cells) != width:
+                spare = len(cells) > width and self.spare and not "".join(cells[width:]).strip()
+                if not (spare or named <= len(cells) < width):
+                    self.ragged[line] = f"has {len(cells)} fields, but the header has {width}"
+                    if "".join(cells).strip():
+                        cells = ["".join(cells)]  # So that it is not taken for an empty row.
+                cells = (cells + [""] * width)[:width]
+            rows.append((line, cells))
+        return text_block(rows, names)
+
+    def _next_row(self, reader: Iterator[list[str]], line: int) -> list[str]:
+        try:
+            return next(reader)
+        except csv.Error as error:
+            if self.line == line and "expected after" in str(error):
+                # Tab-separated exports rarely quote; hand-aligned ones pad after the quote.
+                if self.delimiter == "\t":
+                    return self.last_text.split("\t")
+                tight = re.sub(f'" +(?={re.escape(self.delimiter)}|\\s*$)', '"', self.last_text)
+                if tight != self.last_text:
+                    self.last_text = tight
+                    return self._next_row(_csv([tight], self.delimiter), line)
+            raise self.part.error(
+                "a quoted value is not closed, or has a quote inside that is not doubled", line=line
+            ) from None
+
+    def _lines(self, stream: IO[str]) -> Iterator[str]:
+        while text := stream.readline(MAX_LINE + 1):
+            self.line += 1
+            self.last_text = text
+            if len(text) > MAX_LINE:
+                cause = f"is longer than the limit of {MAX_LINE // 2**20} MB"
+                raise self.part.error(cause, line=self.line)
+            yield text
+
+
+def _csv(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+
+
+def _head(lines: list[str], delimiter: str) -> list[Row]:
+    """Each row with its last line. A `sep=;` line and `#` comments on top are not rows."""
+    first = next((i for i, line in enumerate(lines) if not re.match('"?sep=|# ', line)), 0)
+    text = (unicodedata.normalize("NFC", line) for line in lines[first:])
+    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
+    return [(first + reader.line_num, cells) for cells in reader]
+
+
+def _delimiter(lines: list[str]) -> str:
+    if lines and (declared := re.match('"?sep=(.)', lines[0])):
+        return declared[1]
+
+    def agreement(delimiter: str) -> int:
+        widths = [len(cells) for _, cells in _head(lines, delimiter) if "".join(cells).strip()]
+        split = Counter(width for width in widths if width > 1)
+        if not split or (widths[0] == min(widths[-2:]) == 1 and split.total() * 2 < len(widths)):
+            return 0
+        return split.total() + max(split.values())
+
+    # A tie goes to the separator that is less likely to be part of a value.
+    best = max("\t;|,", key=agreement)
+    return best if agreement(best) else ","

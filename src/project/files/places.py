@@ -1,0 +1,119 @@
+"""Finds the files in a folder, a bucket or a server, and tells whether they have changed."""
+
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from io import BytesIO
+from pathlib import Path
+from typing import IO, Any
+
+from dlt.common.exceptions import MissingDependencyException
+from fsspec import AbstractFileSystem
+from fsspec.implementations.local import LocalFileSystem
+
+from project.errors import ProjectError, RunError, missing_extra
+from project.files.remote import EXTRAS, connect
+
+# A file is read more than once; one up to this size is downloaded only once.
+KEPT_BYTES = 64 * 2**20
+MODIFIED = ("mtime", "LastModified", "last_modified", "updated")
+VERSION = ("size", "ETag", "etag", "created", *MODIFIED)
+
+
+@dataclass
+class Entry:
+    """`name` is relative to the place. `stamp` changes with the content; None if it may not."""
+
+    name: str
+    path: str
+    size: int
+    modified: float
+    stamp: str | None
+
+
+class Place:
+    def __init__(self, path: str, credentials: Mapping[str, Any] | None) -> None:
+        self.path = path
+        self._kept: tuple[str, bytes] = ("", b"")
+        with self._reaching():
+            self._fs, self._root = _filesystem(path, credentials or {})
+            self.is_file = self._fs.info(self._root)["type"] == "file"
+
+    def entries(self, depth: int) -> list[Entry]:
+        """The visible files, in the order in which they load."""
+        with self._reaching():
+            if self.is_file:
+                return [_entry(self._root.rpartition("/")[2], self._fs.info(self._root))]
+            return _oldest_first(list(self._walk(self._root, "", depth)))
+
+    def open(self, entry: Entry) -> IO[bytes]:
+        if entry.size > KEPT_BYTES:
+            return self._fs.open(entry.path, "rb")
+        if self._kept[0] != entry.path:
+            self._kept = entry.path, self._fs.cat_file(entry.path)
+        return BytesIO(self._kept[1])
+
+    def _walk(self, folder: str, prefix: str, depth: int) -> Iterator[Entry]:
+        # fsspec's own walk passes over a folder that it cannot read.
+        for info in self._fs.ls(folder, detail=True):
+            name = info["name"].rpartition("/")[2]
+            if not name or name.startswith((".", "~$")):
+                continue
+            path = f"{folder.rstrip('/')}/{name}"
+            if info["type"] == "link" or info.get("islink"):
+                info = self._fs.info(path)
+            if info["type"] == "file":
+                yield _entry(prefix + name, {**info, "name": path})
+            elif depth > 1 and not name.startswith("_"):
+                yield from self._walk(path, f"{prefix}{name}/", depth - 1)
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except ProjectError:
+            raise
+        except (ImportError, MissingDependencyException) as error:
+            scheme = self.path.partition("://")[0]
+            raise missing_extra(f"{scheme}://", EXTRAS[scheme]) from error
+        except FileNotFoundError as error:
+            raise RunError(
+                f"{error.filename or self.path} does not exist",
+                "`path` names a folder or one file; a pattern belongs in a table's `glob`.",
+            ) from error
+        except Exception as error:  # Each fsspec client has a family of errors of its own.
+            raise RunError(
+                f"cannot list {self.path}: {error}", "Check `path` and the source's `credentials`."
+            ) from error
+
+
+def _filesystem(path: str, credentials: Mapping[str, Any]) -> tuple[AbstractFileSystem, str]:
+    if "://" in path and not path.startswith("file://"):
+        return connect(path, credentials)
+    return LocalFileSystem(), Path(path.removeprefix("file://")).absolute().as_posix()
+
+
+def _entry(name: str, info: Mapping[str, Any]) -> Entry:
+    when = next((info[key] for key in MODIFIED if info.get(key)), 0.0)
+    when = datetime.fromisoformat(when) if isinstance(when, str) else when
+    modified = when.timestamp() if isinstance(when, datetime) else when
+    stamp = " ".join(str(info[key]) for key in VERSION if info.get(key))
+    # Where the clock counts whole seconds, a file just written can change again unnoticed.
+    fresh = modified % 1 == 0 and abs(time.time() - modified) < 3 and "ETag" not in info
+    return Entry(name, info["name"], info["size"], modified, None if fresh else stamp)
+
+
+def _oldest_first(entries: list[Entry]) -> list[Entry]:
+    """By age, but a numbered series by its numbers: copying a folder shuffles the ages."""
+    parts = {entry.name: re.split(r"(\d+)", entry.name.casefold()) for entry in entries}
+    series = {name: "".join(split[::2]).partition(".")[0] for name, split in parts.items()}
+    ages = {series[e.name]: e.modified for e in sorted(entries, key=lambda e: e.modified)}
+
+    def position(entry: Entry) -> tuple[float, str, list[int], str]:
+        numbers = [int(number) for number in parts[entry.name][1::2]]
+        return ages[series[entry.name]], series[entry.name], numbers, entry.name
+
+    return sorted(entries, key=position)

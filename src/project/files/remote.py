@@ -1,0 +1,119 @@
+"""Turns a URL and its credentials into an fsspec filesystem and a path in it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote, urlsplit
+
+from dlt.common.configuration import resolve_configuration
+from dlt.common.configuration.specs import SFTPCredentials
+from dlt.common.storages import FilesystemConfiguration, fsspec_from_config
+from fsspec import AbstractFileSystem
+
+from project.errors import RunError, UsageError, suggest
+
+EXTRAS = {
+    "s3": "s3",
+    "gs": "gcs",
+    "gcs": "gcs",
+    "az": "azure",
+    "abfs": "azure",
+    "abfss": "azure",
+    "sftp": "sftp",
+    "sharepoint": "sharepoint",
+    "msgd": "sharepoint",
+}
+GRAPH = "https://graph.microsoft.com"
+LOGIN = "https://login.microsoftonline.com"
+Connection = tuple[AbstractFileSystem, str]
+
+
+def connect(url: str, credentials: Mapping[str, Any]) -> Connection:
+    scheme = urlsplit(url).scheme
+    if scheme not in EXTRAS:
+        raise UsageError(f"the files source cannot read {scheme}://", suggest(scheme, EXTRAS))
+    return {"sftp": _sftp, "sharepoint": _sharepoint}.get(EXTRAS[scheme], _bucket)(url, credentials)
+
+
+def _bucket(url: str, credentials: Mapping[str, Any]) -> Connection:
+    given = {"bucket_url": url, "credentials": dict(credentials) or None}
+    return fsspec_from_config(
+        resolve_configuration(
+            FilesystemConfiguration(), sections=("sources",), explicit_value=given
+        )
+    )
+
+
+def _sftp(url: str, credentials: Mapping[str, Any]) -> Connection:
+    import paramiko
+    from fsspec.implementations.sftp import SFTPFileSystem
+
+    address = urlsplit(url)
+    given = {"sftp_" + key.removeprefix("sftp_"): value for key, value in credentials.items()}
+    known_hosts = Path(given.pop("sftp_known_hosts", "~/.ssh/known_hosts")).expanduser()
+
+    class KnownHostsOnly(paramiko.MissingHostKeyPolicy):
+        """fsspec reads no known_hosts file, and trusts whoever answers."""
+
+        def missing_host_key(self, client: Any, hostname: str, key: paramiko.PKey) -> None:
+            if not paramiko.HostKeys(str(known_hosts) if known_hosts.exists() else None).check(
+                hostname, key
+            ):
+                raise RunError(
+                    f"the host key of {hostname} ({key.fingerprint}) is not in {known_hosts}",
+                    "If the server's owner confirms that fingerprint, add this line to the file, "
+                    f"or name another file in `credentials.sftp_known_hosts`:\n"
+                    f"{hostname} {key.get_name()} {key.get_base64()}",
+                )
+
+    login = resolve_configuration(
+        SFTPCredentials(), sections=("sources",), explicit_value={"sftp_timeout": 30.0, **given}
+    ).to_fsspec_credentials()
+    for key in ("port", "username", "password"):
+        if value := getattr(address, key):
+            login[key] = unquote(value) if isinstance(value, str) else value
+    fs = SFTPFileSystem(
+        address.hostname,
+        host_key_policy=KnownHostsOnly,
+        skip_instance_cache=True,
+        **{key: value for key, value in login.items() if value is not None},
+    )
+    return fs, address.path or "."
+
+
+def _sharepoint(url: str, credentials: Mapping[str, Any]) -> Connection:
+    """`sharepoint://site/library/folder`"""
+    from msgraphfs import MSGDriveFS
+
+    keys = ("tenant_id", "client_id", "client_secret")
+    if missing := [key for key in keys if not credentials.get(key)]:
+        raise UsageError(
+            f"SharePoint needs {', '.join(missing)} in the source's `credentials`",
+            "Put them in .dlt/secrets.toml, under [sources.NAME.credentials].",
+        )
+    site, library, folder = [*unquote(url.partition("://")[2]).split("/", 2), "", ""][:3]
+    graph = credentials.get("graph_url", GRAPH).rstrip("/") + "/v1.0"
+    login = credentials.get("login_url", LOGIN).rstrip("/")
+    client = {
+        "client_id": credentials["client_id"],
+        "client_secret": credentials["client_secret"],
+        "token_endpoint": f"{login}/{credentials['tenant_id']}/oauth2/v2.0/token",
+        "scope": graph.removesuffix("v1.0") + ".default",
+        "grant_type": "client_credentials",
+    }
+    fs = MSGDriveFS(drive_id="unknown", oauth2_client_params=client, skip_instance_cache=True)
+
+    def find(kind: str, name: str, listing: str) -> str:
+        """msgraphfs would take the first site that a search finds, whatever its name."""
+        found = fs.call_msgraph("GET", f"{graph}/{listing}").json()["value"]
+        for item in found:
+            names = item.get("name", ""), unquote(item.get("webUrl", "")).rpartition("/")[2]
+            if name.casefold() in map(str.casefold, names):
+                return item["id"]
+        known = [item.get("name", "") for item in found]
+        raise RunError(f"SharePoint has no {kind} named '{name}'", suggest(name, known))
+
+    site_id = find("site", site, f"sites?search={quote(site)}")
+    fs.drive_id = find("library", library or "Documents", f"sites/{site_id}/drives")
+    fs.drive_url = f"{graph}/drives/{fs.drive_id}"
+    return fs, "/" + folder.strip("/")

@@ -1,0 +1,174 @@
+"""The dlt source, and its record of the files that it has loaded."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import dlt
+import pyarrow as pa
+from dlt.common.schema import Schema
+from dlt.extract import DltResource
+
+from project.errors import RunError
+from project.files import selection
+from project.files.content import File, Part, Settings
+from project.files.places import Entry, Place
+from project.files.table import Batch, Table
+
+log = logging.getLogger("project.files")
+BATCH_ROWS = 50_000
+MAX_NOTES = 20
+
+
+@dataclass
+class Feed:
+    """The files of one resource. With no `settings`, each sheet or list becomes a table."""
+
+    name: str
+    settings: Settings | None
+    place: Place
+    entries: list[Entry]
+    parts: list[Part] = field(default_factory=list)
+    changed: list[str] = field(default_factory=list)
+
+    def survey(self, schema: Schema, record: dict[str, Any], proven: dict) -> dict[str, Table]:
+        """Look through the files that `record` does not hold as they are now, and add them."""
+        tables: dict[str, Table] = {}
+        files, named = record.setdefault("files", {}), record.setdefault("tables", {})
+        for entry in self.entries:
+            stamp, digest = files.get(entry.name, (None, None))
+            if stamp and stamp == entry.stamp:
+                continue
+            logging.getLogger("project").info(f"{self.name}: reading {entry.name}")
+            file = File(self.place, entry, self.settings or {})
+            files[entry.name] = [entry.stamp, file.digest]
+            if digest == file.digest:
+                continue
+            self.changed += [entry.name] if digest else []
+            for name, part in self._parts(file, named):
+                name = schema.naming.normalize_table_identifier(name)
+                if name not in tables:
+                    tables[name] = Table(name, file.settings, schema, proven.setdefault(name, {}))
+                tables[name].survey(part)
+                self.parts.append(part)
+            if not file.size:
+                log.warning(f"{file.name} is empty")
+        return tables
+
+    def _parts(self, file: File, named: dict[str, str]) -> Iterator[tuple[str, Part]]:
+        if self.settings is not None:
+            yield from ((self.name, part) for part in selection.parts_for(self.name, file))
+            return
+        parts = selection.all_parts(file)
+        main = [part for part in parts if part.is_main] or parts
+        for part in parts:
+            # `named` keeps a sheet in its table when the workbook gains another.
+            name = self.name if len(main) == 1 and part is main[0] else f"{self.name}_{part.name}"
+            yield named.setdefault(part.name or "", name), part
+
+    def notes(self) -> list[str]:
+        notes = [note for part in self.parts for note in part.notes]
+        more = f"{self.name}: {len(notes) - MAX_NOTES:,} more notes like these"
+        return notes if len(notes) <= MAX_NOTES else [*notes[:MAX_NOTES], more]
+
+
+def feeds(
+    path: str, tables: Mapping[str, Settings] | None, credentials: Settings | None, schema: Schema
+) -> list[Feed]:
+    place = Place(path, credentials)
+    entries = place.entries(selection.depth(settings or {} for settings in (tables or {}).values()))
+    if not tables:
+        found = selection.by_file(entries, schema.naming.normalize_table_identifier)
+        if not found:
+            log.warning(f"There are no files to read in {path}")
+        return [Feed(name, None, place, its) for name, its in sorted(found.items())]
+    return [
+        Feed(name, its or {}, place, selection.matching(name, its or {}, entries, place.is_file))
+        for name, its in tables.items()
+    ]
+
+
+@dlt.source
+def files(
+    path: str,
+    tables: dict[str, Any] | None = None,
+    credentials: dict[str, Any] | None = None,
+    deletes_rows: bool = False,
+) -> Iterable[DltResource]:
+    """Tables from the CSV, Excel, JSON and Parquet files under `path`, a folder or a URL.
+
+    A changed file replaces its own rows. With `deletes_rows`, the destination is trusted to
+    delete those that the load package lists; without it, every load is a merge on `_file`,
+    which is slower and cannot clear the rows of a file that has become empty.
+    """
+    for feed in feeds(path, tables, credentials, dlt.current.source_schema()):
+        key = (feed.settings or {}).get("primary_key")
+        resource = dlt.resource(
+            _rows(feed),
+            name=feed.name,
+            primary_key=key,
+            write_disposition="merge" if key or not deletes_rows else "append",
+        )
+        yield resource if deletes_rows else resource.apply_hints(merge_key="_file")
+
+
+def _rows(feed: Feed) -> Any:
+    def rows() -> Iterator[Any]:
+        schema, resource = dlt.current.source_schema(), dlt.current.resource()
+        # dlt clears a resource's state on `replace`, so that every file is read again.
+        record = dlt.current.resource_state()
+        proven = dlt.current.source_state().setdefault("proven", {})
+        _check_matches(feed, replaces="replace" in str(resource.write_disposition))
+        feed.parts, feed.changed = [], []
+        tables = feed.survey(schema, record, proven)
+        own = schema.naming.normalize_table_identifier(feed.name)
+        if feed.changed:
+            deleted = dlt.current.load_package_state()["state"].setdefault("deleted_rows", {})  # type: ignore[typeddict-item]
+            stored_as = resource.table_name if isinstance(resource.table_name, str) else own
+            for name in {stored_as, *record["tables"].values()}:
+                name = schema.naming.normalize_table_identifier(name)
+                deleted.setdefault(name, {"column": "_file", "values": []})["values"] += (
+                    feed.changed
+                )
+        for name, table in tables.items():
+            for batch in _joined(table.batches()):
+                yield batch if name == own else dlt.mark.with_table_name(batch, name)
+        for note in feed.notes():
+            log.warning(note)
+
+    return rows
+
+
+def _check_matches(feed: Feed, replaces: bool) -> None:
+    if any(entry.size for entry in feed.entries):
+        return
+    wanted = (feed.settings or {}).get("glob") or f"the name '{feed.name}'"
+    cause = f"table '{feed.name}': no file with content in {feed.place.path} matches {wanted}"
+    if replaces:
+        raise RunError(cause, "Its rows stay as they are. Check `path` and the table's `glob`.")
+    if not feed.entries:
+        log.warning(cause)
+
+
+def _joined(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """dlt's cost is by the batch, so the rows of small files travel together."""
+    held: list[Batch] = []
+    count = 0
+    for batch in batches:
+        if held and getattr(batch, "schema", None) != getattr(held[0], "schema", None):
+            yield _join(held)
+            held, count = [], 0
+        held.append(batch)
+        count += len(batch) * (10 if isinstance(batch, list) else 1)
+        if count >= BATCH_ROWS:
+            yield _join(held)
+            held, count = [], 0
+    if held:
+        yield _join(held)
+
+
+def _join(batches: list[Batch]) -> Batch:
+    if isinstance(batches[0], list):
+        return [row for batch in batches for row in batch]
+    return pa.concat_tables([b for b in batches if len(b)] or batches[:1]).combine_chunks()

@@ -1,0 +1,117 @@
+"""What the whole of one column in one file holds: the evidence for its type."""
+
+import re
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from project.files import dates, numbers
+from project.files.content import Part
+from project.files.shapes import NATIVE, kind, marked_shapes_of, marks
+
+MOMENTS = frozenset({"date", "timestamp", "instant", "time"})
+FREE_TEXT = 30  # With this many shapes of text, a column is text and is read no further.
+
+
+@dataclass
+class Example:
+    line: int
+    value: str
+
+    def __str__(self) -> str:
+        return repr(self.value.removesuffix(NATIVE)[:60])
+
+
+def first(mask: pa.Array, values: pa.Array, lines: pa.ChunkedArray) -> Example | None:
+    at = pc.index(mask, True).as_py()
+    return None if at < 0 else Example(lines[at].as_py(), values[at].as_py())
+
+
+def only(values: pa.Array, shaped: pa.Array, shapes: Collection[str]) -> pa.Array:
+    return pc.if_else(pc.is_in(shaped, pa.array(shapes, pa.string())), values, None)
+
+
+class Survey:
+    def __init__(self, part: Part, date_format: str | None, may_be_text: bool) -> None:
+        self.part, self.date_format, self._may_be_text = part, date_format, may_be_text
+        self.examples: dict[str, Example] = {}  # By shape.
+        self.counts: Counter[str] = Counter()  # By kind.
+        self.is_free_text = False
+        self.fits_format = date_format is not None
+        self.measured = {".": (0, 0), ",": (0, 0)}
+        self.refuted: dict[str, Example] = {}  # For a date order, a value that it cannot read.
+        self.two_ways: Example | None = None  # A date that depends on the order.
+        self.orders: list[str] = []
+
+    def shapes(self, *kinds: str) -> list[str]:
+        return [shape for shape in self.examples if kind(shape) in kinds]
+
+    @property
+    def kinds(self) -> set[str]:
+        if self.fits_format and self.counts.keys() - {"missing"}:
+            spelling = str(self.date_format)
+            timed = "timestamp" if re.search("%-?[HIT]", spelling) else "date"
+            return {"instant" if re.search("%[zZ]", spelling) else timed}
+        return self.counts.keys() - {"missing"}
+
+    @property
+    def marks(self) -> frozenset[str]:
+        """The decimal marks under which all its numbers can be read."""
+        return frozenset(".,").intersection(*map(marks, self.shapes("number")))
+
+    def add(self, values: pa.Array, lines: pa.ChunkedArray) -> None:
+        if values.null_count == len(values) or (self.is_free_text and not self.fits_format):
+            return
+        shaped = marked_shapes_of(values)
+        shapes = self._count(values, shaped, lines)
+        if self.fits_format:
+            present = only(values, shaped, [s for s in shapes if kind(s) != "missing"])
+            parsed = dates.strptime(present, str(self.date_format))
+            self.fits_format = parsed.null_count == present.null_count
+        if self.is_free_text:
+            return
+        for mark, known in self.measured.items():
+            if large := [s for s in shapes if mark in marks(s) and numbers.needs_values(s)]:
+                found = numbers.measure(only(values, shaped, large).drop_null(), mark)
+                self.measured[mark] = max(known[0], found[0]), max(known[1], found[1])
+        if moments := [shape for shape in shapes if kind(shape) in MOMENTS]:
+            values = values if moments == shapes else only(values, shaped, moments)
+            self._try_orders(values, moments, lines)
+
+    def _count(self, values: pa.Array, shaped: pa.Array, lines: pa.ChunkedArray) -> list[str]:
+        found, counts = pc.value_counts(shaped).flatten()
+        shapes, texts = [], len(self.shapes("text"))
+        for shape, count in zip(found.to_pylist(), counts.to_pylist(), strict=True):
+            if shape is None:
+                continue
+            shapes.append(shape)
+            self.counts[kind(shape)] += count
+            if shape not in self.examples:
+                texts += kind(shape) == "text"
+                if kind(shape) != "text" or texts < FREE_TEXT:
+                    at = pc.index(shaped, shape).as_py()
+                    self.examples[shape] = Example(lines[at].as_py(), values[at].as_py())
+                elif self._may_be_text and not self.fits_format:
+                    self.is_free_text = True
+                    break
+        return shapes
+
+    def _try_orders(self, values: pa.Array, shapes: list[str], lines: pa.ChunkedArray) -> None:
+        self.orders = max([self.orders, *map(dates.orders, shapes)], key=len)
+        readings = []
+        for order in ("dmy", "mdy", "ymd") if len(self.orders) > 2 else ("dmy", "mdy"):
+            if not readings or self.orders:
+                readings.append(dates.parse(values, shapes, order))
+            if order not in self.refuted and readings[-1].null_count > values.null_count:
+                unread = pc.and_(values.is_valid(), readings[-1].is_null())
+                self.refuted[order] = first(unread, values, lines)  # type: ignore[assignment]
+        for other in readings[1:]:
+            self.two_ways = self.two_ways or first(pc.not_equal(readings[0], other), values, lines)
+
+    @property
+    def open_orders(self) -> list[str]:
+        """The date orders that can read every value."""
+        return [order for order in self.orders or ["dmy"] if order not in self.refuted]
