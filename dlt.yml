@@ -48,3 +48,11 @@ profiles:
     destinations:
       lake:
         type: motherduck
+  cluster:                          # Iceberg on S3, with dbt on Trino: see docs/backends.md
+    extends: prod
+    destinations:
+      lake:
+        type: trino
+        credentials: null           # a secret: the URL of the Iceberg catalog
+        filesystem: {bucket_url: "s3://lake/warehouse"}
+        server: {host: localhost, port: 8080, catalog: lake}

@@ -112,13 +112,13 @@ def sample(path: str = dlt.config.value) -> Iterator[Page]:
 
 
 def changed(pages: Iterable[Page]) -> Iterator[Page]:
-    """Leave out what the last run read word for word, so that no news means no write."""
+    """Empty a page that the last run read word for word, so that no news means no write."""
     state = dlt.current.resource_state()
     known, state["digests"] = set(state.get("digests", [])), []
     for page in pages:
         digests = [sha256(json.dumps(article).encode()).hexdigest()[:16] for article in page]
         state["digests"] += digests
-        yield [new for new, digest in zip(page, digests, strict=True) if digest not in known]
+        yield [] if known.issuperset(digests) else page
 
 
 def read_new(search: "Search", cursor: Any, start: datetime | None) -> Iterator[Page]:
