@@ -47,7 +47,7 @@ class Checker:
 
     def mapping(self, value: Any, keys: Keys) -> dict[str, Any]:
         if value is not None and not isinstance(value, dict):
-            hint = "Write 'name: value' lines below it, indented, with no leading '-'."
+            hint = "Below it go indented 'name: value' lines: a space after ':', and no '-'."
             self.refuse(keys, f"{_dotted(keys)} must be {EXPECTED['dict']}", hint)
         return value if isinstance(value, dict) else {}
 
@@ -84,7 +84,7 @@ class Checker:
         for key in fault["loc"]:
             keys = (*keys, key) if self.tree.find(*keys, key) else keys
         if kind == "extra_forbidden":
-            hint = suggest(keys[-1], _keys_of(_model_at(model, fault["loc"])))
+            hint = suggest(str(keys[-1]), _keys_of(_model_at(model, fault["loc"])))
             self.refuse(keys, f"unknown key '{keys[-1]}' in {_dotted(keys[:-1])}", hint, True)
         elif kind == "missing":
             self.refuse(keys, f"{_dotted(keys)} has no '{fault['loc'][-1]}'", "Add that key.")

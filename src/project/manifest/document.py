@@ -31,6 +31,18 @@ SECRET_KEY = re.compile(
     re.IGNORECASE,
 )
 LONGEST_QUOTE = 240
+# What comes along when YAML is copied from a web page, a chat or a word processor.
+PASTED = {
+    re.compile(r"[ -]*([\w.-]+:)? *([\xa0\u2000-\u200b\u202f\u3000])"): (
+        "this is a no-break space or the like, which YAML takes for a letter",
+        "Retype it as an ordinary space.",
+    ),
+    re.compile(r"[ -]*([\w.-]+: +)?([“„‘])[^“„‘]*[”“’]\s*(#.*)?$"): (
+        "these quotes are curly, so YAML takes them for part of the text",
+        "Retype them as straight quotes, or put straight ones around them.",
+    ),
+    re.compile("()(```)"): ("this is a Markdown fence", "Remove the lines with ```."),
+}
 
 
 @dataclass(slots=True)
@@ -75,6 +87,8 @@ class Document:
         self.lines = re.split(r"\r\n|[\r\n\x85\u2028\u2029]", text)
         self.mistakes: list[UsageError] = []
         self._anchors: dict[str, Node] = {}
+        if not text.isascii() or "```" in text:
+            self._refuse_pasted()
         try:
             self.root = self._read(yaml.parse(text, LOADER))
         except yaml.MarkedYAMLError as error:
@@ -91,6 +105,12 @@ class Document:
         line, column = place
         text = self.lines[line][:LONGEST_QUOTE] if line < len(self.lines) else ""
         return Location(FILE_NAME, line + 1, column + 1, _without_secrets(text))
+
+    def _refuse_pasted(self) -> None:
+        for number, line in enumerate(self.lines):
+            for pattern, (message, hint) in PASTED.items():
+                if found := pattern.match(line[:LONGEST_QUOTE]):
+                    raise self.error((number, found.start(2)), message, hint)
 
     def _read(self, events: Iterator[Any]) -> Node:
         root = None

@@ -114,6 +114,8 @@ class Typed(Model):
 
     model_config = ConfigDict(extra="allow")
 
+    type: str
+
     @property
     def arguments(self) -> dict[str, Any]:
         """None stands for a value that is supplied elsewhere."""

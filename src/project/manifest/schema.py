@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic.json_schema import models_json_schema
 
-from project.manifest.models import ENTITIES, Settings
+from project.manifest.models import ENTITIES, Model, Settings
 
 NULL = {"type": "null"}
 VARIABLE = {"type": "string", "pattern": r"\{.+\}"}
@@ -18,7 +18,7 @@ SWITCH = {"type": "string", "pattern": "^(yes|no|on|off)$"}
 
 
 def json_schema() -> dict[str, Any]:
-    models = (Settings, *ENTITIES.values())
+    models: tuple[type[Model], ...] = (Settings, *ENTITIES.values())
     _, generated = models_json_schema(
         [(model, "validation") for model in models], ref_template="#/definitions/{model}"
     )
