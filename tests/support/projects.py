@@ -83,3 +83,36 @@ class Folder:
         """The generated files in which `text` can be found."""
         found = (self.root / "_data").rglob("*")
         return [path for path in found if path.is_file() and text.encode() in path.read_bytes()]
+
+
+FEED = """
+    import json
+    from pathlib import Path
+
+    import dlt
+
+    def items(cursor=dlt.sources.incremental("id")):
+        yield json.loads(Path(__file__).with_name("items.json").read_text(encoding="utf-8"))
+"""
+
+
+def shop(root, destination="ducklake", more="", rows=({"id": 1, "name": "pen"},)):
+    """A project whose pipeline `shop` merges sources/items.json into the dataset `raw`."""
+    manifest = f"""
+        sources:
+          shop:
+            type: feed.items
+            tables:
+              items: {{primary_key: id, write_disposition: merge}}
+        destinations:
+          store: {{type: {destination}}}
+        pipelines:
+          shop: {{source: shop, destination: store, dataset_name: raw}}
+    """
+    folder = Folder(root, dedent(manifest) + dedent(more), {"sources/feed.py": FEED})
+    feed(folder, rows)
+    return folder
+
+
+def feed(folder, rows):
+    folder.write("sources/items.json", json.dumps(list(rows)))

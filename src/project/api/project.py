@@ -15,7 +15,11 @@ from project.steps.graph import Step, plan
 if TYPE_CHECKING:
     import dlt
 
+    from project.api.cache import Cache
     from project.api.dataset import Dataset
+    from project.api.monitor import Monitor
+    from project.api.pipeline import Loads
+    from project.api.transformation import Transformation
     from project.runtime.context import Context
     from project.steps.runner import Work
 
@@ -118,6 +122,29 @@ class Project:
         self.manifest.entity("pipeline", name)
         with self.active():
             return build_pipeline(self.context, name)
+
+    def loads(self, name: str) -> "Loads":
+        """A pipeline's backfill, inspection and repair."""
+        from project.api.pipeline import Loads
+
+        return Loads(self, name)
+
+    def transformation(self, name: str) -> "Transformation":
+        from project.api.transformation import Transformation
+
+        return Transformation(self, name)
+
+    def cache(self, name: str) -> "Cache":
+        from project.api.cache import Cache
+
+        return Cache(self, name)
+
+    @property
+    def monitor(self) -> "Monitor":
+        """Past runs, the status and the report."""
+        from project.api.monitor import Monitor
+
+        return Monitor(self)
 
     def dataset(self, name: str, destination: str | None = None) -> "Dataset":
         from project.api.dataset import Dataset

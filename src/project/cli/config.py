@@ -56,6 +56,6 @@ def explain(key: str) -> None:
 @config.command()
 def schema() -> None:
     """Print the JSON Schema of dlt.yml, for editors."""
-    from project.manifest.schema import json_schema
+    from project.manifest import json_schema
 
     print_json(json_schema())

@@ -71,7 +71,7 @@ def _whereabouts(outcomes: Sequence[Outcome]) -> Iterator[str]:
             yield f"Rejected rows: {_command(str(outcome.dataset), 'rejected')}"
     for outcome in reversed(outcomes):
         models = [node.name for node in outcome.nodes if node.kind == "model"]
-        tables = models[::-1] or list(outcome.tables)
+        tables = list(outcome.tables) or models[::-1]
         if outcome.status == "ok" and outcome.dataset and tables:
             yield f"See it: {_command(outcome.dataset, 'head', tables[0])}"
             return

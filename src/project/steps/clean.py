@@ -15,7 +15,7 @@ from project.runtime.pipelines import build_pipeline
 from project.steps import repair
 
 # What runs put in a data folder. One that is not named for its profile may hold the user's too.
-OURS = ("pipelines", "local", "locks", "dbt", "caches", "history.*", "report.html")
+OURS = ("pipelines", "local", "locks", "dbt*", "caches", "history.*", "report.html")
 
 
 def clean(context: Context, discard_pending: bool) -> Path:

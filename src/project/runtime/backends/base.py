@@ -44,6 +44,7 @@ class Backend:
     extra: ClassVar[tuple[str, str] | None] = None
     # Manifest keys that the back end takes beyond those of dlt's destination.
     own_keys: ClassVar[tuple[str, ...]] = ()
+    reader_class: ClassVar[type[SqlClientReader]] = SqlClientReader
 
     def __init__(self, context: "Context", name: str, kind: str) -> None:
         self.context = context
@@ -177,7 +178,7 @@ class Backend:
         if not issubclass(destination.client_class, WithSqlClient):
             raise self.error("type", f"is of type '{self.kind}', which dlt cannot read", None)
         with self.context.active(), dlt.dataset(destination, dataset).sql_client as client:
-            yield SqlClientReader(client)
+            yield self.reader_class(client)
 
     def drop_dataset(self, dataset: str) -> None:
         with dlt.dataset(self.destination(), dataset).destination_client as client:

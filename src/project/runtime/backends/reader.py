@@ -44,6 +44,10 @@ class Reader(ABC):
     def qualified(self, table: str) -> str:
         return f"{self.quote(self.schema)}.{self.quote(table)}"
 
+    def stamp(self, table: str) -> str | None:
+        """Metadata that changes whenever the table does, for databases that bill a scan."""
+        return None
+
     def row_hash(self, columns: pa.Schema) -> str | None:
         """SQL for a 64-bit hash of a row, where the database has one."""
         if self.dialect != "duckdb":

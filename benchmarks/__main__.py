@@ -1,0 +1,23 @@
+"""`python benchmarks [--quick] [NAME…]` runs the workloads in this folder, each beside its peers."""
+
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+scripts = {
+    path.stem: path
+    for path in sorted(Path(__file__).parent.glob("[!_]*.py"))
+    if path.stem != "harness"
+}
+flags = [word for word in sys.argv[1:] if word.startswith("-")]
+names = [word for word in sys.argv[1:] if word not in flags] or list(scripts)
+if unknown := set(names) - set(scripts):
+    sys.exit(f"No benchmark {', '.join(unknown)}. Choose from: {', '.join(scripts)}")
+
+print(
+    f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}", flush=True
+)
+failed = [n for n in names if subprocess.run([sys.executable, scripts[n], *flags]).returncode]
+sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)

@@ -1,0 +1,85 @@
+import shutil
+
+import pytest
+from support.projects import Folder, feed, shop
+
+OTHER = "  other: {source: shop, destination: store, dataset_name: other}\n"
+GOOD = [{"id": number, "name": "good", "tags": ["a"]} for number in range(30)]
+BAD = [{"id": number, "name": "bad", "junk": 1, "parts": [{"n": 1}]} for number in range(29, 60)]
+BY_NAME = "select name, count(*) from items group by 1 order by 1"
+
+
+@pytest.fixture(scope="module")
+def loaded_twice(tmp_path_factory):
+    folder = shop(tmp_path_factory.mktemp("lake"), rows=GOOD)
+    with (folder.root / "dlt.yml").open("a") as manifest:
+        manifest.write(OTHER)
+    folder.ok("run", "shop")
+    feed(folder, BAD)
+    folder.ok("run")
+    return folder.root
+
+
+@pytest.fixture
+def folder(loaded_twice, tmp_path):
+    return Folder(shutil.copytree(loaded_twice, tmp_path / "copy"))
+
+
+def snapshots(folder):
+    return folder.ok("dataset", "raw", "snapshots", "--json").json
+
+
+def count_at(folder, at):
+    return folder.cli(
+        "dataset", "raw", "query", "select count(*) n from items", "--at", at, "--json"
+    )
+
+
+def test_each_run_is_a_snapshot_that_can_be_queried(folder):
+    first, second = snapshots(folder)
+    assert count_at(folder, first["snapshot"]).json == [{"n": 30}]
+    assert count_at(folder, first["time"]).json == [{"n": 30}]
+    assert count_at(folder, second["snapshot"]).json == [{"n": 60}]
+    assert [count_at(folder, at).exit_code for at in ("999", "2001-01-01", "soon")] == [2, 2, 2]
+
+
+def test_restore_takes_tables_schema_and_cursor_back_and_can_be_undone(folder):
+    first, _ = snapshots(folder)
+    assert folder.cli("dataset", "raw", "restore", first["snapshot"]).exit_code == 2
+    undo = folder.ok("dataset", "raw", "restore", first["snapshot"], "--yes", "--json").json["undo"]
+    columns = folder.api().dataset("raw").columns()
+    assert list(columns) == ["items", "items__tags"]
+    assert "junk" not in columns["items"]
+    assert folder.rows("raw", BY_NAME) == [("good", 30)]
+    assert folder.rows("other", BY_NAME) == [("bad", 31)]
+
+    feed(folder, [{**row, "name": "mended"} for row in BAD])
+    folder.ok("run", "shop")
+    assert folder.rows("raw", BY_NAME) == [("good", 29), ("mended", 31)]
+
+    folder.ok("dataset", "raw", "restore", undo, input="y\n")
+    assert folder.rows("raw", BY_NAME) == [("bad", 31), ("good", 29)]
+    assert folder.rows("raw", "select count(*) from items__parts") == [(31,)]
+
+
+def test_maintain_compacts_and_expires_only_when_told(folder):
+    first, _ = snapshots(folder)
+    done = folder.ok("dataset", "raw", "maintain", "--json").json
+    assert done["snapshots_expired"] == 0
+    assert count_at(folder, first["snapshot"]).json == [{"n": 30}]
+    items = folder.api().dataset("raw")
+    with items.backend.connect() as lake:
+        assert len(lake.sql("from ducklake_list_files('ducklake', 'items', schema => 'raw')")) == 1
+
+    assert folder.cli("dataset", "raw", "maintain", "--older-than", "0s").exit_code == 2
+    folder.ok("dataset", "raw", "maintain", "--older-than", "0s", "--yes")
+    assert len(snapshots(folder)) == 1
+    assert count_at(folder, first["snapshot"]).exit_code == 2
+    assert folder.rows("raw", BY_NAME) == [("bad", 31), ("good", 29)]
+    assert folder.rows("other", BY_NAME) == [("bad", 31)]
+
+
+def test_a_destination_without_history_says_so(tmp_path):
+    result = shop(tmp_path, "duckdb").cli("dataset", "raw", "snapshots")
+    assert result.exit_code == 2
+    assert "ducklake" in result.stderr
