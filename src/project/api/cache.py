@@ -1,0 +1,37 @@
+"""A cache, from Python."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from project.outcome import Outcome
+from project.steps.cache.flush import flush
+from project.steps.cache.populate import populate
+from project.steps.cache.store import Store
+
+if TYPE_CHECKING:
+    from project.api.project import Project
+
+
+@dataclass(frozen=True)
+class Cache:
+    project: "Project"
+    name: str
+
+    def __post_init__(self) -> None:
+        self.project.manifest.entity("cache", self.name)
+
+    def populate(self, *, check: bool = True) -> Outcome:
+        """Bring the inputs up to date."""
+        return self.project.run_step("cache", self.name, populate, verb="populate", check=check)
+
+    def flush(self, *, check: bool = True) -> Outcome:
+        """Replace the output tables with the cache's."""
+        return self.project.run_step("cache", self.name, flush, verb="flush", check=check)
+
+    def info(self) -> dict[str, Any]:
+        with self.project.active():
+            return Store(self.project.context, self.name).info()
+
+    def drop(self) -> None:
+        with self.project.active():
+            Store(self.project.context, self.name).drop()

@@ -1,0 +1,74 @@
+"""`project transformation NAME …`."""
+
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+import click
+
+from project.cli.common import entity_name, load_project, options
+from project.cli.nouns import transformation
+from project.cli.output import echo, print_json, print_result, print_rows, progress
+from project.cli.summary import finish
+from project.errors import RunError
+
+if TYPE_CHECKING:
+    from project.api.transformation import Transformation
+
+
+def named() -> "Transformation":
+    from project.api.transformation import Transformation
+
+    return Transformation(load_project(), entity_name())
+
+
+@transformation.command()
+def run() -> None:
+    """Build and test."""
+    found = named()
+    with progress():
+        outcome = found.run(check=False)
+    finish(found.project, [outcome])
+
+
+@transformation.command(context_settings={"ignore_unknown_options": True})
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def dbt(arguments: tuple[str, ...]) -> None:
+    """Run any dbt command, as in: dbt -- test --select orders."""
+    lines: list[str] = []
+    exit_code = named().dbt(*arguments, echo=lines.append if options().as_json else echo)
+    if options().as_json:
+        print_json({"status": "failed" if exit_code else "ok", "output": lines})
+    click.get_current_context().exit(exit_code)
+
+
+@transformation.command()
+def generate() -> None:
+    """Write dbt sources, staging models and key tests for the loaded tables."""
+    with progress():
+        files = named().generate()
+    print_rows([{"file": file, "status": status} for file, status in files.items()])
+
+
+@transformation.command()
+@click.option("--port", default=8080, show_default=True, type=click.IntRange(0, 65535))
+@click.option("--no-serve", is_flag=True, help="Only build the site, which is one HTML file.")
+def docs(port: int, no_serve: bool) -> None:
+    """Build dbt's documentation site, and serve it to this machine alone."""
+    from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+    with progress():
+        page = named().docs()
+    if no_serve:
+        print_result(str(page), {"file": str(page)})
+        return
+    handler = partial(SimpleHTTPRequestHandler, directory=str(page.parent))
+    try:
+        server = ThreadingHTTPServer(("127.0.0.1", port), handler)
+    except OSError as error:
+        message = f"port {port} cannot be used: {error.strerror}"
+        raise RunError(message, "Choose another with --port; 0 takes any free one.") from None
+    with server, suppress(KeyboardInterrupt):
+        url = f"http://127.0.0.1:{server.server_port}"
+        print_result(f"Serving {url} until Ctrl+C.", {"url": url, "file": str(page)})
+        server.serve_forever()

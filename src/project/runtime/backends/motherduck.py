@@ -1,0 +1,48 @@
+"""MotherDuck, with dbt-duckdb."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from urllib.parse import urlencode
+
+import dlt
+from dlt.common.destination import AnyDestination
+
+from project.runtime.backends.base import Backend, DbtTarget
+from project.runtime.backends.extensions import install
+from project.runtime.backends.reader import DuckDbReader, Reader
+
+
+class MotherDuck(Backend):
+    extra = ("motherduck", "duckdb_extension_motherduck")
+
+    def destination(self) -> AnyDestination:
+        destination = super().destination()
+        install("motherduck")
+        return destination
+
+    @property
+    def location(self) -> str:
+        return f"md:{self.configuration().credentials.database}"
+
+    def dbt_target(self, schema: str) -> DbtTarget:
+        credentials, target = self.configuration().credentials, DbtTarget()
+        options = f"?{urlencode(credentials.query)}" if credentials.query else ""
+        target.output = {
+            "type": "duckdb",
+            "path": f"md:{credentials.database}{options}",
+            "schema": schema,
+            "threads": 4,
+            "settings": {"TimeZone": "UTC"},
+        }
+        # With no token here, both tools take the one in the variable `motherduck_token`.
+        if credentials.password:
+            target.output["motherduck_token"] = target.secret(credentials.password)
+        return target
+
+    @contextmanager
+    def reader(self, dataset: str) -> Iterator[Reader]:
+        with self.context.active(), dlt.dataset(self.destination(), dataset).sql_client as client:
+            yield DuckDbReader(client.native_connection, client.dataset_name)
+
+
+BACKEND = MotherDuck

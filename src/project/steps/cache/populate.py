@@ -1,0 +1,134 @@
+"""Makes a cache's inputs equal the datasets' tables, by comparing row hashes."""
+
+import logging
+
+import duckdb
+import pyarrow as pa
+
+from project.errors import UsageError
+from project.outcome import Outcome, TableCounts
+from project.runtime.backends import backend
+from project.runtime.backends.extensions import literal
+from project.runtime.backends.reader import Reader
+from project.runtime.context import Context
+from project.steps.cache.store import COPIES, INPUTS, LOADS, MIRRORS, Store, identifier
+from project.steps.digest import columns_of, streamed_digest, table_digest, text_digest
+
+ROW_HASH = "_cache_row_hash"
+# A longer list would pass some warehouses' limit on a statement's size.
+MOST_HASHES_LISTED = 10_000
+
+
+def populate(context: Context, outcome: Outcome, name: str) -> dict[tuple[str, str], str]:
+    """Returns the digest of each (dataset, table)."""
+    store = Store(context, name)
+    outcome.location = str(store.path)
+    digests = {}
+    names: dict[tuple[str, str], list[str]] = {}
+    with store.connect() as connection:
+        # Closing without a commit, as on an error, leaves the cache as it was.
+        connection.begin()
+        for dataset in dict.fromkeys(binding.dataset for binding in store.entry.inputs):
+            home = backend(context, context.manifest.destination_of(dataset))
+            with home.lock(), home.reader(dataset) as reader:
+                for table, here in store.wanted(dataset, reader).items():
+                    logging.getLogger("project").info("%s: copying %s", name, table)
+                    copy = Copy(connection, reader, dataset, table)
+                    digests[dataset, table], names[dataset, table] = copy.digest, here
+                    copied, removed = copy.update()
+                    if here != [LOADS]:
+                        outcome.tables[here[0]] = TableCounts(read=copied, loaded=copied)
+                        gone = f"{here[0]}: {removed} old or deleted rows removed"
+                        outcome.notes += [gone] if removed else []
+        _present(connection, names, store)
+        connection.commit()
+    return digests
+
+
+class Copy:
+    """One table's copy. Its comment holds the digests of the columns and of the rows copied."""
+
+    def __init__(
+        self, connection: duckdb.DuckDBPyConnection, reader: Reader, dataset: str, table: str
+    ) -> None:
+        self.connection = connection
+        self.reader = reader
+        self.name = f"{dataset}.{table}"
+        self.here = identifier(COPIES, self.name)
+        self.there = reader.qualified(table)
+        columns = columns_of(reader, table)
+        self.shape = text_digest([columns])
+        self.row_hash = reader.row_hash(columns)
+        self.digest = table_digest(reader, table) or streamed_digest(reader, table)
+        self.select = f"select t.*, {self.row_hash or 0} as {ROW_HASH} from {self.there} as t"
+
+    def update(self) -> tuple[int, int]:
+        """Returns the numbers of rows copied and removed."""
+        noted = self.connection.execute(
+            "select comment from duckdb_tables() where schema_name = ? and table_name = ?",
+            [COPIES, self.name],
+        ).fetchall()
+        shape, digest = noted[0][0].split() if noted else (None, None)
+        if digest == self.digest:
+            return 0, 0
+        if self.row_hash and shape == self.shape:
+            counts = self._copy_changes()
+        else:
+            counts = self._receive(f"create or replace table {self.here} as", self.select), 0
+        self.connection.execute(f"comment on table {self.here} is '{self.shape} {self.digest}'")
+        return counts
+
+    def _copy_changes(self) -> tuple[int, int]:
+        # Equal rows share a hash, so what differs is how often each hash occurs.
+        self._receive(
+            "create or replace temp table differing as select hash from"
+            f" (select {ROW_HASH} as hash, -1 as n from {self.here} union all select hash, 1",
+            f"select {self.row_hash} as hash from {self.there}",
+            ") group by hash having sum(n) <> 0",
+        )
+        is_differing = f"where {ROW_HASH} in (select hash from differing)"
+        [(removed,)] = self.connection.execute(f"delete from {self.here} {is_differing}").fetchall()
+        hashes = self.connection.execute(
+            f"select hash from differing limit {MOST_HASHES_LISTED + 1}"
+        ).fetchall()
+        select = self.select
+        if len(hashes) <= MOST_HASHES_LISTED:
+            listed = ", ".join(str(row_hash) for (row_hash,) in hashes) or "null"
+            select += f" where {self.row_hash} in ({listed})"
+        return self._receive(f"insert into {self.here}", select, is_differing), removed
+
+    def _receive(self, before: str, select: str, after: str = "") -> int:
+        """Stream the rows of `select` from the dataset into a statement in the cache."""
+        rows: pa.RecordBatchReader = self.reader.query(select)
+        self.connection.register("incoming", rows)
+        [(count,)] = self.connection.execute(f"{before} from incoming {after}").fetchall()
+        self.connection.unregister("incoming")
+        return int(count)
+
+
+def _present(
+    connection: duckdb.DuckDBPyConnection, names: dict[tuple[str, str], list[str]], store: Store
+) -> None:
+    """Make the views that transformations read, and drop what is no input any more."""
+    for schema, view, _ in connection.execute(MIRRORS).fetchall():
+        connection.execute(f"drop view {identifier(schema, view)}")
+    copies = connection.execute(f"show tables from {COPIES}").fetchall()
+    for unused in {name for (name,) in copies} - {".".join(origin) for origin in names}:
+        connection.execute(f"drop table {identifier(COPIES, unused)}")
+    views: dict[tuple[str, str], list[str]] = {}
+    for (dataset, table), listed in names.items():
+        home = backend(store.context, store.context.manifest.destination_of(dataset))
+        for name in listed:
+            for schema in (INPUTS, home.schema_name(dataset)):
+                views.setdefault((schema, name), []).append(f"{dataset}.{table}")
+    for (schema, name), origins in views.items():
+        if len(origins) > 1 and name != LOADS:
+            raise UsageError(
+                f"cache '{store.name}' would call both {' and '.join(origins)} '{name}'",
+                "Give one another name under `tables`, as in {events: web_events}.",
+            )
+        selects = (f"select * exclude {ROW_HASH} from {identifier(COPIES, o)}" for o in origins)
+        view = identifier(schema, name)
+        connection.execute(f"create schema if not exists {identifier(schema)}")
+        connection.execute(f"create view {view} as {' union all by name '.join(selects)}")
+        connection.execute(f"comment on view {view} is {literal('mirrors ' + origins[0])}")

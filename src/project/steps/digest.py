@@ -1,0 +1,89 @@
+"""Short texts that change whenever a table, or a transformation's code, does."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from project.runtime.backends.reader import DuckDbReader, Reader
+
+# What dbt writes beside the code when it is run by hand.
+GENERATED = ("target", "logs")
+DBT_CODE = (".sql", ".yml", ".yaml", ".py")
+# Past this size a file is data, which is cheaper to know by its size and time than by reading.
+LARGEST_FILE_READ = 2**22
+
+
+def columns_of(reader: Reader, table: str) -> pa.Schema:
+    return reader.query(f"select * from {reader.qualified(table)} limit 0").read_all().schema
+
+
+def table_digest(reader: Reader, table: str) -> str | None:
+    """A table's columns, row count and sum of row hashes; None if its database has no hash."""
+    if stamp := reader.stamp(table):
+        return text_digest([stamp])
+    columns = columns_of(reader, table)
+    row_hash = reader.row_hash(columns)
+    if row_hash is None:
+        return None
+    totals = reader.query(_totals(row_hash, reader.qualified(table))).read_all()
+    return text_digest([columns, *(column[0].as_py() for column in totals.columns)])
+
+
+def streamed_digest(reader: Reader, table: str) -> str:
+    """A digest that takes reading the whole table."""
+    rows = reader.query(f"select * from {reader.qualified(table)}")
+    with duckdb.connect() as connection:
+        connection.register("streamed", rows)
+        row_hash = DuckDbReader(connection, "temp").row_hash(rows.schema)
+        totals = connection.execute(_totals(str(row_hash), "streamed")).fetchall()
+    return text_digest([rows.schema, totals])
+
+
+def _totals(row_hash: str, table: str) -> str:
+    return f"select count(*) as n, sum(cast({row_hash} as decimal(38, 0))) as total from {table}"
+
+
+def text_digest(parts: Iterable[object]) -> str:
+    return hashlib.sha256(repr([str(part) for part in parts]).encode()).hexdigest()
+
+
+def file_digest(path: Path) -> str | None:
+    if not path.is_file():
+        return None
+    status = path.stat()
+    if status.st_size > LARGEST_FILE_READ:
+        return f"{status.st_size} bytes at {status.st_mtime_ns}"
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def dbt_code(folder: Path, data_dir: Path) -> dict[str, object]:
+    """A dbt project's files by name, and the environment variables that they ask for."""
+    found: dict[str, object] = {}
+    for path in _files(folder, data_dir):
+        text = path.read_text("utf-8", "replace") if path.suffix in DBT_CODE else None
+        found[path.relative_to(folder).as_posix()] = text or file_digest(path)
+        for name in re.findall(r"""env_var\s*\(\s*['"]+(\w+)""", text or ""):
+            found[f"${name}"] = os.environ.get(name)
+    return found
+
+
+def _files(folder: Path, data_dir: Path) -> Iterator[Path]:
+    # dbt installs local packages as links.
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        here = Path(parent)
+        folders[:] = sorted(
+            name
+            for name in folders
+            if not (name.startswith(".") or name == "__pycache__")
+            and not (here == folder and name in GENERATED)
+            and not (here / name / "pyvenv.cfg").exists()
+            and not data_dir.is_relative_to(here / name)
+            and not here.is_relative_to((here / name).resolve())
+        )
+        named = (here / name for name in sorted(files) if not name.startswith("."))
+        yield from filter(Path.is_file, named)
