@@ -1,0 +1,141 @@
+"""A column: its type, which may widen while a load is read, and its values so far."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+from dlt.common.data_types import py_type_to_sc_type
+from dlt.common.destination import DestinationCapabilitiesContext
+from dlt.common.libs import pyarrow as dlt_arrow
+from dlt.common.schema import Schema
+from dlt.common.schema.utils import autodetect_sc_type
+
+from project.rows.convert import NUMERIC, convert, scale_of
+from project.rows.pages import Values, as_list, plain
+
+ColumnType = dict[str, Any]
+TYPE_KEYS = ("data_type", "precision", "scale", "timezone", "x-nested-type")
+TEXT: ColumnType = {"data_type": "text"}
+_WIDTH = ["date", "timestamp", "bigint", "wei", "double", "decimal"]
+
+
+def type_of(hints: Any) -> ColumnType:
+    if not hints.get("data_type"):
+        return {}
+    return {key: hints[key] for key in TYPE_KEYS if hints.get(key) is not None}
+
+
+def describe(column_type: ColumnType) -> str:
+    if "scale" in column_type:
+        return f"{column_type['data_type']}({column_type.get('precision')},{column_type['scale']})"
+    return column_type["data_type"]
+
+
+def is_wider(new: ColumnType, old: ColumnType) -> bool:
+    before, after = old["data_type"], new["data_type"]
+    if before == after:
+        return any(new.get(key, 0) > old.get(key, 1000) for key in ("precision", "scale"))
+    if before in _WIDTH and after in _WIDTH and (before in NUMERIC) == (after in NUMERIC):
+        return _WIDTH.index(after) > _WIDTH.index(before)
+    return after == "text"
+
+
+@dataclass
+class Column:
+    caps: DestinationCapabilitiesContext
+    type: ColumnType = field(default_factory=dict)
+    stored: bool = False
+    declared: bool = False
+    fixed_scale: bool = False
+    # By chunk, the values as they came: a text that looked like a time may yet stay a text.
+    parts: dict[int, Callable[[], Values]] = field(default_factory=dict)
+
+    def arrow_type(self, column_type: Any = None) -> pa.DataType:
+        zone = dlt_arrow.get_context_timezone_name()
+        return dlt_arrow.get_py_arrow_datatype(column_type or self.type, self.caps, zone)
+
+    def convert(self, values: Values, to: ColumnType | None = None) -> tuple[pa.Array, list[int]]:
+        to = to or self.type
+        return convert(values, to["data_type"], self.arrow_type(to), self.declared)
+
+    def read(self, chunk: int, size: int) -> pa.Array:
+        if chunk not in self.parts:
+            return pa.nulls(size, self.arrow_type())
+        return self.convert(self.parts[chunk]())[0]
+
+    def infer(self, values: Values, schema: Schema, from_arrow: bool) -> ColumnType:
+        """The type that dlt would give a column that starts with these values."""
+        if from_arrow:
+            return self._of_arrow(values.type)  # type: ignore[union-attr]
+        first = plain(first_value(values))
+        detected = autodetect_sc_type(schema.settings.get("detections", []), type(first), first)
+        return {"data_type": detected or py_type_to_sc_type(type(first))}
+
+    def widen(self, values: Values, misfits: list[Any], to_text: bool) -> bool:
+        """Take the narrowest type that holds `values` and all before them, if there is one."""
+        for wider in self._wider_types(misfits, to_text):
+            if not self.convert(values, wider)[1] and not any(
+                self.convert(part(), wider)[1] for part in self.parts.values()
+            ):
+                self.type = wider
+                return True
+        return False
+
+    def _wider_types(self, misfits: list[Any], to_text: bool) -> Iterator[ColumnType]:
+        data_type = self.type["data_type"]
+        if self.declared:
+            if data_type == "decimal" and not self.fixed_scale:
+                yield from self._decimals(misfits)
+            return
+        if data_type == "bigint":
+            yield {"data_type": "bigint"}
+            if not any(isinstance(value, Decimal | int) for value in misfits):
+                yield {"data_type": "double"}
+        if data_type in NUMERIC and not (self.stored and data_type == "double"):
+            yield from self._decimals(misfits)
+        if data_type == "date" and not any(getattr(value, "tzinfo", True) for value in misfits):
+            yield {"data_type": "timestamp", "timezone": False}
+        if data_type in ("date", "timestamp"):
+            yield {"data_type": "timestamp"}
+        if data_type == "json":
+            yield {"data_type": "json"}
+        if to_text:
+            yield TEXT
+
+    def _decimals(self, misfits: list[Any]) -> Iterator[ColumnType]:
+        precision, usual = self.caps.decimal_precision
+        scale = max(getattr(self.arrow_type(), "scale", 0), *map(scale_of, misfits))
+        if self.type["data_type"] == "double":
+            scale = max([scale, *(scale_of(v) for p in self.parts.values() for v in as_list(p()))])
+        # dlt's usual scale leaves room for later loads; long numbers may need those digits.
+        fewer = range(scale, -1, -1) if not self.stored else [scale]
+        for places in (max(scale, usual) if scale else 0, *fewer):
+            if places <= precision:
+                yield {"data_type": "decimal", "precision": precision, "scale": places}
+
+    def _of_arrow(self, arrow_type: pa.DataType) -> ColumnType:
+        try:
+            found = dict(dlt_arrow.get_column_type_from_py_arrow(arrow_type))
+        except dlt_arrow.UnsupportedArrowTypeException:
+            is_json = isinstance(arrow_type, pa.JsonType)
+            return {"data_type": "json"} if is_json else TEXT
+        too_long = found.get("precision", 0) > self.caps.decimal_precision[0]  # type: ignore[operator]
+        if found["data_type"] in ("timestamp", "time") or too_long:
+            found = {key: found[key] for key in ("data_type", "timezone") if key in found}
+        if not self.caps.supports_nested_types:
+            found.pop("x-nested-type", None)
+        return found
+
+
+def first_value(values: Values) -> Any:
+    if isinstance(values, list):
+        return next((value for value in values if value is not None), None)
+    return next(iter(as_list(values.drop_null()[:1])), None)
+
+
+def is_wall_clock(values: Values) -> bool:
+    first = first_value(values)
+    return isinstance(first, datetime) and first.tzinfo is None

@@ -1,0 +1,162 @@
+"""Turns values into a column's type, and says which of them it cannot hold exactly."""
+
+import re
+from contextlib import suppress
+from datetime import date, datetime, time
+from decimal import Context, Decimal
+from typing import Any
+
+import pyarrow as pa
+from dlt.common import json
+from dlt.common.data_types import coerce_value, py_type_to_sc_type
+from dlt.common.schema.detections import is_iso_timestamp
+from dlt.common.time import normalize_timezone
+from pyarrow import types
+
+from project.rows.pages import Values, as_list, plain, to_json
+
+NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d{1,3})?")
+ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
+NUMERIC = ("bigint", "double", "decimal", "wei")
+_WIDE = Context(prec=200)
+_ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
+# Between the types of one family, Arrow's checked cast is exact or fails.
+_FAMILIES = (
+    lambda t: types.is_integer(t) or types.is_floating(t),
+    lambda t: types.is_integer(t) or types.is_decimal(t),
+    lambda t: types.is_string(t) or types.is_large_string(t) or types.is_string_view(t),
+    lambda t: types.is_binary(t) or types.is_large_binary(t) or types.is_binary_view(t),
+    lambda t: types.is_timestamp(t) and t.tz is None,
+    lambda t: types.is_timestamp(t) and t.tz is not None,
+    types.is_date,
+    types.is_time,
+    types.is_nested,
+)
+
+
+def packed(values: list[Any], kinds: set[type]) -> Values:
+    """An Arrow array, if one can hold these values just as they are."""
+    if len(kinds) != 1:
+        return values
+    (kind,) = kinds
+    arrow_type = _ARROW_TYPES.get(kind)
+    if issubclass(kind, datetime) and all(v is None or v.tzinfo for v in values):
+        arrow_type = pa.timestamp("us", "UTC")
+    with suppress(OverflowError, UnicodeError, pa.ArrowException):
+        if arrow_type is not None and isinstance(array := pa.array(values, arrow_type), pa.Array):
+            return array
+    return values
+
+
+def convert(
+    values: Values, data_type: str, target: pa.DataType, declared: bool
+) -> tuple[pa.Array, list[int]]:
+    """The values as `target`, with nulls at the positions that do not fit, and those positions.
+
+    A `declared` type takes what dlt would coerce, such as `007` for a number. Any other takes
+    only what can be read back unchanged.
+    """
+    if not isinstance(values, list):
+        with suppress(pa.ArrowException):
+            if (array := _cast(values, target)) is not None:
+                return array, []
+    fitted, misfits = [], []
+    for position, value in enumerate(as_list(values)):
+        try:
+            fitted.append(None if value is None else _fit(value, data_type, target, declared))
+        except (ValueError, ArithmeticError, TypeError):
+            fitted.append(None)
+            misfits.append(position)
+    return pa.array(fitted, target), misfits
+
+
+def scale_of(value: Any) -> int:
+    """How many decimal places a number needs; 0 for anything else."""
+    try:
+        return max(0, -int(Decimal(str(value)).normalize(_WIDE).as_tuple().exponent))
+    except (ValueError, ArithmeticError):
+        return 0
+
+
+def _cast(array: pa.Array, target: pa.DataType) -> pa.Array | None:
+    source = array.type
+    if source == target:
+        return array
+    if types.is_null(source) or any(kin(source) and kin(target) for kin in _FAMILIES):
+        # No destination keeps nanoseconds with a time zone, and dlt drops them too.
+        return array.cast(target, safe=getattr(source, "unit", None) != "ns")
+    if types.is_string(source) and types.is_timestamp(target):
+        return array.cast(target)
+    return None
+
+
+def _fit(value: Any, data_type: str, target: pa.DataType, declared: bool) -> Any:
+    if data_type == "json":
+        return value if types.is_nested(target) else _json_text(value)
+    value = plain(value)
+    kind = py_type_to_sc_type(type(value))
+    if data_type == "text":
+        text = to_json(value) if kind == "json" else coerce_value("text", kind, value)
+        # Half an emoji, as an API leaves when it cuts a text short, has no UTF-8 form.
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if data_type in NUMERIC:
+        return _number(value, kind, target, declared)
+    if data_type == "timestamp":
+        return _timestamp(value, kind, target, declared)
+    if kind == data_type or declared or _spells(value, data_type):
+        return coerce_value(data_type, kind, value)  # type: ignore[arg-type]
+    raise ValueError(value)
+
+
+def _spells(value: Any, data_type: str) -> bool:
+    """Whether `value` is the usual way for another type to write a `data_type`."""
+    if data_type == "bool":
+        return value in (0, 1, "true", "false", "True", "False")
+    if data_type == "date" and isinstance(value, datetime):
+        return value.time() == time() and not value.utcoffset()
+    pattern = {"date": ISO_DAY.pattern, "time": r"\d\d:\d\d(:\d\d(\.\d+)?)?"}.get(data_type)
+    return bool(pattern and isinstance(value, str) and re.fullmatch(pattern, value))
+
+
+def _json_text(value: Any) -> str:
+    if isinstance(value, str):
+        with suppress(ValueError):
+            json.loads(value)
+            return value
+    return to_json(value)
+
+
+def _number(value: Any, kind: str, target: pa.DataType, declared: bool) -> Any:
+    if kind not in NUMERIC and not (kind == "text" and (declared or NUMBER.fullmatch(value))):
+        raise ValueError(value)
+    if types.is_floating(target) and (kind == "double" or declared):
+        return float(value)
+    number = Decimal(str(value))
+    if types.is_floating(target):
+        fitted: Any = float(number)
+        fits = Decimal(repr(fitted)) == number and (kind != "bigint" or abs(value) <= 2**53)
+    elif types.is_integer(target):
+        fitted = int(number)
+        fits = fitted == number and -(2 ** (target.bit_width - 1)) <= fitted < 2 ** (
+            target.bit_width - 1
+        )
+    else:
+        fitted = number.quantize(Decimal(1).scaleb(-target.scale), context=_WIDE)
+        # A float's last digits are noise to someone who has asked for two decimal places.
+        noise = declared and kind == "double" and abs(fitted - number) <= abs(number).scaleb(-15)
+        fits = (fitted == number or noise) and abs(fitted) < 10 ** (target.precision - target.scale)
+    if not fits:
+        raise ValueError(value)
+    return fitted
+
+
+def _timestamp(value: Any, kind: str, target: pa.DataType, declared: bool) -> datetime:
+    if kind == "text" and ISO_DAY.match(value):
+        with suppress(ValueError):
+            value, kind = datetime.fromisoformat(value), "timestamp"
+    if not (declared or isinstance(value, date) or is_iso_timestamp(type(value), value)):
+        raise ValueError(value)
+    moment = coerce_value("timestamp", kind, value)  # type: ignore[arg-type]
+    if moment.tzinfo and not target.tz and not declared:
+        raise ValueError(value)
+    return normalize_timezone(moment, target.tz is not None)

@@ -1,0 +1,239 @@
+"""Takes the place of dlt's incremental filter, and keeps its state in the same form.
+
+Unlike dlt's, it compares times as instants, sees an update that keeps its cursor value, and is
+not moved by a rejected row.
+"""
+
+import inspect
+import operator
+import re
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from dlt.common.jsonpath import compile_path, find_values
+from dlt.extract import DltResource
+from dlt.extract.incremental import Incremental, IncrementalResourceWrapper
+from dlt.extract.utils import digest_dedup_value, has_legacy_dedup_hashes
+
+from project.errors import RunError
+from project.rows.convert import ISO_DAY
+from project.rows.naming import fold
+from project.rows.pages import Page, Row, Values, as_list, take, to_json
+
+SHORT_NUMBER = re.compile(r"-?\d{1,19}(\.\d+)?")
+MAIL_DATE = re.compile(r"[A-Z][a-z]{2}, \d")
+# Past this many rows at one cursor value, merging them again is cheaper than knowing them.
+MAX_REMEMBERED = 10_000
+
+
+def incremental_of(resource: DltResource) -> Incremental[Any] | None:
+    """A resource's cursor, also while it is only an argument of the resource's function."""
+    step: Any = resource.incremental
+    if not isinstance(step, IncrementalResourceWrapper):
+        return step
+    given = [
+        step.incremental,
+        *(resource.explicit_args or {} if resource.args_bound else {}).values(),
+    ]
+    defaults = [parameter.default for parameter in inspect.signature(resource).parameters.values()]
+    return next((each for each in given + defaults if isinstance(each, Incremental)), None)
+
+
+def comparable(value: Any) -> Any:
+    """A value in the form that sorts as it is meant: times as instants, digits as a number."""
+    if isinstance(value, str):
+        try:
+            if ISO_DAY.match(value):
+                value = datetime.fromisoformat(value)
+            elif MAIL_DATE.match(value):
+                value = parsedate_to_datetime(value)
+            elif SHORT_NUMBER.fullmatch(value):
+                return Decimal(value)
+        except ValueError:
+            return value
+    if isinstance(value, datetime):
+        return value if value.tzinfo else value.replace(tzinfo=UTC)
+    if isinstance(value, date):
+        return datetime(value.year, value.month, value.day, tzinfo=UTC)
+    return value
+
+
+class Cursor:
+    """`merges`: a row that is loaded twice does no harm. `whole`: rows at the boundary must all
+    be loaded again, since a merge deletes those of their group that are missing."""
+
+    def __init__(
+        self, incremental: Incremental[Any], hide: Callable[[Row], Row], merges: bool, whole: bool
+    ) -> None:
+        self.incremental, self._hide, self._merges = incremental, hide, merges
+        self._state = incremental.get_state()
+        self._beyond = operator.gt if incremental.last_value_func is max else operator.lt
+        self._start = comparable(incremental.start_value) if incremental.start_value != "" else None
+        self._end = comparable(incremental.end_value)
+        self.last_value = self._first_value = self._state["last_value"]
+        self._top = comparable(self.last_value) if self.last_value != "" else None
+        self._field = incremental.get_cursor_column_name()
+        self._path = compile_path(incremental.cursor_path)
+        self._key = incremental.primary_key
+        self._remembers = not (
+            whole
+            or incremental.lag
+            or incremental.range_start == "open"
+            or self._end is not None
+            or (self._key is not None and not self._key)
+        )
+        self._known = Counter(self._state["unique_hashes"])
+        self._legacy = has_legacy_dedup_hashes(self._known)
+        self._changed_keys: set[str] = set()
+        # Digests of the rows at the top value, and of those with no value, by their key.
+        self._at_top: dict[Any, str] = {}
+        self._without_value: dict[Any, str] = {}
+
+    def select(self, page: Page) -> tuple[Page, Values]:
+        """The rows that are within the cursor's range and new, and their places in its order."""
+        values = self._values(page)
+        if self._all_inside(values):
+            return page, values
+        ranks = [comparable(value) for value in as_list(values)]
+        if self._start is None and self._end is None and None not in ranks:
+            return page, ranks
+        verdicts = [self._is_inside(rank) for rank in ranks]
+        unsure = [position for position, verdict in enumerate(verdicts) if verdict is None]
+        for position, row in zip(unsure, as_list(take(page, unsure)), strict=True):
+            verdicts[position] = self._is_new(row, ranks[position])
+        kept = [position for position, verdict in enumerate(verdicts) if verdict]
+        return (page, ranks) if len(kept) == len(ranks) else (take(page, kept), take(ranks, kept))
+
+    def advance(self, page: Page, ranks: Values) -> None:
+        """Move past rows that were accepted."""
+        if not isinstance(ranks, list):
+            top = pc.max(ranks) if self._beyond is operator.gt else pc.min(ranks)
+            page = page.filter(pc.equal(ranks, top))  # type: ignore[union-attr]
+            ranks = [comparable(top.as_py())] * len(page)
+        if None in ranks:
+            self._advance_without_value(take(page, [n for n, r in enumerate(ranks) if r is None]))
+        if not (present := [rank for rank in ranks if rank is not None]):
+            return
+        try:
+            top = self.incremental.last_value_func(present)
+            moved = self._top is None or self._beyond(top, self._top)
+        except TypeError:
+            raise self._incomparable([self._top, *present]) from None
+        if moved or top == self._top:
+            rows = take(page, [position for position, rank in enumerate(ranks) if rank == top])
+            if moved:
+                self._top, self._at_top = top, {}
+                self.last_value = as_list(self._values(rows[:1]))[0]
+            self._remember(rows, self._at_top)
+
+    def save(self) -> None:
+        seen = Counter([*self._at_top.values(), *self._without_value.values()])
+        moved = self.last_value != self._first_value
+        if moved:
+            self._state["start_value"] = self._first_value
+        elif not (self._merges and seen):
+            seen |= Counter(self._state["unique_hashes"])
+        self._state["last_value"] = self.last_value
+        self._state["unique_hashes"] = sorted(seen.elements())
+
+    def _values(self, page: Page) -> Values:
+        if not self._field:
+            found = (find_values(self._path, row) for row in as_list(page))
+            return [values[0] if values else None for values in found]
+        fields = page[0] if isinstance(page, list) else page.schema.names
+        field = self._field
+        if field not in fields:
+            field = next((name for name in fields if fold(name) == fold(field)), field)
+        if isinstance(page, list):
+            return [row.get(field) for row in page]
+        return page[field] if field in fields else [None] * len(page)
+
+    def _all_inside(self, values: Values) -> bool:
+        """Spares most Arrow batches a look at each row."""
+        if isinstance(values, list) or values.null_count:
+            return False
+        kinds = (pa.types.is_integer, pa.types.is_decimal, pa.types.is_timestamp, pa.types.is_date)
+        if not any(is_kind(values.type) for is_kind in kinds):
+            return False
+        return all(self._is_inside(comparable(end)) for end in pc.min_max(values).as_py().values())
+
+    def _is_inside(self, rank: Any) -> bool | None:
+        """None where that depends on whether the row was loaded before."""
+        incremental = self.incremental
+        if rank is None:
+            return None if incremental.on_cursor_value_missing != "exclude" else False
+        with suppress(TypeError):  # A model may yet reject the row; if not, `advance` stops.
+            if self._end is not None and not self._beyond(self._end, rank):
+                if rank != self._end or incremental.range_end == "open":
+                    incremental.end_out_of_range = True
+                    return False
+            if self._start is not None and not self._beyond(rank, self._start):
+                if rank == self._start and incremental.range_start == "closed":
+                    return None
+                incremental.start_out_of_range = True
+                return False
+        return True
+
+    def _is_new(self, row: Row, rank: Any) -> bool:
+        if not self._remembers or not self._known:
+            return True
+        key, digest = self._identify(row)
+        if key in self._changed_keys or not self._known[digest]:
+            if self._merges and key is not None:
+                self._changed_keys.add(key)
+            return True
+        if key is None and not self._merges:
+            self._known[digest] -= 1
+        if rank is None or rank == self._top:
+            self._remember([row], self._without_value if rank is None else self._at_top)
+        return False
+
+    def _advance_without_value(self, page: Page) -> None:
+        if self.incremental.on_cursor_value_missing == "raise":
+            raise RunError(
+                f"resource '{self.incremental.resource_name}': a row has no value for the "
+                f"cursor '{self.incremental.cursor_path}', so it is not known whether it is new",
+                "Set `on_cursor_value_missing: include` under `incremental` to load such rows, "
+                "or `exclude` to skip them.",
+            )
+        self._remember(page, self._without_value)
+
+    def _remember(self, page: Page, digests: dict[Any, str]) -> None:
+        if self._remembers and not (self._merges and len(digests) + len(page) > MAX_REMEMBERED):
+            for row in as_list(page):
+                key, digest = self._identify(row)
+                digests[len(digests) if key is None else key] = digest
+        else:
+            # An older version of a row must not be taken for the one that is stored.
+            digests.clear()
+
+    def _identify(self, row: Row) -> tuple[str | None, str]:
+        """A row's key, and the digest by which a later run knows the row."""
+        row = self._hide(row)
+        names = self._key(row) if callable(self._key) else self._key or []
+        parts = [row.get(name) for name in ([names] if isinstance(names, str) else names)]
+        if not parts or None in parts:
+            return None, self._digest(row)
+        key = self._digest(parts[0] if isinstance(names, str) else parts)
+        return key, self._digest(row) if self._merges else key
+
+    def _digest(self, value: Any) -> str:
+        try:
+            return digest_dedup_value(value, self._legacy)
+        except TypeError:  # dlt's JSON has no long integers
+            return digest_dedup_value(to_json(value), self._legacy)
+
+    def _incomparable(self, ranks: list[Any]) -> RunError:
+        examples = {type(rank): str(rank)[:40] for rank in ranks if rank is not None}
+        return RunError(
+            f"resource '{self.incremental.resource_name}': the values of the cursor "
+            f"'{self.incremental.cursor_path}' cannot be compared: {list(examples.values())}",
+            "Correct `initial_value`, or reject such rows with a `validate` model.",
+        )

@@ -1,0 +1,178 @@
+"""The step in a resource's pipe that takes its rows, and passes them on to dependent resources."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import groupby
+from typing import Any
+
+from dlt.extract import DltResource
+from dlt.extract.exceptions import UnclosablePipe
+from dlt.extract.extractors import ImportFileMeta, MaterializedEmptyList
+from dlt.extract.hints import HintsMeta
+from dlt.extract.incremental import Incremental, IncrementalResourceWrapper
+from dlt.extract.items import TableNameMeta
+from dlt.extract.items_transform import ItemTransform
+
+from project.errors import UsageError
+from project.rows.cursor import Cursor
+from project.rows.pages import Page, file_pages, pages, shaped_like
+from project.rows.route import Route
+
+# Finds the route for a table's name, given an item for hints that depend on the data.
+Router = Callable[[DltResource, str | None, Any], Route]
+
+
+class Intake(ItemTransform[Any, dict[str, Any]]):
+    # After dlt's incremental (1), which it replaces, and before `add_limit` (1.1).
+    placement_affinity = 1.05
+
+    def __init__(self, resource: DltResource, router: Router, limit: int | None) -> None:
+        super().__init__(self.__call__)
+        self.resource, self._router, self._limit = resource, router, limit
+        self.routes: dict[str | None, Route] = {}
+        self.is_full = False
+        self.others: list[Intake] = []
+        self._cursor: Cursor | None = None
+        self._incremental: Any = None
+        self._hints: dict[Any, Any] = {}
+
+    def bind(self, pipe: Any) -> "Intake":
+        self._pipe = pipe
+        position = pipe.find(Incremental, IncrementalResourceWrapper)
+        if position >= 0:
+            self._incremental = pipe.steps[position]
+            pipe.steps[position] = lambda item, meta=None: item
+        return self
+
+    def __call__(self, item: Any, meta: Any = None) -> Any:
+        name = None if meta is None else self._table_of(meta)
+        if isinstance(item, MaterializedEmptyList):
+            self.route(name, None).table.wanted_empty = True
+        read, kept = 0, []
+        for route, page in self._split(item, name, meta):
+            read += len(page)
+            kept.append(self._take(route, page))
+        if self._limit is not None:
+            self._stop_at_limit(name)
+        if (left := sum(map(len, kept))) == read:
+            return item
+        return shaped_like(item, kept) if left else None
+
+    def route(self, name: str | None, item: Any) -> Route:
+        if name not in self.routes:
+            self.routes[name] = self._router(self.resource, name, item)
+        return self.routes[name]
+
+    def finish(self) -> None:
+        if self._cursor and not self._cursor.incremental._advanced:
+            self._cursor.save()
+
+    def _table_of(self, meta: Any) -> str | None:
+        if isinstance(meta, TableNameMeta):
+            return meta.table_name
+        if not isinstance(meta, HintsMeta) or not meta.hints:
+            return None
+        name: Any = meta.hints.get("table_name") if meta.create_table_variant else None
+        if self._hints.get(name) != meta.hints:
+            self._hints[name] = meta.hints
+            self.resource.merge_hints(meta.hints, meta.create_table_variant)
+            self.routes.pop(name, None)
+        return name
+
+    def _split(self, item: Any, name: str | None, meta: Any) -> Iterator[tuple[Route, Page]]:
+        if isinstance(meta, ImportFileMeta):
+            found = file_pages(meta.file_path, meta.file_format)
+        else:
+            found = pages(item)
+        name_of: Any = self.resource.table_name if self.resource.has_dynamic_table_name else None
+        for page in found:
+            if name_of is None:
+                yield self.route(name, None), page
+            elif not isinstance(page, list):
+                yield self.route(name_of(item), item), page
+            else:
+                for table, group in groupby(
+                    page, lambda row: name_of(getattr(row, "instance", row))
+                ):
+                    rows = list(group)
+                    yield self.route(table, getattr(rows[0], "instance", rows[0])), rows
+
+    def _take(self, route: Route, page: Page) -> Page:
+        """Store the rows that are within the cursor and the limit, and return them."""
+        counts, selected = route.table.counts, self.resource.selected
+        if not len(page):
+            if selected and not isinstance(page, list):
+                route.table.wanted_empty = True
+                route.accept(page, None)
+            return page
+        cursor, ranks, size = self._cursor_for(route), None, len(page)
+        if cursor:
+            page, ranks = cursor.select(page)
+        elif self._incremental is not None:
+            page = next(pages(self._incremental(page) or []), [])
+        outside = size - len(page)
+        if selected and self._limit is not None:
+            room = max(0, self._limit - (counts.read - counts.outside_cursor))
+            page, ranks = page[:room], None if ranks is None else ranks[:room]
+        accepted = page
+        if selected:
+            counts.read += len(page) + outside
+            counts.outside_cursor += outside
+            if len(page):
+                accepted, ranks = route.accept(page, ranks)
+        if cursor:
+            self._advance(cursor, accepted, ranks)
+        return page
+
+    def _cursor_for(self, route: Route) -> Cursor | None:
+        """None if there is no cursor, or if the source moves or orders it in a way of its own."""
+        incremental = getattr(self._incremental, "incremental", self._incremental)
+        if incremental is None:
+            return None
+        if self._cursor is None and route.action(
+            tuple(incremental.cursor_path.removeprefix("$.").split("."))
+        ):
+            raise UsageError(
+                f"table '{route.table.name}' hides '{incremental.cursor_path}', which is its "
+                "cursor: the last value of a cursor is stored as it is",
+                "Choose another cursor, or take the field out of `hash` and `drop`.",
+            )
+        if incremental._advanced:
+            return None
+        table = route.table
+        merges = table.disposition == "merge"
+        if incremental.last_value_func not in (max, min):
+            if merges:
+                incremental.primary_key = ()
+            return None
+        if self._cursor is None:
+            whole = table.strategy in ("scd2", "cdc") or bool(table.layout.having("merge_key"))
+            self._cursor = Cursor(incremental, route.hide, merges, merges and whole)
+        self._cursor.incremental = incremental
+        return self._cursor
+
+    def _advance(self, cursor: Cursor, accepted: Page, ranks: Any) -> None:
+        before, incremental = cursor.last_value, cursor.incremental
+        if len(accepted):
+            cursor.advance(accepted, ranks)
+        if self._pipe.has_parent:
+            # dlt binds a transformer's cursor anew for each parent row: it must not move yet.
+            return
+        if cursor.last_value is not before:
+            incremental.advance(cursor.last_value)
+            incremental._advanced = False
+        if incremental.can_close():
+            self._close()
+
+    def _stop_at_limit(self, name: str | None) -> None:
+        # A resource that names its tables as it goes may have more of them to come.
+        if self.resource.selected and name is None and list(self.routes) == [None]:
+            counts = self.routes[None].table.counts
+            self.is_full = counts.read - counts.outside_cursor >= (self._limit or 0)
+        if self.is_full or all(other.is_full for other in self.others if other.resource.selected):
+            self._close()
+
+    def _close(self) -> None:
+        if not self._pipe.has_parent:
+            with suppress(UnclosablePipe, ValueError):
+                self._pipe.close()

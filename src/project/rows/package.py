@@ -1,0 +1,159 @@
+"""Puts finished tables into the load package that dlt is extracting, and into its schema."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+from dlt.common import json
+from dlt.common.configuration.container import Container
+from dlt.common.data_writers import DataWriter
+from dlt.common.destination.utils import prepare_load_table
+from dlt.common.runtime import signals
+from dlt.common.storages.load_package import LoadPackageStateInjectableContext
+from dlt.extract.storage import ExtractorItemStorage
+
+from project.errors import UsageError
+from project.rows.columns import Column
+from project.rows.keys import random_ids
+from project.rows.naming import NamingConvention, use_all_alphabets
+from project.rows.table import Table
+
+
+def write(table: Table, winners: pa.Array | None = None) -> None:
+    """Write a table and those nested in it, without the rows that were superseded."""
+    if not table.parent:
+        table.flush()
+        winners = table.winners()
+    if table.sizes or _wanted_empty(table):
+        columns = _register(table)
+        as_dicts = _choose_format(table)
+        with _writer(table, as_dicts) as put:
+            for batch in _batches(table, columns, winners):
+                signals.raise_if_signalled()
+                table.counts.loaded += len(batch)
+                put(_dicts(batch, columns) if as_dicts else batch)
+    for nested in table.nested.values():
+        if table.name in table.target.schema.tables:
+            write(nested, winners)
+
+
+def _wanted_empty(table: Table) -> bool:
+    layout = table.layout
+    if any(column.stored for column in layout.columns.values()):
+        gains = any(not column.stored for column in layout.final_columns().values())
+        return gains or (table.disposition == "replace" and not table.parent)
+    allowed = layout.agreed or layout.contract["tables"] in (None, "evolve")
+    return bool(allowed and (table.wanted_empty or layout.expected))
+
+
+def _register(table: Table) -> dict[str, Column]:
+    layout, schema = table.layout, table.target.schema
+    row_id, load_id, parent_id, place, root_id = table.target.own_columns
+    own = [parent_id, place, row_id] if table.parent else [load_id, row_id]
+    layout.final_columns()
+    for name in [root_id, *own] if table.parent and table.needs_root_id() else own:
+        layout.own_column(name)
+    columns = layout.final_columns()
+    if not "".join([table.name, *columns]).isascii():
+        _keep_letters(table)
+    schema.tables[table.name] = {
+        **layout.hints,
+        "columns": {
+            name: {"nullable": True, **layout.hints["columns"][name], **column.type}
+            for name, column in columns.items()
+        },
+    }
+    schema.data_item_normalizer.extend_table(table.name)
+    return columns
+
+
+def _keep_letters(table: Table) -> None:
+    target = table.target
+    if (
+        isinstance(target.schema.naming, NamingConvention)
+        or target.names.naming is target.names.plain
+    ):
+        return
+    if not target.pipeline.dataset_name.isascii():
+        raise UsageError(
+            f"table '{table.name}' has names outside ASCII, and so has its dataset, "
+            f"'{target.pipeline.dataset_name}', which dlt stores without those letters",
+            "Give the dataset a name in ASCII.",
+        )
+    use_all_alphabets(target.schema)
+
+
+def _choose_format(table: Table) -> bool:
+    """Keep dicts in JSON Lines where dlt would; say whether they must be handed over as dicts."""
+    caps, tables = table.target.caps, table.target.schema.tables
+    prepared = prepare_load_table(tables, tables[table.name], caps)
+    usual = caps.preferred_loader_file_format or caps.preferred_staging_file_format
+    if caps.loader_file_format_selector:
+        supported = list(caps.supported_loader_file_formats or [])
+        usual, _ = caps.loader_file_format_selector(usual, supported, table_schema=prepared)
+    asked = prepared.get("file_format")
+    chosen = usual if asked in (None, "preferred") else asked
+    if chosen not in ("jsonl", "typed-jsonl") or not (asked or table.has_dicts):
+        return False
+    if table.parent:
+        # Given as dicts, dlt would take these rows for those of a root table.
+        tables[table.name]["file_format"] = asked or "preferred"
+    return not table.parent and bool(table.sizes)
+
+
+@contextmanager
+def _writer(table: Table, as_dicts: bool) -> Iterator[Any]:
+    package, schema = Container()[LoadPackageStateInjectableContext], table.target.schema
+    formats: Any = ("typed-jsonl", "object") if as_dicts else ("parquet", "arrow")
+    storage = ExtractorItemStorage(
+        package.storage, DataWriter.writer_spec_from_file_format(*formats)
+    )
+    columns = schema.get_table_columns(table.name)
+    try:
+        yield lambda rows: storage.write_data_item(
+            package.load_id, schema.name, table.name, rows, columns
+        )
+    except BaseException:
+        storage.close_writers(package.load_id, skip_flush=True)
+        raise
+    storage.close_writers(package.load_id)
+
+
+def _batches(
+    table: Table, columns: dict[str, Column], winners: pa.Array | None
+) -> Iterator[pa.RecordBatch]:
+    hints = table.target.schema.get_table_columns(table.name)
+    schema = pa.schema(
+        pa.field(name, column.arrow_type(), hints[name].get("nullable", True))
+        for name, column in columns.items()
+    )
+    row_id, load_id = table.target.own_columns[:2]
+    this_load = pa.scalar(Container()[LoadPackageStateInjectableContext].load_id)
+    start = 0
+    for chunk, size in enumerate(table.sizes):
+        arrays = {name: column.read(chunk, size) for name, column in columns.items()}
+        if load_id in arrays and chunk in columns[load_id].parts:
+            arrays[load_id] = arrays[load_id].fill_null(this_load)
+        elif load_id in arrays:
+            arrays[load_id] = pa.repeat(this_load, size)
+        if chunk not in columns[row_id].parts:
+            arrays[row_id] = random_ids(size)
+        batch = pa.record_batch(list(arrays.values()), schema)
+        yield (
+            batch
+            if winners is None
+            else batch.filter(winners.take(table.root_numbers(chunk, start)))
+        )
+        start += size
+    if not table.sizes:
+        yield pa.RecordBatch.from_pylist([], schema)
+
+
+def _dicts(batch: pa.RecordBatch, columns: dict[str, Column]) -> list[dict[str, Any]]:
+    rows = batch.to_pylist()
+    for name, column in columns.items():
+        if column.type["data_type"] == "json":
+            for row in rows:
+                row[name] = json.loads(row[name]) if isinstance(row[name], str) else row[name]
+    return rows

@@ -1,0 +1,168 @@
+"""Whatever a resource yields, as pages: lists of dicts, or Arrow batches."""
+
+import csv
+import dataclasses
+import gzip
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date, time
+from decimal import Decimal
+from enum import Enum
+from itertools import islice
+from typing import Any
+
+import dlt
+import pyarrow as pa
+import pyarrow.parquet as pq
+import simplejson
+from dlt.common import json
+from dlt.common.libs import is_pandas_frame, is_polars_frame
+from dlt.common.storages import FileStorage
+from pydantic import BaseModel
+
+from project.errors import RunError
+
+Row = dict[str, Any]
+Page = list[Row] | pa.RecordBatch
+Values = list[Any] | pa.Array
+
+# A row that says which file it is from may also give its line, and a reason to reject it.
+FILE, LINE, ERROR = "_file", "_line", "_error"
+BATCH_ROWS = 131_072
+
+
+class Dumped(dict[str, Any]):
+    """The fields of a pydantic instance, which need not pass its own validators again."""
+
+    def __init__(self, instance: BaseModel) -> None:
+        super().__init__(instance.model_dump(by_alias=True))
+        self.instance = instance
+
+
+def pages(item: Any) -> Iterator[Page]:
+    items = item if isinstance(item, list) else [item]
+    if not items:
+        return
+    if type(items[0]) is dict or not _is_tabular(items[0]):
+        yield [row if type(row) is dict else _as_row(row) for row in items if row is not None]
+        return
+    for each in items:
+        yield from _batches(each)
+
+
+def file_pages(path: str, file_format: str) -> Iterator[Page]:
+    """The rows of a file that a resource hands over with `dlt.mark.with_file_import`."""
+    if file_format == "parquet":
+        with pq.ParquetFile(path) as parquet:
+            yield from parquet.iter_batches(BATCH_ROWS)
+        return
+    opener: Any = gzip.open if FileStorage.is_gzipped(path) else open
+    with opener(path, "rt", encoding="utf-8", newline="") as lines:
+        if file_format == "csv":
+            rows = ({k: v or None for k, v in row.items()} for row in csv.DictReader(lines))
+        else:
+            rows = (json.loads(line) for line in lines if line.strip())
+        while page := list(islice(rows, BATCH_ROWS)):
+            yield page
+
+
+def shaped_like(item: Any, kept: Sequence[Page]) -> Any:
+    """What is left of an item, in the form that dependent resources expect of it."""
+    first = item[0] if isinstance(item, list) else item
+    if isinstance(kept[0], list):
+        return [row.instance if isinstance(row, Dumped) else row for page in kept for row in page]
+    tables = [pa.table(page) for page in kept]
+    table = pa.concat_tables(tables, promote_options="permissive")
+    if is_pandas_frame(first):
+        table = table.to_pandas()
+    elif is_polars_frame(first):
+        table = type(first)(table)
+    return [table] if isinstance(item, list) else table
+
+
+def take(values: Any, positions: list[int]) -> Any:
+    """Some rows of a page, or some values of a column."""
+    if isinstance(values, list):
+        return [values[position] for position in positions]
+    return values.take(pa.array(positions, pa.int64()))
+
+
+def as_list(values: Any) -> list[Any]:
+    """A page or a column in Python objects."""
+    return values if isinstance(values, list) else values.to_pylist(maps_as_pydicts="lossy")
+
+
+def plain(value: Any) -> Any:
+    """A value as one of the types that a column or JSON can hold."""
+    if isinstance(value, Enum):
+        return plain(value.value)
+    if value is None or isinstance(value, str | int | float | bytes | Decimal | date | time):
+        return value
+    if isinstance(value, BaseModel):
+        return value.model_dump(by_alias=True)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return dataclasses.asdict(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, list | tuple | set | frozenset):
+        return dict(zip(value._fields, value, strict=True)) if _is_named(value) else list(value)  # type: ignore[union-attr]
+    if isinstance(value, bytearray | memoryview):
+        return bytes(value)
+    if hasattr(value, "tolist"):  # numpy
+        return value.tolist()
+    if type(value).__str__ is object.__str__:
+        raise RunError(
+            f"a source yielded a {type(value).__name__}, which no column can hold",
+            "Turn it into text, a number, a list or a dict in the source.",
+        )
+    return str(value)
+
+
+def to_json(value: Any) -> str:
+    """Unlike orjson, this keeps long integers and keys that are not text."""
+    return _ENCODER.encode(value)
+
+
+def _json_default(value: Any) -> Any:
+    if isinstance(value, date | time | bytes | Decimal):
+        return json.loads(json.dumps(value))
+    return plain(value)
+
+
+_ENCODER = simplejson.JSONEncoder(
+    default=_json_default,
+    ensure_ascii=False,
+    separators=(",", ":"),
+    use_decimal=False,
+    ignore_nan=True,
+    encoding=None,
+)
+
+
+def _is_named(value: Any) -> bool:
+    return hasattr(value, "_fields")
+
+
+def _as_row(value: Any) -> Row:
+    if isinstance(value, BaseModel):
+        return Dumped(value)
+    value = plain(value)
+    return value if isinstance(value, dict) else {"value": value}
+
+
+def _is_tabular(item: Any) -> bool:
+    arrow = isinstance(item, pa.Table | pa.RecordBatch | dlt.Relation)
+    return arrow or is_pandas_frame(item) or is_polars_frame(item)
+
+
+def _batches(item: Any) -> Iterator[pa.RecordBatch]:
+    if isinstance(item, dlt.Relation):
+        for part in item.iter_arrow(BATCH_ROWS):
+            yield from _batches(part)
+        return
+    if is_pandas_frame(item):
+        from dlt.common.libs.pandas import pandas_to_arrow
+
+        item = pandas_to_arrow(item)
+    table = pa.table(item)
+    # An empty table has no batches, but still says what its columns are.
+    yield from table.to_batches(BATCH_ROWS) or [pa.RecordBatch.from_pylist([], table.schema)]

@@ -1,0 +1,163 @@
+"""The way from one resource into one table: validate, hide, then store."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from project.rows.columns import TEXT
+from project.rows.models import Field, walk
+from project.rows.pages import ERROR, FILE, Page, Row, Values, as_list, plain, take
+from project.rows.privacy import Path, Privacy
+from project.rows.rejects import Rejects
+from project.rows.table import CHUNK_ROWS, Table
+from project.rows.validation import HIDDEN, Validator
+
+
+class Route:
+    def __init__(
+        self, table: Table, rejects: Rejects, validator: Validator | None, rules: list[Privacy]
+    ) -> None:
+        self.table, self.validator, self.rules = table, validator, rules
+        self._rejects = rejects
+        self._failed: list[tuple[str, Row]] = []
+        self._paths = list(walk(validator.model)) if validator else []
+        for privacy in rules:
+            for *_, field in self._paths:
+                privacy.add_synonyms([field.output, *field.inputs])
+
+    def expect_model(self) -> None:
+        for path in self._paths:
+            self._expect(path)
+
+    def action(self, path: Path) -> str | None:
+        """`hash`, `drop` or None for a field, or for one that holds it."""
+        actions = (rule.action(path[: n + 1]) for rule in self.rules for n in range(len(path)))
+        return min(filter(None, actions), default=None)
+
+    def hide(self, row: Row) -> Row:
+        for privacy in self.rules:
+            row = privacy.hide(row)
+        return row
+
+    def declare(self, table: Table, hints: Any, path: Path = ()) -> None:
+        """Pass on a resource's hints, but for those that hiding makes untrue."""
+        columns = {}
+        for name, column in hints["columns"].items():
+            action = self.action((*path, name))
+            if action == "hash" and column.get("data_type") not in (None, "json"):
+                column = {k: v for k, v in column.items() if k not in ("precision", "scale")} | TEXT
+            if action != "drop" or column.get("primary_key"):
+                columns[name] = column
+        table.declare({**hints, "columns": columns})
+
+    def accept(self, page: Page, ranks: Values | None) -> tuple[Page, Values | None]:
+        """Store a page, and return the rows that passed, as they came."""
+        errors = _errors_of_source(page)
+        page, ranks = self._without(errors, page, page, ranks)
+        stored: Page
+        if self.validator:
+            rows = self.validator.rows(page)
+            stored, errors = self.validator.check(rows)
+            self.table.layout.keeps_wall_clock |= rows is not page
+            page, ranks = self._without(errors, rows, page, ranks)
+        else:
+            # Dependent resources get these dicts next, and may change them.
+            stored = [dict(row) for row in page] if isinstance(page, list) else page
+        for privacy in self.rules:
+            stored = privacy.hide_page(stored)
+        self.table.add(stored, ranks)
+        return page, ranks
+
+    def finish(self) -> None:
+        self._report_failed()
+        if self.validator:
+            self.validator.find_unknown()
+            unknown = sorted(
+                ".".join(p) for p in self.validator.unknown if self.action(p) != "drop"
+            )
+            if unknown:
+                self.table.target.note(
+                    f"{self.table.name}: not stored, since {self.validator.model.__name__} has no "
+                    f"such field: {', '.join(unknown[:20])}{', …' if unknown[20:] else ''}"
+                )
+
+    def _expect(self, path: tuple[Field, ...]) -> None:
+        """Have the column of a model's field created, in the table where it will lie."""
+        action = self.action(tuple(field.output for field in path))
+        if action == "drop":
+            return
+        table, depth, names = self.table, self.table.depth(), list[str]()
+        for field in path:
+            names.append(table.layout.name(field.output, tuple(names)))
+            name = table.layout.join(*names)
+            if (field.model or field.is_list) and (
+                depth < len(names) or table.layout.is_json(name)
+            ):
+                table.layout.expect(name, {"data_type": "json"})
+                return
+            if field.is_list:
+                table, depth, names = (
+                    table.child(table.layout.join(table.name, name)),
+                    depth - 1,
+                    [],
+                )
+        if data_type := path[-1].data_type:
+            name = table.layout.join(*names or ["value"])
+            table.layout.expect(name, TEXT if action else {"data_type": data_type})
+
+    def _without(
+        self, errors: dict[int, str], rows: Page, page: Page, ranks: Values | None
+    ) -> tuple[Page, Values | None]:
+        if not errors:
+            return page, ranks
+        # They wait, since good rows show which fields the model leaves as they are.
+        failed = as_list(take(rows, list(errors)))
+        self._failed += zip(errors.values(), map(dict, failed), strict=True)
+        if len(self._failed) > CHUNK_ROWS:
+            self._report_failed()
+        rest = [position for position in range(len(page)) if position not in errors]
+        return take(page, rest), None if ranks is None else take(ranks, rest)
+
+    def _report_failed(self) -> None:
+        for reason, row in self._failed:
+            record = self.hide(row)
+            if self.validator:
+                record = _overlay(record, self.validator.redact(row))
+            shown = set(_texts(record))
+            for text in sorted(set(_texts(row)) - shown, key=len, reverse=True):
+                # A validator's message may quote the value.
+                edge = r"\b" if len(text) < 4 else ""
+                reason = re.sub(edge + re.escape(text) + edge, HIDDEN, reason, flags=re.IGNORECASE)
+            self._rejects.add(self.table, reason, record)
+        self._failed = []
+
+
+def _errors_of_source(page: Page) -> dict[int, str]:
+    if isinstance(page, list):
+        if not page or FILE not in page[0]:
+            return {}
+        errors = [row.get(ERROR) for row in page]
+    elif {FILE, ERROR} <= set(page.schema.names) and page[ERROR].null_count < len(page):
+        errors = page[ERROR].to_pylist()
+    else:
+        return {}
+    return {position: error for position, error in enumerate(errors) if error}
+
+
+def _overlay(record: Any, redacted: Any) -> Any:
+    """`record`, with gaps where `redacted` has them."""
+    if isinstance(record, dict) and isinstance(redacted, dict):
+        return {key: _overlay(value, redacted[key]) for key, value in record.items()}
+    if isinstance(record, list) and isinstance(redacted, list):
+        return list(map(_overlay, record, redacted))
+    return HIDDEN if redacted is HIDDEN else record
+
+
+def _texts(value: Any) -> Iterator[str]:
+    value = plain(value)
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+    elif value is not None and (text := str(value).strip()):
+        yield text
+        yield repr(text)[1:-1]

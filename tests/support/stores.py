@@ -1,0 +1,90 @@
+"""A real database that rows are loaded into through the guard, with no manifest."""
+
+import copy
+import json
+
+import dlt
+import duckdb_extensions
+from dlt.destinations.impl.ducklake.configuration import DuckLakeCredentials
+from dlt.pipeline.exceptions import PipelineStepFailed
+
+from project.commit import atomic
+from project.errors import ProjectError
+from project.rows import guard
+
+
+class Store:
+    def __init__(self, folder, kind="duckdb", name="shop", can_widen=True):
+        self.folder, self.can_widen = folder, can_widen
+        folder.mkdir(exist_ok=True)
+        if kind == "ducklake":
+            for extension in ("ducklake", "sqlite_scanner"):
+                duckdb_extensions.import_extension(extension)
+            lake = DuckLakeCredentials(
+                "lake",
+                catalog=f"sqlite:///{folder / 'catalog.sqlite'}",
+                storage=str(folder / "files"),
+            )
+            kind = atomic(dlt.destinations.ducklake)(credentials=lake)
+        elif kind == "duckdb":
+            kind = atomic(dlt.destinations.duckdb)(str(folder / "store.duckdb"))
+        self.pipeline = dlt.pipeline(
+            name, str(folder / "work"), destination=kind, dataset_name="raw"
+        )
+
+    def load(self, data, contract=None, limit=None, refresh=None, hash_key="pepper", **tables):
+        """`data` is a source, or maps tables to an item or to a function that yields items."""
+        self.pipeline.activate()
+        source = data if isinstance(data, dlt.sources.DltSource) else source_of(data)
+        guarded = guard(
+            source,
+            self.pipeline,
+            tables=copy.deepcopy(tables),
+            contract=contract,
+            hash_key=hash_key,
+            limit=limit,
+            can_widen=self.can_widen,
+        )
+        try:
+            self.pipeline.extract(guarded.source, refresh=refresh)
+        except PipelineStepFailed as failure:
+            cause = failure
+            while cause and not isinstance(cause, ProjectError):
+                cause = cause.__cause__
+            raise cause or failure from None
+        self.pipeline.normalize()
+        self.pipeline.load()
+        for counts in guarded.tables.values():
+            accounted = counts.loaded + counts.rejected + counts.superseded + counts.outside_cursor
+            assert counts.read == accounted
+        return guarded
+
+    def sql(self, query):
+        with self.pipeline.sql_client() as client:
+            return [tuple(row) for row in client.execute_sql(query)]
+
+    def types(self, table):
+        """The columns of a table, but for dlt's own."""
+        found = self.sql(f'describe "{table}"')
+        return {name: kind for name, kind, *_ in found if not name.startswith("_dlt")}
+
+    def tables(self):
+        return {name for (name,) in self.sql("show tables") if not name.startswith("_dlt")}
+
+    def rejects(self, table):
+        if "_rejected" not in self.tables():
+            return []
+        found = self.sql(f"select error, record from _rejected where table_name = '{table}'")
+        return [(error, json.loads(record)) for error, record in sorted(found)]
+
+    def files_holding(self, text):
+        files = (path for path in self.folder.rglob("*") if path.is_file())
+        return [path for path in files if text.encode() in path.read_bytes()]
+
+
+def source_of(data, *resources):
+    made = [
+        dlt.resource(item if callable(item) else [copy.deepcopy(item)], name=name)
+        for name, item in data.items()
+    ]
+    return dlt.sources.DltSource(dlt.Schema("shop"), "shop", [*made, *resources])
