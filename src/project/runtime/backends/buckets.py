@@ -1,0 +1,120 @@
+"""S3 buckets: a check before use, and a lock that holds across machines."""
+
+import hashlib
+import os
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from email.utils import parsedate_to_datetime
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+import fsspec
+from dlt.common.storages import FilesystemConfiguration
+from dlt.common.storages.fsspec_filesystem import prepare_fsspec_args
+
+from project.errors import RunError, missing_extra
+from project.runtime.locks import Busy, wait
+
+if TYPE_CHECKING:
+    from project.runtime.context import Context
+
+LEASE_SECONDS = 60
+
+
+def require_extra(what: str) -> None:
+    if not find_spec("s3fs"):
+        raise missing_extra(what, "s3")
+
+
+def check_bucket(storage: FilesystemConfiguration, what: str) -> None:
+    """Say in one line why `what` cannot use its bucket.
+
+    dlt would retry a dead server for minutes, and create a bucket whose name is misspelt.
+    """
+    if storage.protocol != "s3":
+        return
+    require_extra(what)
+    url = urlsplit(storage.bucket_url)
+    try:
+        prefix = f"{url.path.strip('/')}/".lstrip("/")
+        _impatient(storage).call_s3("list_objects_v2", Bucket=url.netloc, Prefix=prefix, MaxKeys=1)
+    except FileNotFoundError:
+        raise RunError(f"{what} needs the bucket '{url.netloc}', which does not exist") from None
+    except PermissionError as error:
+        raise RunError(f"{what} was refused by the bucket '{url.netloc}': {error}") from None
+    except Exception as error:  # botocore and aiohttp have no base class in common.
+        cause = str(error).partition("?")[0].replace('"', "")
+        raise RunError(f"{what} cannot be reached: {cause}") from None
+
+
+def _impatient(storage: FilesystemConfiguration) -> Any:
+    options = {**prepare_fsspec_args(storage), "skip_instance_cache": True}
+    options["config_kwargs"] = {**options.get("config_kwargs", {}), "retries": {"max_attempts": 0}}
+    s3 = fsspec.filesystem("s3", **options)
+    s3.retries = 2
+    return s3
+
+
+class Lease:
+    """An object that its holder keeps rewriting, and that others may take once it is stale."""
+
+    def __init__(self, context: "Context", storage: FilesystemConfiguration, what: str) -> None:
+        url = urlsplit(storage.bucket_url)
+        self.context, self.what, self.s3 = context, what, _impatient(storage)
+        self.object = {"Bucket": url.netloc, "Key": f"{url.path.rstrip('/')}/.lock".lstrip("/")}
+        # The profile's file lock is held first, so a lease from this same place is a dead run's.
+        place = f"{socket.gethostname()} {context.data_dir}"
+        self.place = hashlib.sha256(place.encode()).hexdigest()
+        self.version = ""
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        wait(self.context, self._take)
+        done = threading.Event()
+        renewal = threading.Thread(target=self._renew, args=[done], daemon=True)
+        renewal.start()
+        try:
+            yield
+        finally:
+            done.set()
+            renewal.join()
+            with suppress(Exception):  # If the server is gone, the lease runs out.
+                self.s3.call_s3("delete_object", **self.object, IfMatch=self.version)
+
+    def _take(self) -> None:
+        try:
+            found = self.s3.call_s3("head_object", **self.object)
+            now = parsedate_to_datetime(found["ResponseMetadata"]["HTTPHeaders"]["date"])
+            about = {key.lower(): value for key, value in found["Metadata"].items()}
+            is_fresh = (now - found["LastModified"]).total_seconds() < LEASE_SECONDS
+            if is_fresh and about.get("place") != self.place:
+                raise Busy(f"{self.what}, in use by {about.get('holder')}")
+            condition = {"IfMatch": found["ETag"]}
+        except FileNotFoundError:
+            condition = {"IfNoneMatch": "*"}
+        try:
+            self._write(**condition)
+        except PermissionError as error:
+            raise RunError(f"{self.what} may not write to its bucket: {error}") from None
+        except OSError as error:
+            if not any(code in str(error.__cause__) for code in ("Precondition", "Conditional")):
+                raise
+            raise Busy(f"{self.what}, in use by another machine") from None
+
+    def _renew(self, done: threading.Event) -> None:
+        while not done.wait(LEASE_SECONDS / 6):
+            with suppress(Exception):  # There are five more tries before the lease runs out.
+                self._write(IfMatch=self.version)
+
+    def _write(self, **condition: str) -> None:
+        holder = f"process {os.getpid()} on {socket.gethostname()}"
+        about = {"holder": holder.encode("ascii", "replace").decode(), "place": self.place}
+        body = f"{holder} at {time.time()}".encode()
+        written = self.s3.call_s3(
+            "put_object", **self.object, **condition, Body=body, Metadata=about
+        )
+        self.version = written["ETag"]

@@ -1,0 +1,11 @@
+"""Delta tables in a folder or a bucket."""
+
+from project.runtime.backends.filesystem import Filesystem
+
+
+class Delta(Filesystem):
+    extra = ("delta", "deltalake")
+    table_format = "delta"
+
+
+BACKEND = Delta
