@@ -16,7 +16,8 @@ def require(module: str, package: str) -> None:
 
 def identifier(name: str) -> str:
     """A name that both schedulers accept."""
-    return re.sub(r"\W", "_", name, flags=re.ASCII)
+    spelled = re.sub(r"[^\0-\x7f]", lambda letter: f"u{ord(letter[0]):x}", name)
+    return re.sub(r"\W", "_", spelled)
 
 
 def run_alone(project: Project, step: Step) -> Outcome:
