@@ -8,6 +8,7 @@ SELECT = "select id, name from items order by id"
 @pytest.fixture(scope="module", params=["duckdb", "ducklake"])
 def folder(request, tmp_path_factory):
     folder = shop(tmp_path_factory.mktemp("shop"), request.param, rows=ROWS)
+    folder.write("sources/feed.py", f"def items():\n    yield {ROWS!r}")
     folder.ok("run")
     return folder
 
@@ -24,7 +25,7 @@ def test_query_prints_a_table_json_or_csv(folder):
 
 
 def test_json_keeps_decimals_exact_and_times_in_utc(folder):
-    sql = "select 0.12345678901234567891 d, timestamptz '2024-06-01 12:00+02' t, 'nan'::double n"
+    sql = "select 0.12345678901234567891 d, timestamptz '2024-06-01 12:00:00+02' t, 'nan'::double n"
     printed = folder.ok("dataset", "raw", "query", sql, "--json").stdout
     assert '"d": 0.12345678901234567891' in printed
     assert '"t": "2024-06-01T10:00:00+00:00"' in printed

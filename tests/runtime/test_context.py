@@ -29,7 +29,7 @@ def test_two_projects_and_profiles_in_one_process_do_not_mix(tmp_path):
 def test_a_copy_and_a_move_use_only_their_own_data(tmp_path, destination):
     # Enough rows that the lake writes files, and does not keep them in its catalog.
     rows = [{"id": number, "name": "old"} for number in range(50)]
-    original = shop(tmp_path / "d'été 100% #1", destination, rows=rows)
+    original = shop(tmp_path / "d'été #1", destination, rows=rows)
     original.ok("run")
     before = {path: path.read_bytes() for path in original.root.rglob("*") if path.is_file()}
     copy = Folder(shutil.copytree(original.root, tmp_path / "copy"))

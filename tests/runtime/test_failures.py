@@ -23,7 +23,7 @@ def test_an_error_in_a_source_shows_its_line_and_no_secret(tmp_path):
 
 
 def test_a_destination_without_credentials_names_the_variable_and_the_file(tmp_path):
-    result = shop(tmp_path, "filesystem").cli("run")
+    result = shop(tmp_path, "sqlalchemy").cli("run")
     assert result.exit_code == 2
-    assert "DESTINATION__STORE__BUCKET_URL" in result.stderr
+    assert "DESTINATION__STORE__CREDENTIALS" in result.stderr
     assert ".dlt/secrets.toml" in result.stderr

@@ -58,8 +58,8 @@ class Lake:
         name = self.dataset.name
         with self.active():
             with self.backend.connect(read_only=True, snapshot_version=snapshot) as connection:
-                then = lake_history.definitions(connection, self.schema)
-            if not then:
+                then = lake_history.contents(connection, self.schema)
+            if not any(then):
                 raise UsageError(
                     f"dataset '{name}' had no tables at snapshot {snapshot}",
                     f"To remove it, run: project dataset {name} drop",

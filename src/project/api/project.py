@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from project.api.dataset import Dataset
     from project.api.monitor import Monitor
     from project.api.pipeline import Loads
+    from project.api.source import Source
     from project.api.transformation import Transformation
     from project.runtime.context import Context
     from project.steps.runner import Work
@@ -122,6 +123,11 @@ class Project:
         self.manifest.entity("pipeline", name)
         with self.active():
             return build_pipeline(self.context, name)
+
+    def source(self, name: str) -> "Source":
+        from project.api.source import Source
+
+        return Source(self, name)
 
     def loads(self, name: str) -> "Loads":
         """A pipeline's backfill, inspection and repair."""

@@ -35,9 +35,9 @@ def plug_run_context(
     if not any((folder / "dlt.yml").is_file() for folder in (start, *start.parents)):
         return None
     from project.manifest import load_manifest
-    from project.runtime.context import Context
+    from project.runtime.context import ScriptContext
 
     try:
-        return Context(load_manifest(start, (runtime_kwargs or {}).get("profile")))
+        return ScriptContext(load_manifest(start, (runtime_kwargs or {}).get("profile")))
     except ProjectError as error:
         return Unusable(str(start), error)

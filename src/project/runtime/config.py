@@ -62,7 +62,7 @@ class Settings:
 
 
 def variable_name(*keys: str) -> str:
-    return "__".join(keys).upper()
+    return "__".join(keys).upper().replace("-", "_")
 
 
 def dig(data: Any, keys: Iterable[str]) -> Any:
@@ -87,7 +87,7 @@ def _from_environment(keys: tuple[str, ...], weaker: Any) -> Any:
         return os.environ[name]
     # A variable's name has lost the key's letter case and hyphens; a weaker layer has them.
     known = weaker if isinstance(weaker, Mapping) else {}
-    spelling = {str(key).upper().replace("-", "_"): key for key in known}
+    spelling = {variable_name(str(key)): key for key in known}
     below = {
         variable.removeprefix(f"{name}__").split("__")[0]
         for variable in os.environ
@@ -95,7 +95,7 @@ def _from_environment(keys: tuple[str, ...], weaker: Any) -> Any:
     }
     found = {}
     for part in sorted(below):
-        key = spelling.get(part.replace("-", "_"), part.lower())
+        key = spelling.get(part, part.lower())
         found[key] = _from_environment((*keys, part), known.get(key))
     return found or None
 

@@ -107,7 +107,9 @@ class Context(RunContext, ProfilesRunContext):
         ]
 
     def _destination_settings(self, name: str) -> dict[str, Any] | None:
-        return backend(self, name).dlt_settings if name in self.manifest.destinations else None
+        if name not in self.manifest.destinations:
+            return None
+        return backend(self, name).dlt_settings
 
     # What follows is dlt's interface.
 
@@ -160,3 +162,13 @@ class Context(RunContext, ProfilesRunContext):
         switched = type(self)(load_manifest(self.manifest.root, new_profile))
         Container()[PluggableRunContext].reload(switched)
         return switched
+
+
+class ScriptContext(Context):
+    """For a plain dlt script, where no step of ours gets a destination ready first."""
+
+    def _destination_settings(self, name: str) -> dict[str, Any] | None:
+        if name in self.manifest.destinations:
+            Path(self.local_dir).mkdir(parents=True, exist_ok=True)
+            backend(self, name).prepare()
+        return super()._destination_settings(name)

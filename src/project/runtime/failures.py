@@ -71,8 +71,8 @@ def _missing(traces: dict[str, Any]) -> list[str]:
                 return keys
         elif trace.sections and trace.key.startswith(f"{trace.sections[0]}."):
             keys = trace.key.split(".")
-            # dlt looks under sources.<section>.<name> first, and here the two are one.
-            return [key for at, key in enumerate(keys) if at != 2 or key != keys[1]]
+            # For a source, dlt first looks under sources.<name>.<resource>.
+            return [*keys[:2], *keys[3:]] if keys[0] == "sources" and len(keys) > 3 else keys
     return []
 
 

@@ -43,6 +43,11 @@ def writer(
 def _pipeline(
     context: Context, name: str, dataset: str, destination: str, arguments: dict[str, Any]
 ) -> dlt.Pipeline:
+    if "%" in context.data_dir:
+        raise UsageError(
+            f"dlt cannot write under {context.data_dir}, because the path has a % in it",
+            "Rename the folder, or set `data_dir` under `project:`.",
+        )
     with context.active():
         Path(context.local_dir).mkdir(parents=True, exist_ok=True)
         factory = backend(context, destination).destination()

@@ -3,6 +3,7 @@
 from typing import Any
 
 import dlt
+from dlt.extract import DltSource
 
 from project.outcome import Outcome
 from project.runtime.context import Context
@@ -25,10 +26,10 @@ def save(
     write(context, outcome, pipeline, lambda: _source(pipeline, table, data), {table: hints})
 
 
-def _source(pipeline: dlt.Pipeline, table: str, data: Any) -> Any:
+def _source(pipeline: dlt.Pipeline, table: str, data: Any) -> DltSource:
     # A table that a pipeline loads keeps that pipeline's schema, which its contract applies to.
     schemas = pipeline.dataset().schemas
     owner = next((schema for schema in schemas if table in schema.tables), None)
     is_frame = hasattr(data, "columns") or isinstance(data, dict)
     resource = dlt.resource([data] if is_frame else data, name=table)
-    return dlt.source(lambda: resource, name="saved", schema=owner or dlt.Schema("saved"))()
+    return DltSource(owner or dlt.Schema("saved"), "saved", [resource])

@@ -91,12 +91,16 @@ class Backend:
         self.require_extra()
         if mistake := next(self.mistakes(), None):
             raise mistake
+        self.prepare()
         capabilities = DestinationCapabilitiesContext.get_resolvable_fields()
         given = {key: value for key, value in self.dlt_settings.items() if key in capabilities}
         with self.context.active():
             destination = self.factory()(destination_name=self.name, **given)
         destination.configuration = self.context.active()(destination.configuration)
         return destination
+
+    def prepare(self) -> None:
+        """Put in place whatever dlt needs before it connects."""
 
     def require_extra(self) -> None:
         if self.extra and not find_spec(self.extra[1]):

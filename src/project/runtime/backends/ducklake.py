@@ -90,10 +90,12 @@ class DuckLake(Backend):
         alias = self.dlt_settings["credentials"].get("ducklake_name", DEFAULT_DUCKLAKE_NAME)
         yield from self.name_clashes(alias, "the lake, with `credentials.ducklake_name`")
 
-    def destination(self) -> AnyDestination:
+    def prepare(self) -> None:
         install("ducklake", "sqlite_scanner" if self.catalog_file else "postgres_scanner")
         if self.dlt_settings["credentials"]["storage"]["bucket_url"].startswith("s3://"):
             install("httpfs")
+
+    def destination(self) -> AnyDestination:
         destination: Any = super().destination()
         make_client = destination.client
 
@@ -174,8 +176,6 @@ class DuckLake(Backend):
     def dbt_target(self, schema: str) -> DbtTarget:
         target = DbtTarget()
         path, options = self.attachment()
-        # dbt-duckdb puts quotes around these and escapes nothing.
-        path, options["data_path"] = literal(path)[1:-1], literal(options["data_path"])[1:-1]
         alias = self.credentials.ducklake_name
         attach = {"path": path if self.catalog_file else target.secret(path), "alias": alias}
         target.output = {

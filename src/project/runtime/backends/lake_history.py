@@ -4,7 +4,7 @@ Every function takes a connection whose current database is the lake.
 """
 
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from duckdb import DuckDBPyConnection as Connection
 
@@ -14,6 +14,11 @@ from project.runtime.backends.reader import DuckDbReader
 # Snapshots belong to the whole lake, and dbt makes many in one run. This table says which one
 # ended a run on which dataset. It is outside the datasets, so a restore leaves it whole.
 RUNS = "_project_runs"
+
+
+class Contents(NamedTuple):
+    tables: dict[str, list[str]]  # With their NOT NULL columns.
+    views: dict[str, str]  # With their `create` statements, oldest first.
 
 
 def _call(connection: Connection, function: str, *arguments: str) -> str:
@@ -58,32 +63,36 @@ def runs(connection: Connection, schema: str) -> list[dict[str, Any]]:
     ]
 
 
-def definitions(connection: Connection, schema: str) -> list[tuple[str, str, str]]:
-    """The kind, the name and the `create` statement of everything in `schema`, oldest first."""
-    here = "database_name = current_database() and schema_name = $1"
-    return connection.execute(
-        f"select kind, name, sql from (select 'table' kind, table_name as name, sql, table_oid id"
-        f" from duckdb_tables() where {here}"
-        f" union all select 'view', view_name, sql, view_oid from duckdb_views() where {here}"
-        f") order by kind, id",
+def contents(connection: Connection, schema: str) -> Contents:
+    here = "database_name = current_database() and schema_name = ?"
+    tables = connection.execute(
+        "select table_name, coalesce(list(column_name) filter (not is_nullable), [])"
+        " from duckdb_tables() join duckdb_columns() using (database_name, schema_name, table_name)"
+        f" where {here} group by 1",
         [schema],
     ).fetchall()
+    views = connection.execute(
+        f"select view_name, sql from duckdb_views() where {here} order by view_oid", [schema]
+    ).fetchall()
+    return Contents(dict(tables), dict(views))
 
 
-def restore(
-    connection: Connection, schema: str, snapshot: int, then: list[tuple[str, str, str]]
-) -> None:
-    """Make `schema` as it was, with the definitions it had `then`, in one new snapshot."""
-    names = DuckDbReader(connection, schema)
+def restore(connection: Connection, schema: str, snapshot: int, then: Contents) -> None:
+    """Make `schema` as it was at `snapshot`, when it held `then`, in one new snapshot."""
+    names, now = DuckDbReader(connection, schema), contents(connection, schema)
+    statements = [f"create schema if not exists {names.quote(schema)}"]
+    statements += [f"drop view {names.qualified(view)}" for view in now.views]
+    statements += [f"drop table {names.qualified(t)}" for t in now.tables if t not in then.tables]
+    for name, required in then.tables.items():
+        table = names.qualified(name)
+        # One statement: once a new table has the name, `at` reads that one and finds no rows.
+        statements.append(
+            f"create or replace table {table} as from {table} at (version => {snapshot})"
+        )
+        statements += [f"alter table {table} alter {names.quote(c)} set not null" for c in required]
     connection.begin()
-    connection.execute(f"create schema if not exists {names.quote(schema)}")
-    for kind, name, _ in definitions(connection, schema):
-        connection.execute(f"drop {kind} {names.qualified(name)}")
-    for kind, name, create in then:
-        connection.execute(create)
-        if kind == "table":
-            table = names.qualified(name)
-            connection.execute(f"insert into {table} from {table} at (version => {snapshot})")
+    for statement in [*statements, *then.views.values()]:
+        connection.execute(statement)
     connection.commit()
 
 
@@ -105,7 +114,7 @@ def maintain(connection: Connection, schema: str, expired: list[int]) -> dict[st
         return sum(call("list_files", literal(table), only) for table in tables)
 
     only = f"schema => {literal(schema)}"
-    tables = [name for kind, name, _ in definitions(connection, schema) if kind == "table"]
+    tables = contents(connection, schema).tables
     before = data_files()
     call("flush_inlined_data")
     for table in tables:

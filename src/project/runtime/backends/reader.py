@@ -120,7 +120,7 @@ class SqlClientReader(Reader):
 
     def _batches(self, sql: str) -> Iterator[pa.Table]:
         with self.client.execute_query(sql) as cursor:
-            names = [column[0] for column in cursor.description]
+            names = list(cursor.columns_schema)
             tables = cursor.iter_arrow(BATCH_ROWS)
             first = next(tables, None)
             yield pa.table({name: pa.nulls(0) for name in names}) if first is None else first

@@ -12,10 +12,11 @@ class SqlAlchemyReader(SqlClientReader):
     def tables(self) -> list[str]:
         import sqlalchemy
 
-        found = sqlalchemy.inspect(self.client.native_connection)
         if not self.client.has_dataset():
             return []
-        return sorted([*found.get_table_names(self.schema), *found.get_view_names(self.schema)])
+        with self.client.begin_transaction():
+            found = sqlalchemy.inspect(self.client.native_connection)
+            return sorted([*found.get_table_names(self.schema), *found.get_view_names(self.schema)])
 
 
 class SqlAlchemy(Backend):
