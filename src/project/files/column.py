@@ -8,7 +8,6 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from project.errors import RunError
 from project.files import dates, numbers
 from project.files.shapes import CURRENCY, ERROR, NATIVE, kind, marked_shapes_of, marks
 from project.files.survey import MOMENTS, Example, Survey, only
@@ -39,9 +38,10 @@ class Column:
     orders, decimal marks and currencies that the column's files have shown."""
 
     def __init__(
-        self, name: str, declared: Hints, stored: Hints, proven: dict[str, list[str]]
+        self, name: str, declared: Hints, stored: Hints, date_format: str | None, proven: dict
     ) -> None:
-        self.name, self.declared, self.stored, self.proven = name, declared, stored, proven
+        self.name, self.declared, self.stored = name, declared, stored
+        self.date_format, self.proven = date_format, proven
         self.known = declared.get("data_type") or stored.get("data_type")
         self.surveys: list[Survey] = []
         self.type: pa.DataType = pa.null()
@@ -228,12 +228,21 @@ class Column:
             moments = dates.parse(usable, shapes, self._order(survey))
         if survey.date_format and moments.null_count > present.null_count:
             moments = pc.coalesce(moments, dates.strptime(present, survey.date_format))
+        if self.known and "number" in survey.kinds:
+            moments = pc.coalesce(moments, dates.from_serial(present))
         typed = moments.cast(self.type)
         if self.type == pa.date32() and "timestamp" in survey.kinds:
             return pc.if_else(pc.equal(typed.cast(NAIVE), moments), typed, None)
         return typed
 
-    def report_missing(self, survey: Survey) -> None:
+    def report(self, survey: Survey) -> None:
+        serial = survey.examples.get("99999") if len(survey.examples) == 1 else None
+        if serial and not self.known and re.search(r"(?i)(\b|_)(date|datum)(\b|_)", self.name):
+            survey.part.note(
+                f"column '{self.name}' is loaded as numbers; if {serial} is a spreadsheet's day "
+                "number, give the column `data_type: date` in the table's `columns`",
+                serial.line,
+            )
         if self.type != TEXT and (shapes := survey.shapes("missing")):
             examples = [survey.examples[shape] for shape in shapes]
             count = survey.counts["missing"]
@@ -242,15 +251,6 @@ class Column:
                 + (f" ({count:,} cells in all)" if count > 1 else ""),
                 examples[0].line,
             )
-
-    def misfit(self, survey: Survey, example: Example) -> RunError:
-        what = f"is {self.known}" if self.known else "cannot be read as the table's settings say"
-        return survey.part.error(
-            f"column '{self.name}' {what}, but has {example}",
-            "Mend the value, or check the table's `decimal` and `date_format`. To keep it as "
-            f"typed, set `columns: {{{self.name}: {{data_type: text}}}}`.",
-            example.line,
-        )
 
 
 def _is_date(text: str) -> bool:

@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -52,7 +53,8 @@ class File:
         self._open = lambda: place.open(entry)
         self._sample = b""
         self.start = b""
-        self.encoding = ""
+        self.encoding: str = settings.get("encoding") or ""
+        self.notes: dict[str, None] = {}
         self.digest = self._scan()
 
     @contextmanager
@@ -71,7 +73,7 @@ class File:
     @contextmanager
     def text(self) -> Iterator[TextIOWrapper]:
         self.refuse_other_formats()
-        self.encoding = self.encoding or self.settings.get("encoding") or _encoding(self._sample)
+        self.encoding = self.encoding or self._guess_encoding()
         self._sample = b""
         with self.open() as stream:
             try:
@@ -123,25 +125,27 @@ class File:
         self.size = size
         return digest.hexdigest()[:24]
 
+    def _guess_encoding(self) -> str:
+        if not (sample := self._sample):
+            return "utf-8"
+        import chardet
+
+        if b"\0" not in sample:  # The words alone: digits and English around them mislead.
+            sample = b"".join(re.findall(rb"(?s)[A-Za-z]{0,20}[\x80-\xff][^,;\t\r\n]*.?", sample))
+        era = chardet.EncodingEra.MODERN_WEB
+        guesses = chardet.detect_all(sample, True, prefer_superset=True, encoding_era=era)
+        scores = {(guess["encoding"] or "utf-8").lower(): guess["confidence"] for guess in guesses}
+        # On a few accents the Latin code pages score alike, and this one is by far the commonest.
+        scores["windows-1252"] = scores.get("windows-1252", 0) * 3.5
+        best = max(scores, key=scores.__getitem__)
+        readings = {sample.decode(e, "replace") for e in scores if scores[e] * 3.5 > scores[best]}
+        if len(readings) > 1:
+            self.notes[f"{self.name}: read as {best}; if letters look wrong, set `encoding`"] = None
+        return best
+
 
 def _is_telling(content: bytes) -> bool:
     return not content.isascii() or b"\0" in content
-
-
-def _encoding(sample: bytes) -> str:
-    if not sample:
-        return "utf-8"
-    import chardet
-
-    guesses = chardet.detect_all(
-        sample,
-        ignore_threshold=True,
-        prefer_superset=True,
-        encoding_era=chardet.EncodingEra.MODERN_WEB,
-    )
-    # On a few accents the Latin code pages score alike, and this one is by far the commonest.
-    best = max(guesses, key=lambda g: g["confidence"] * (1 + (g["encoding"] == "Windows-1252")))
-    return (best["encoding"] or "utf-8").lower()
 
 
 @dataclass
@@ -156,7 +160,6 @@ class Part:
     name: str | None = None
     is_main: bool = True  # False for a sheet of notes.
     dialect: dict[str, Any] = field(default_factory=dict)
-    notes: dict[str, None] = field(default_factory=dict)
 
     def where(self, line: int | None = None) -> str:
         is_sheet = self.file.format == "Excel"
@@ -169,7 +172,7 @@ class Part:
         return RunError(f"{self.where(line)}: {cause}", hint)
 
     def note(self, text: str, line: int | None = None) -> None:
-        self.notes[f"{self.where(line)}: {text}"] = None
+        self.file.notes[f"{self.where(line)}: {text}"] = None
 
 
 def numbered(block: pa.Table, first: int) -> pa.Table:

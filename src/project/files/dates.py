@@ -73,6 +73,13 @@ def strptime(values: pa.Array, date_format: str) -> pa.Array:
     return found[0].combine_chunks().cast(MICROSECONDS)
 
 
+def from_serial(values: pa.Array) -> pa.Array:
+    """Spreadsheets count days from the end of 1899."""
+    days = pc.extract_regex(values, r"^(?P<days>\d{5}(?:\.\d+)?)\x{2063}?$").flatten()[0]
+    seconds = pc.round(pc.multiply(pc.subtract(days.cast(pa.float64()), 25569), 86400))
+    return seconds.cast(pa.int64()).cast(pa.timestamp("s")).cast(MICROSECONDS)
+
+
 def _format(shape: str, order: str) -> str:
     match = moment(shape)
     assert match

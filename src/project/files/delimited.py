@@ -109,7 +109,7 @@ class _Reader:
             if len(cells) != width:
                 spare = len(cells) > width and self.spare and not "".join(cells[width:]).strip()
                 if not (spare or named <= len(cells) < width):
-                    self.ragged[line] = f"has {len(cells)} fields, but the header has {width}"
+                    self.ragged[line] = f"has {_fields(len(cells))}, but the header has {width}"
                     if "".join(cells).strip():
                         cells = ["".join(cells)]  # So that it is not taken for an empty row.
                 cells = (cells + [""] * width)[:width]
@@ -142,13 +142,19 @@ class _Reader:
             yield text
 
 
+def _fields(count: int) -> str:
+    return "1 field" if count == 1 else f"{count} fields"
+
+
 def _csv(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
 
 
 def _head(lines: list[str], delimiter: str) -> list[Row]:
     """Each row with its last line. A `sep=;` line and `#` comments on top are not rows."""
-    first = next((i for i, line in enumerate(lines) if not re.match('"?sep=|# ', line)), 0)
+    first = next((i for i, line in enumerate(lines) if not re.match('"?sep=|#', line)), 0)
+    if first and lines[first - 1][0] == "#":
+        first -= lines[first - 1].count(delimiter) == lines[first].count(delimiter)  # `#,name`
     text = (unicodedata.normalize("NFC", line) for line in lines[first:])
     reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
     return [(first + reader.line_num, cells) for cells in reader]

@@ -1,46 +1,45 @@
 """Matches a file's headers to a table's columns, whatever their case and spacing."""
 
-import re
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Iterable
 
 from project.files.content import Part
+from project.rows.naming import fold, spell
 
-RESERVED = ("_file", "_sheet", "_line", "_dlt_id", "_dlt_load_id")
-
-
-def loosely(name: str) -> str:
-    """`order_id` and `orderid` are the same column; `q1_2` and `q12` are not."""
-    return re.sub(r"(?<=[^\d_])_+|(?<=\d)_+(?!\d)", "", name.casefold())
+RESERVED = {"_file", "_sheet", "_line", "_error", "_dlt_id", "_dlt_load_id"}
 
 
-class Names:
-    """`known` are the spellings to use, the preferred ones last."""
+class Headers:
+    """A column keeps the spelling that `seen` remembers, else one that is `known`."""
 
-    def __init__(self, normalize: Callable[[str], str], known: Iterable[str]) -> None:
-        self._normalize = normalize
-        self._exact = {normalize(name): name for name in known}
-        self._loose = {loosely(normal): name for normal, name in self._exact.items()}
+    def __init__(self, seen: dict[str, str], known: Iterable[str], fields: Iterable[str]) -> None:
+        self._seen = seen
+        self._known = {_loosely(name): name for name in known}
+        self._fields = {_loosely(name): name for name in fields}
 
-    def of(self, part: Part, headers: list[str]) -> list[str]:
-        normal = [
-            self._normalize(" ".join(header.split()) or f"column_{position}")
-            for position, header in enumerate(headers, 1)
-        ]
-        names, taken = [""] * len(headers), set(RESERVED)
+    def names(self, part: Part, headers: list[str]) -> list[str]:
+        own = [" ".join(header.split()) or f"column_{n}" for n, header in enumerate(headers, 1)]
+        alike, spelled = Counter(map(_loosely, own)), set(map(_exactly, own))
+        names, taken = list(own), set(RESERVED)
         # By spelling, so that `userId` and `user_id` keep their columns when they swap places.
-        for i in sorted(range(len(headers)), key=lambda i: (headers[i] != normal[i], headers[i])):
-            name, count = self._match(normal[i], normal), 1
-            while name in taken or (count > 1 and name in normal):
-                count += 1
-                name = f"{normal[i]}_{count}"
+        for i in sorted(range(len(own)), key=lambda i: (own[i] != _exactly(own[i]), own[i])):
+            name, count = own[i], 1
+            while _exactly(name) in taken or (count > 1 and _exactly(name) in spelled):
+                name = f"{own[i]}_{(count := count + 1)}"
             if count > 1:
-                part.note(f"the header '{headers[i]}' is taken, so column {i + 1} is '{name}'")
-            names[i] = name
-            taken.add(name)
+                part.note(f"the header '{own[i]}' is taken, so column {i + 1} is '{name}'")
+            taken.add(_exactly(name))
+            names[i] = name if alike[_loosely(name)] > 1 else self._spelling(name)
         return names
 
-    def _match(self, name: str, beside: list[str]) -> str:
-        if name not in self._exact:
-            alike = self._loose.setdefault(loosely(name), name)
-            self._exact[name] = name if self._normalize(alike) in beside else alike
-        return self._exact[name]
+    def _spelling(self, name: str) -> str:
+        key = _loosely(name)
+        return self._fields.get(key) or self._seen.setdefault(key, self._known.get(key, name))
+
+
+def _exactly(name: str) -> str:
+    return "_" * name.startswith("_") + spell(name)
+
+
+def _loosely(name: str) -> str:
+    return "_" * name.startswith("_") + fold(name)

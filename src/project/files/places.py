@@ -9,6 +9,7 @@ from datetime import datetime
 from io import BytesIO
 from pathlib import Path
 from typing import IO, Any
+from urllib.parse import quote
 
 from dlt.common.exceptions import MissingDependencyException
 from fsspec import AbstractFileSystem
@@ -39,14 +40,18 @@ class Place:
         self.path = path
         self._kept: tuple[str, bytes] = ("", b"")
         with self._reaching():
-            self._fs, self._root = _filesystem(path, credentials or {})
-            self.is_file = self._fs.info(self._root)["type"] == "file"
+            self._fs, root = _filesystem(path, credentials or {})
+            # msgraphfs puts a path into its URLs as it is, `#` and all.
+            self._escape: Any = quote if "msgd" in self._fs.protocol else str
+            self._root = self._escape(root)
+            self._info = self._fs.info(self._root)
+        self.is_file = self._info["type"] == "file"
 
     def entries(self, depth: int) -> list[Entry]:
         """The visible files, in the order in which they load."""
+        if self.is_file:
+            return [_entry(self._info["name"].rpartition("/")[2], self._root, self._info)]
         with self._reaching():
-            if self.is_file:
-                return [_entry(self._root.rpartition("/")[2], self._fs.info(self._root))]
             return _oldest_first(list(self._walk(self._root, "", depth)))
 
     def open(self, entry: Entry) -> IO[bytes]:
@@ -62,11 +67,11 @@ class Place:
             name = info["name"].rpartition("/")[2]
             if not name or name.startswith((".", "~$")):
                 continue
-            path = f"{folder.rstrip('/')}/{name}"
+            path = f"{folder.rstrip('/')}/{self._escape(name)}"
             if info["type"] == "link" or info.get("islink"):
                 info = self._fs.info(path)
             if info["type"] == "file":
-                yield _entry(prefix + name, {**info, "name": path})
+                yield _entry(prefix + name, path, info)
             elif depth > 1 and not name.startswith("_"):
                 yield from self._walk(path, f"{prefix}{name}/", depth - 1)
 
@@ -96,14 +101,14 @@ def _filesystem(path: str, credentials: Mapping[str, Any]) -> tuple[AbstractFile
     return LocalFileSystem(), Path(path.removeprefix("file://")).absolute().as_posix()
 
 
-def _entry(name: str, info: Mapping[str, Any]) -> Entry:
+def _entry(name: str, path: str, info: Mapping[str, Any]) -> Entry:
     when = next((info[key] for key in MODIFIED if info.get(key)), 0.0)
     when = datetime.fromisoformat(when) if isinstance(when, str) else when
     modified = when.timestamp() if isinstance(when, datetime) else when
     stamp = " ".join(str(info[key]) for key in VERSION if info.get(key))
     # Where the clock counts whole seconds, a file just written can change again unnoticed.
     fresh = modified % 1 == 0 and abs(time.time() - modified) < 3 and "ETag" not in info
-    return Entry(name, info["name"], info["size"], modified, None if fresh else stamp)
+    return Entry(name, path, info["size"], modified, None if fresh else stamp)
 
 
 def _oldest_first(entries: list[Entry]) -> list[Entry]:

@@ -11,6 +11,7 @@ from dlt.common.schema import Schema
 from project.files.content import Settings
 from project.files.source import feeds
 from project.files.table import Table
+from project.rows.naming import fold
 
 
 def describe(
@@ -21,19 +22,18 @@ def describe(
 ) -> list[dict[str, Any]]:
     """For each table: its files, their dialects, its columns and types, and its first rows."""
     schema, described = Schema("files"), []
-    for feed in feeds(path, tables, credentials, schema):
+    for feed in feeds(path, tables, credentials):
         found = feed.survey(schema, {}, {}) or {feed.name: Table(feed.name, {}, schema, {})}
         for name, table in found.items():
             columns, rows = _contents(table, limit)
-            parts = [reading.part for reading in table.readings]
             described.append(
                 {
                     "table": name,
                     "files": [entry.name for entry in feed.entries],
-                    "dialects": {part.where(): part.dialect for part in parts},
+                    "dialects": {r.part.where(): r.part.dialect for r in table.readings},
                     "columns": columns,
                     "rows": rows,
-                    "notes": [note for part in parts for note in part.notes][:20],
+                    "notes": feed.notes(),
                 }
             )
     return described
@@ -53,16 +53,19 @@ def _contents(table: Table, limit: int) -> tuple[dict[str, str], list[dict[str, 
                 if value is not None and columns.get(key, "bigint") == "bigint":
                     columns[key] = py_type_to_sc_type(type(value))
         rows += batch[: limit - len(rows)]
-    hidden = {table.normalize(name): "(hashed)" for name in table.settings.get("hash", ())}
-    dropped = {"_line", *map(table.normalize, table.settings.get("drop", ()))}
+    hashed, dropped = table.hashed, table.dropped
 
-    def shown(row: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-        paths = {key: table.normalize(prefix + key) for key in row if key}
-        return {k: hidden.get(p) or inside(row[k], p) for k, p in paths.items() if p not in dropped}
-
-    def inside(value: Any, path: str) -> Any:
+    def shown(value: Any, path: str = "") -> Any:
         if isinstance(value, list):
-            return [inside(item, path) for item in value]
-        return shown(value, path + "__") if isinstance(value, dict) else value
+            return [shown(item, path) for item in value]
+        if not isinstance(value, dict):
+            return value
+        return {
+            table.stored_name(key, list(value)): "(hashed)"
+            if hashed & {fold(key), path + fold(key)}
+            else shown(item, path + fold(key))
+            for key, item in value.items()
+            if key != "_line" and not dropped & {fold(key), path + fold(key)}
+        }
 
-    return shown(columns), [shown(row) for row in rows]
+    return shown(columns), shown(rows)

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from fsspec.utils import glob_translate
@@ -10,13 +10,12 @@ from fsspec.utils import glob_translate
 from project.errors import suggest
 from project.files import delimited, documents, parquet, workbook
 from project.files.content import FORMATS, File, Part, Settings, split_name
-from project.files.names import loosely
 from project.files.places import Entry
+from project.rows.naming import table_name
 
 log = logging.getLogger("project.files")
 READERS = {"CSV": delimited, "Excel": workbook, "JSON": documents, "Parquet": parquet}
 ANY_DEPTH = 32
-Normalize = Callable[[str], str]
 
 
 def _listed(value: str | Iterable[str] | None) -> list[str]:
@@ -29,12 +28,12 @@ def depth(tables: Iterable[Settings]) -> int:
     return max((ANY_DEPTH if "**" in g else g.count("/") + 1 for g in globs), default=ANY_DEPTH)
 
 
-def by_file(entries: list[Entry], normalize: Normalize) -> dict[str, list[Entry]]:
+def by_file(entries: list[Entry]) -> dict[str, list[Entry]]:
     """With no `tables`, a file's name is its table's. A .txt is more often a note than data."""
     tables: dict[str, list[Entry]] = {}
     for entry in _readable(entries, FORMATS.keys() - {"txt", "dat"}):
         stem = split_name(entry.name)[0].replace("/", "_").lstrip("_")
-        tables.setdefault(normalize(stem or "file"), []).append(entry)
+        tables.setdefault(table_name(stem or "file"), []).append(entry)
     return tables
 
 
@@ -72,7 +71,7 @@ def parts_for(table: str, file: File) -> list[Part]:
     parts = all_parts(file)
     if parts and file.format == "Excel" and (wanted := _listed(file.settings.get("sheet"))):
         return list({p.name: p for sheet in wanted for p in _sheets(file, parts, sheet)}.values())
-    named = [part for part in parts if loosely(_bare(part.name or "")) == loosely(_bare(table))]
+    named = [part for part in parts if _bare(part.name or "") == _bare(table)]
     chosen = named or [part for part in parts if part.is_main] or parts
     if len(chosen) > 1:
         names = ", ".join(f"'{part.name}'" for part in chosen)

@@ -15,6 +15,7 @@ from project.files import selection
 from project.files.content import File, Part, Settings
 from project.files.places import Entry, Place
 from project.files.table import Batch, Table
+from project.rows.naming import Names
 
 log = logging.getLogger("project.files")
 BATCH_ROWS = 50_000
@@ -29,10 +30,10 @@ class Feed:
     settings: Settings | None
     place: Place
     entries: list[Entry]
-    parts: list[Part] = field(default_factory=list)
+    read: list[File] = field(default_factory=list)
     changed: list[str] = field(default_factory=list)
 
-    def survey(self, schema: Schema, record: dict[str, Any], proven: dict) -> dict[str, Table]:
+    def survey(self, schema: Schema, record: dict[str, Any], settled: dict) -> dict[str, Table]:
         """Look through the files that `record` does not hold as they are now, and add them."""
         tables: dict[str, Table] = {}
         files, named = record.setdefault("files", {}), record.setdefault("tables", {})
@@ -47,11 +48,11 @@ class Feed:
                 continue
             self.changed += [entry.name] if digest else []
             for name, part in self._parts(file, named):
-                name = schema.naming.normalize_table_identifier(name)
+                name = Names(schema).table(name, schema.tables)
                 if name not in tables:
-                    tables[name] = Table(name, file.settings, schema, proven.setdefault(name, {}))
+                    tables[name] = Table(name, file.settings, schema, settled.setdefault(name, {}))
                 tables[name].survey(part)
-                self.parts.append(part)
+            self.read.append(file)
             if not file.size:
                 log.warning(f"{file.name} is empty")
         return tables
@@ -68,18 +69,18 @@ class Feed:
             yield named.setdefault(part.name or "", name), part
 
     def notes(self) -> list[str]:
-        notes = [note for part in self.parts for note in part.notes]
+        notes = [note for file in self.read for note in file.notes]
         more = f"{self.name}: {len(notes) - MAX_NOTES:,} more notes like these"
         return notes if len(notes) <= MAX_NOTES else [*notes[:MAX_NOTES], more]
 
 
 def feeds(
-    path: str, tables: Mapping[str, Settings] | None, credentials: Settings | None, schema: Schema
+    path: str, tables: Mapping[str, Settings] | None, credentials: Settings | None
 ) -> list[Feed]:
     place = Place(path, credentials)
     entries = place.entries(selection.depth(settings or {} for settings in (tables or {}).values()))
     if not tables:
-        found = selection.by_file(entries, schema.naming.normalize_table_identifier)
+        found = selection.by_file(entries)
         if not found:
             log.warning(f"There are no files to read in {path}")
         return [Feed(name, None, place, its) for name, its in sorted(found.items())]
@@ -102,7 +103,7 @@ def files(
     delete those that the load package lists; without it, every load is a merge on `_file`,
     which is slower and cannot clear the rows of a file that has become empty.
     """
-    for feed in feeds(path, tables, credentials, dlt.current.source_schema()):
+    for feed in feeds(path, tables, credentials):
         key = (feed.settings or {}).get("primary_key")
         resource = dlt.resource(
             _rows(feed),
@@ -118,16 +119,16 @@ def _rows(feed: Feed) -> Any:
         schema, resource = dlt.current.source_schema(), dlt.current.resource()
         # dlt clears a resource's state on `replace`, so that every file is read again.
         record = dlt.current.resource_state()
-        proven = dlt.current.source_state().setdefault("proven", {})
+        settled = dlt.current.source_state().setdefault("settled", {})
         _check_matches(feed, replaces="replace" in str(resource.write_disposition))
-        feed.parts, feed.changed = [], []
-        tables = feed.survey(schema, record, proven)
-        own = schema.naming.normalize_table_identifier(feed.name)
+        feed.read, feed.changed = [], []
+        tables = feed.survey(schema, record, settled)
+        own = Names(schema).table(feed.name, schema.tables)
         if feed.changed:
             deleted = dlt.current.load_package_state()["state"].setdefault("deleted_rows", {})  # type: ignore[typeddict-item]
             stored_as = resource.table_name if isinstance(resource.table_name, str) else own
             for name in {stored_as, *record["tables"].values()}:
-                name = schema.naming.normalize_table_identifier(name)
+                name = Names(schema).table(name, schema.tables)
                 deleted.setdefault(name, {"column": "_file", "values": []})["values"] += (
                     feed.changed
                 )

@@ -71,6 +71,8 @@ class Survey:
             present = only(values, shaped, [s for s in shapes if kind(s) != "missing"])
             parsed = dates.strptime(present, str(self.date_format))
             self.fits_format = parsed.null_count == present.null_count
+        if self.part.file.format == "JSON" and self.kinds and not self.kinds & MOMENTS:
+            self.counts["text"], self.is_free_text = 1, self._may_be_text  # "12" is text there.
         if self.is_free_text:
             return
         for mark, known in self.measured.items():

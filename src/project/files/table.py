@@ -1,6 +1,6 @@
 """Reads a table's files twice: first to see every value, then to cast them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,9 +11,10 @@ from dlt.common.schema import Schema
 from project.files import dates
 from project.files.column import TEXT, Column
 from project.files.content import Part, Settings
-from project.files.names import Names
+from project.files.names import Headers
 from project.files.shapes import NATIVE
-from project.files.survey import MOMENTS, Survey, first
+from project.files.survey import Survey, first
+from project.rows.naming import Names, fold
 
 # Parsed rows up to this size wait in memory for the second reading.
 KEPT_BYTES = 160 * 2**20
@@ -29,19 +30,20 @@ class _Reading:
 
 
 class Table:
-    def __init__(self, name: str, settings: Settings, schema: Schema, proven: dict) -> None:
-        self.settings, self.proven = settings, proven
-        self.normalize: Callable[[str], str] = schema.naming.normalize_path
-        self.stored = schema.tables.get(name, {}).get("columns", {})
-        declared = _declared(settings)
-        self.declared = {self.normalize(name): hints for name, hints in declared.items()}
-        hidden = [*settings.get("hash", ()), *settings.get("drop", ())]
-        self.hidden = set(map(self.normalize, hidden))
-        keys = settings.get("primary_key") or []
-        named = [*map(self.normalize, [keys] if isinstance(keys, str) else keys), *self.hidden]
-        self.names = Names(
-            self.normalize, [*named, *self.declared, *self.stored, *_fields(settings)]
+    """`memory` holds what earlier files have settled, and gains what these settle."""
+
+    def __init__(self, name: str, settings: Settings, schema: Schema, memory: dict) -> None:
+        self.settings, self._memory = settings, memory
+        self._naming, self._stored = Names(schema), schema.tables.get(name, {})
+        self._declared = _declared(settings)
+        self.hashed, self.dropped = (
+            {fold(name.removeprefix("$.")) for name in settings.get(key) or ()}
+            for key in ("hash", "drop")
         )
+        self._hidden = self.hashed | self.dropped
+        key = settings.get("primary_key") or []
+        known = [*([key] if isinstance(key, str) else key), *self._declared]
+        self._headers = Headers(memory.setdefault("headers", {}), known, _fields(settings))
         self.columns: dict[str, Column] = {}
         self.readings: list[_Reading] = []
         self._room = KEPT_BYTES
@@ -61,12 +63,7 @@ class Table:
             reading.kept = [*(reading.kept or ()), batch] if self._room > 0 else None
         file_marks: set[str] = set()
         for name, survey in reading.surveys.items():
-            if (
-                part.file.format != "JSON"
-                or survey.kinds <= MOMENTS
-                or not self.columns[name].known
-            ):
-                self.columns[name].learn(survey, file_marks)
+            self.columns[name].learn(survey, file_marks)
 
     def batches(self) -> Iterator[Batch]:
         for column in self.columns.values():
@@ -79,38 +76,50 @@ class Table:
                 else:
                     yield self._typed(reading, self._named(reading, batch))
             for name, survey in reading.surveys.items():
-                if part.file.format != "JSON" or pa.types.is_temporal(self.columns[name].type):
-                    self.columns[name].report_missing(survey)
+                self.columns[name].report(survey)
+
+    def stored_name(self, name: str, beside: list[str]) -> str:
+        columns, claims = self._stored.get("columns", {}), self._stored.get("x-names", {})
+        return self._naming.field(name, (), beside, columns, dict(claims))
 
     def _named(self, reading: _Reading, block: pa.Table) -> pa.Table:
         if not reading.names:
-            reading.names = self.names.of(reading.part, block.column_names[:-1])
-            for name in set(reading.names) - self.hidden:
-                if name.endswith("_2") and name[:-2] in self.hidden & set(reading.names):
+            reading.names = self._headers.names(reading.part, block.column_names[:-1])
+            for name, header in zip(reading.names, block.column_names, strict=False):
+                if fold(header) in self._hidden and fold(name) not in self._hidden:
                     raise reading.part.error(
-                        f"has a second column '{name[:-2]}', which `hash` or `drop` would miss",
+                        f"has a second column '{header}', which `hash` or `drop` would miss",
                         f"List '{name}' there too.",
                     )
         return block.rename_columns([*reading.names, "_line"])
 
     def _survey_of(self, reading: _Reading, name: str) -> Survey | None:
-        """None for a column that stays as typed. A hidden one is never looked at or quoted."""
-        if name not in reading.surveys:
-            normal = self.normalize(name)
-            if name not in self.columns:
-                hints = self.declared.get(normal, {}), self.stored.get(normal, {})
-                self.columns[name] = Column(name, *hints, self.proven.setdefault(normal, {}))
-            known = self.columns[name].known
-            if normal in self.hidden or known == "text":
-                return None
-            reading.surveys[name] = Survey(reading.part, self._date_format(normal), not known)
-        return reading.surveys[name]
+        if name not in self.columns:
+            self.columns[name] = self._column(name, self.stored_name(name, reading.names))
+        column = self.columns[name]
+        is_json = reading.part.file.format == "JSON"
+        as_it_is = column.known not in (None, "date", "timestamp") if is_json else False
+        if name not in reading.surveys and column.known != "text" and not as_it_is:
+            reading.surveys[name] = Survey(reading.part, column.date_format, not column.known)
+        return reading.surveys.get(name)
 
-    def _date_format(self, column: str) -> str | None:
+    def _column(self, name: str, stored_name: str) -> Column:
+        spellings = {fold(name), fold(stored_name)}
+
+        def among(settings: Mapping[str, Any]) -> Any:
+            return next((value for key, value in settings.items() if fold(key) in spellings), None)
+
+        # A hidden column stays as typed: it is never looked at, so never quoted in a message.
+        declared = {"data_type": "text"} if spellings & self._hidden else among(self._declared)
         given = self.settings.get("date_format")
-        if isinstance(given, Mapping):
-            given = {self.normalize(name): value for name, value in given.items()}.get(column)
-        return given and dates.as_strptime(given)
+        given = among(given) if isinstance(given, Mapping) else given
+        return Column(
+            name,
+            declared or {},
+            self._stored.get("columns", {}).get(stored_name, {}),
+            given and dates.as_strptime(given),
+            self._memory.setdefault("columns", {}).setdefault(stored_name, {}),
+        )
 
     def _typed(self, reading: _Reading, block: pa.Table) -> Batch:
         part, columns, misfits = reading.part, {}, {}
@@ -141,12 +150,13 @@ class Table:
     def _misfits(
         self, reading: _Reading, name: str, mask: pa.Array, values: pa.Array, lines: pa.ChunkedArray
     ) -> pa.Array:
-        """They go on as text to a model or a contract that will judge them; else they fail."""
-        survey, example = reading.surveys[name], first(mask, values, lines)
-        assert example
-        is_judged = self.settings.get("validate") or self.settings.get("schema_contract")
-        if not is_judged or ("code" in survey.kinds and "code" not in self.columns[name].takes):
-            raise self.columns[name].misfit(survey, example)
+        """Against a stored or declared type they go on as text, for the contract to judge."""
+        if not self.columns[name].known and (example := first(mask, values, lines)):
+            raise reading.part.error(
+                f"column '{name}' has {example}, which does not fit the rest of it",
+                "Check the table's `decimal` and `date_format`, or give it a type in `columns`.",
+                example.line,
+            )
         return pc.if_else(mask, values, None)
 
     def _with_dates(self, reading: _Reading, rows: list[dict[str, Any]]) -> Batch:
@@ -155,9 +165,10 @@ class Table:
         for name, survey in reading.surveys.items():
             column = self.columns[name]
             if pa.types.is_temporal(column.type):
-                moments, _ = column.cast(_texts(rows, name), survey)
-                for row, moment in zip(rows, moments.to_pylist(), strict=True):
-                    if moment is not None or row.get(name) == "":
+                moments, misfits = column.cast(_texts(rows, name), survey)
+                stays = [False] * len(rows) if misfits is None else misfits.to_pylist()
+                for row, moment, stay in zip(rows, moments.to_pylist(), stays, strict=True):
+                    if isinstance(row.get(name), str) and not stay:
                         row[name] = moment
         return [row | origin for row in rows]
 

@@ -12,9 +12,9 @@ from zipfile import ZipFile
 
 import pyarrow as pa
 from python_calamine import (
+    CalamineError,
     CalamineWorkbook,
     CellError,
-    PasswordError,
     SheetTypeEnum,
     SheetVisibleEnum,
 )
@@ -61,8 +61,11 @@ def _workbook(file: File, content: bytes) -> CalamineWorkbook:
         file.refuse_over(unpacked, MAX_IN_MEMORY)
     try:
         return CalamineWorkbook.from_filelike(BytesIO(content))
-    except PasswordError:
-        raise file.error("is protected by a password", "Save a copy without one.") from None
+    except CalamineError:
+        # calamine gives one message for every file that it cannot open.
+        if "EncryptedPackage".encode("utf-16-le") in content:
+            raise file.error("is protected by a password", "Save a copy without one.") from None
+        raise file.error("is damaged, cut short or protected by a password") from None
 
 
 def _read(part: Part) -> Iterator[pa.Table]:
@@ -78,7 +81,8 @@ def _read(part: Part) -> Iterator[pa.Table]:
 
 def _rows(part: Part, content: bytes) -> Iterator[Row]:
     uncalculated, widths = _from_xml(part, content) if content.startswith(ZIP) else ([], {})
-    sheet = _workbook(part.file, content).get_sheet_by_name(str(part.name))
+    book = _workbook(part.file, content)
+    sheet = book.get_sheet_by_name(str(part.name), load_merged_cells=True)
     rows: list[list[Any]] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     for (row, column), width in widths.items():
         if isinstance(value := rows[row][column], float) and value.is_integer():

@@ -1,0 +1,130 @@
+"""CSV and Parquet files beside plain dlt, ingestr and DuckDB alone.
+
+ingestr needs an environment of its own: set INGESTR to its program.
+"""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import duckdb
+from harness import PROJECT, QUICK, Cost, measure, median, report, same_rows, scratch
+
+ORDERS = """
+select i as order_id, lpad((hash(i) % 99999)::varchar, 5, '0') as zip,
+    'Customer ' || hash(i + 1) % 50000 as customer, ['DE', 'US', 'FR'][i % 3 + 1] as country,
+    (hash(i + 2) % 1000000 / 100)::decimal(9, 2) as amount, i % 50 as quantity,
+    date '2020-01-01' + (i % 1500)::int as ordered_on,
+    timestamp '2020-01-01' + to_seconds(i * 7) as updated_at, i % 2 = 0 as paid,
+    'note, number ' || i as note
+from range(?) as t(i)
+"""
+# The peers drop the zeros of `zip` and make `amount` a float, so those are compared loosely.
+CHECKSUM = """
+select count(*), sum(hash(order_id::bigint, zip::int, customer, country, amount::decimal(9, 2),
+    quantity::bigint, ordered_on::date, epoch(updated_at::timestamp), paid::bool, note))
+from {}
+"""
+MANIFEST = """
+sources:
+  shop: {{type: files, path: '{inbox}', tables: {{orders: {{glob: '*'}}}}}}
+pipelines:
+  shop: {{source: shop, destination: {destination}, dataset_name: raw}}
+"""
+PLAIN_DLT = """
+import sys, dlt
+from dlt.sources.filesystem import filesystem, read_csv
+
+orders = filesystem(sys.argv[1], file_glob="*.csv") | read_csv()
+destination = dlt.destinations.duckdb("out.duckdb")
+dlt.pipeline("shop", destination=destination, dataset_name="raw").run(orders.with_name("orders"))
+"""
+DUCKDB = """
+import sys, duckdb
+
+duckdb.connect("out.duckdb").sql(f"create schema raw; create table raw.orders as from '{sys.argv[1]}'")
+"""
+
+
+def checksum(folder: Path) -> object:
+    if (folder / "dlt.yml").exists():
+        from project import Project
+
+        return Project.load(folder).dataset("raw").query(CHECKSUM.format("orders")).fetchall()
+    with duckdb.connect(folder / "out.duckdb") as database:
+        database.sql("set timezone = 'UTC'")
+        return database.sql(CHECKSUM.format("raw.orders")).fetchall()
+
+
+def compare(title: str, inbox: Path, contenders: list[str], times: int) -> None:
+    file = min(inbox.iterdir())
+    commands = {
+        "project": [*PROJECT, "run"],
+        "project, DuckLake": [*PROJECT, "run"],
+        "DuckDB alone": [sys.executable, "-c", DUCKDB, file],
+        "plain dlt": [sys.executable, "-c", PLAIN_DLT, inbox],
+        "ingestr": [
+            *(os.environ.get("INGESTR"), "ingest", "--yes", "--progress", "log"),
+            *("--source-uri", f"csv://{file}", "--source-table", "orders"),
+            *("--dest-uri", "duckdb:///out.duckdb", "--dest-table", "raw.orders"),
+        ],
+    }
+    results = {}
+
+    def run(name: str) -> Cost:
+        with scratch() as folder:
+            if name.startswith("project"):
+                destination = "ducklake" if "Lake" in name else "duckdb"
+                manifest = MANIFEST.format(inbox=inbox, destination=destination)
+                Path(folder, "dlt.yml").write_text(manifest, encoding="utf-8")
+            cost = measure(commands[name], Path(folder))
+            results[name] = results.get(name) or checksum(Path(folder))
+            return cost
+
+    costs = {name: median(lambda name=name: run(name), times) for name in contenders}
+    same_rows(results)
+    report(title, costs)
+
+
+def one_file(inbox: Path, rows: int, extension: str, peers: list[str]) -> None:
+    empty(inbox)
+    duckdb.execute(f"copy ({ORDERS}) to '{inbox / 'orders'}.{extension}'", [rows])
+    contenders = ["project", "project, DuckLake", "DuckDB alone", *peers]
+    compare(f"{extension}, {rows:,} rows × 10", inbox, contenders, 1 if rows > 10**6 else 3)
+
+
+def small_files(inbox: Path, count: int) -> Cost:
+    empty(inbox)
+    duckdb.execute(f"copy ({ORDERS}) to '{inbox.parent / 'all.csv'}'", [count * 10])
+    header, *lines = (inbox.parent / "all.csv").read_bytes().splitlines(keepends=True)
+    for n in range(count):
+        (inbox / f"orders_{n}.csv").write_bytes(b"".join([header, *lines[n * 10 : n * 10 + 10]]))
+    with scratch() as folder:
+        manifest = MANIFEST.format(inbox=inbox, destination="duckdb")
+        Path(folder, "dlt.yml").write_text(manifest, encoding="utf-8")
+        cost = measure([*PROJECT, "run"], Path(folder))
+        expected = duckdb.sql(CHECKSUM.format(f"'{inbox.parent / 'all.csv'}'")).fetchall()
+        same_rows({"project": checksum(Path(folder)), "the files": expected})
+    return cost
+
+
+def empty(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+
+
+def main() -> None:
+    with scratch() as folder:
+        inbox = Path(folder, "inbox")
+        one_file(inbox, 100_000, "csv", ["plain dlt", *["ingestr"] * ("INGESTR" in os.environ)])
+        one_file(inbox, 10**6, "csv", [])
+        if not QUICK:
+            one_file(inbox, 10**7, "csv", [])
+            one_file(inbox, 10**7, "parquet", [])
+            costs = {f"{count:,} files": small_files(inbox, count) for count in (1000, 10_000)}
+            report("small CSV files, 10 rows each", costs)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,191 @@
+import csv
+import gzip
+import io
+import random
+import unicodedata
+from datetime import date
+from decimal import Decimal
+
+import pytest
+from support.sheets import read, xlsx
+
+from project.errors import RunError
+from project.files import content, delimited, describe, table
+
+HEADER = "id,name,amount,day\n"
+BODY = '1,José Peña,1234.50,2024-03-14\n2,"Müller, Zoë",19.99,2024-04-03\n3,Ann,-7.00,2024-12-25\n'
+CLEAN = HEADER + BODY
+SEMICOLONS = (
+    "id;name;amount;day\n1;José Peña;1.234,50;14.03.2024\n"
+    "2;Müller, Zoë;19,99;03.04.2024\n3;Ann;-7,00;25.12.2024\n"
+)
+ROWS = [
+    (1, "José Peña", Decimal("1234.50"), date(2024, 3, 14)),
+    (2, "Müller, Zoë", Decimal("19.99"), date(2024, 4, 3)),
+    (3, "Ann", Decimal("-7"), date(2024, 12, 25)),
+]
+SPELLINGS = {
+    "clean": CLEAN,
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "cp1252")},
+    "decomposed accents": unicodedata.normalize("NFD", CLEAN),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "no last line end": CLEAN.rstrip(),
+    "semicolons": SEMICOLONS,
+    "tabs": SEMICOLONS.replace(";", "\t"),
+    "pipes": SEMICOLONS.replace(";", "|"),
+    "sep line": "sep=;\n" + SEMICOLONS,
+    "spaces after separators": CLEAN.replace(",", ", ").replace(",  ", ", "),
+    "spaces after a quote": CLEAN.replace('",', '"  ,'),
+    "separator after data rows": HEADER + BODY.replace("\n", ",\n"),
+    "separator after the header": HEADER.replace("\n", ",\n") + BODY,
+    "separator after all rows": CLEAN.replace("\n", ",\n"),
+    "padded title": "Sales report,,,\n,,,\n" + CLEAN,
+    "bare title": "Sales report\n" + CLEAN,
+    "title with a comma": "Sales, March 2024\n\n" + CLEAN,
+    "export details": "Exported by:,Ann\nDate:,2024-05-01\n\n" + CLEAN,
+    "comments": "# made by a tool, v2\n" + CLEAN,
+    "empty rows": "\n" + HEADER + "\n   \n" + BODY + ",,,\n,,\n\n",
+    "totals": CLEAN + "Total,,1247.49,\n",
+    "totals label in another column": CLEAN + ",Grand total,1247.49,\n",
+    "units": HEADER + ",,EUR,\n" + BODY,
+    "group names": "Who,,Sale,When\n" + CLEAN,
+    "repeated header": CLEAN.replace("3,Ann", HEADER + "3,Ann"),
+    "header case": " ID ,Name,AMOUNT,Day\n" + BODY,
+    "thousands": CLEAN.replace("1234.50", '"1,234.50"'),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, spelling):
+    found = read(tmp_path, SPELLINGS[spelling])
+    assert (found["names"], found["values"]) == (["id", "name", "amount", "day"], ROWS)
+
+
+def test_gzip(tmp_path):
+    assert read(tmp_path, gzip.compress(CLEAN.encode("cp1252")), "a.CSV.gz")["values"] == ROWS
+
+
+@pytest.mark.parametrize(
+    ("word", "encoding"),
+    [("Иван Петров", "cp1251"), ("山田太郎", "cp932"), ("Łódź", "cp1250"), ("5 €", "cp1252")],
+)
+def test_an_encoding_is_found_from_one_late_line(tmp_path, word, encoding):
+    text = "id,name\n" + "1,plain\n" * 150_000 + f"2,{word}\n"
+    (tmp_path / "a.csv").write_bytes(text.encode(encoding))
+    assert describe(str(tmp_path))[0]["dialects"]["a.csv"]["encoding"].endswith(encoding[2:])
+
+
+BROKEN = {
+    "long row": ("id,item\n1,pen\n2,ink\n3,pad,blue\n", "line 4: has 3 fields"),
+    "long first row": ("id,item\n1,pen,red\n2,ink\n3,pad\n", "line 2: has 3 fields"),
+    "long row of words": ("code,item\na,pen\nb,ink,x,y,z\nc,pad\n", "line 3: has 5 fields"),
+    "cut short": (CLEAN[:-20], "line 4: has 2 fields"),
+    "cut short in the first row": ("id,item\n1", "line 2: has 1 field"),
+    "comma that pushes an empty cell": ("id,sum,note\n1,5,\n2,1,200,\n", "line 3: has 4 fields"),
+    "open quote": ('id,item\n1,pen\n2,"ink\n3,pad\n', "line 3: a quoted value"),
+    "after a line break in a value": ('id,item\n1,"a\nb"\n2\n', "line 4: has 1 field"),
+    "late in a long file": ("id,item\n" + "1,pen\n" * 9000 + "2,a,b\n", "line 9002: has 3"),
+    "a workbook": (xlsx(Sheet=[["a"]]), "is an Excel workbook"),
+    "a login page": ("<!DOCTYPE html><html>", "is HTML"),
+    "json": ('[{"a": 1}]', "is JSON"),
+    "no header": ("1,pen,2.5\n2,ink,3.5\n", "line 1: cannot tell.*\n.*header_row"),
+    "names with commas": ("name\nSmith, Jo\nDoe, Al\n", "line 2: cannot tell"),
+    "totals that do not add up": (CLEAN + "Total,,5,\n", r"line 5: .*totals.*\n.*\[-1\]"),
+    "unlabelled totals": (CLEAN + ",,1247.49,\n", "line 5: looks like a totals row"),
+    "subtotal": (CLEAN.replace("3,Ann", "Subtotal,,1254.49,\n3,Ann"), "line 4: looks like"),
+    "footnote": (CLEAN + "Source: our own books,,,\n", "line 5: looks like a footnote"),
+    "second header": (HEADER + "Nr,Name,Betrag,Tag\n" + BODY, "line 2: looks like a row of units"),
+}
+
+
+@pytest.mark.parametrize("case", BROKEN)
+def test_a_broken_or_ambiguous_file_is_named_with_its_line(tmp_path, case):
+    text, message = BROKEN[case]
+    with pytest.raises(RunError, match=f"^a.csv.* {message}"):
+        read(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("text", "settings", "values"),
+    [
+        ("1,pen\n2,ink\n", {"header_row": 0}, [(1, "pen"), (2, "ink")]),
+        ("x,y\nid,n\n1,a\n", {"header_row": 2}, [(1, "a")]),
+        ("id,n\nNr,Name\n1,a\n(1 row)\n", {"skip_rows": [2, -1]}, [(1, "a")]),
+        ("a,b,c\nx,y,1\nTotal,,1\n", {"skip_rows": []}, [("x", "y", 1), ("Total", None, 1)]),
+        ("name\nSmith, Jo\n", {"delimiter": "tab"}, [("Smith, Jo",)]),
+        ("n\nGröße\n".encode("cp850"), {"encoding": "cp850"}, [("Größe",)]),
+    ],
+)
+def test_settings_settle_it(tmp_path, text, settings, values):
+    assert read(tmp_path, text, **settings)["values"] == values
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "count"),
+    [
+        ("firm,sales\nShell,5\nBP,7\nTotal,3\n", ["firm", "sales"], 3),
+        ("region,2023,2024\nNorth,1,2\nSouth,3,4\n", ["region", "_2023", "_2024"], 2),
+        ("code,name\nA1,pen\n2,ink\n3,pad\n", ["code", "name"], 3),
+        (",name,city\na,Ann,Rome\nb,Bob,Oslo\n", ["column_1", "name", "city"], 2),
+        ("id,,\n1,2,3\n4,5,6\n", ["id", "column_2", "column_3"], 2),
+        ("a,b\nx,y\n\nz,w\n", ["a", "b"], 2),
+        ("n,n,n_2,_file\n1,2,3,4\n", ["n", "n_3", "n_2", "_file_2"], 1),
+        (",Q1,,Q2,\nid,n,sum,n,sum\n1,2,3,4,5\n", ["id", "q1_n", "q1_sum", "q2_n", "q2_sum"], 1),
+        ("Price $,Price €,名前\n1,2,3\n", ["price_dollar", "price_euro", "名前"], 1),
+        ("# of items,name\n1,pen\n2,ink\n", ["_of_items", "name"], 2),
+        ('a\tb\n"Big" Joe\t5" disk\n', ["a", "b"], 1),
+    ],
+)
+def test_data_is_not_mistaken_for_furniture(tmp_path, text, names, count):
+    found = read(tmp_path, text)
+    assert (found["names"], len(found["rows"])) == (names, count)
+
+
+def test_limits_and_damaged_packing(tmp_path, monkeypatch):
+    with pytest.raises(RunError, match=r"a\.csv\.gz.*cut short"):
+        read(tmp_path, gzip.compress(CLEAN.encode())[:-12], "a.csv.gz")
+    with pytest.raises(RunError, match="unpacks to more than the limit"):
+        read(tmp_path, gzip.compress(b"a" * 2**20) * 200, "a.csv.gz")
+    (tmp_path / "a.csv.gz").unlink()
+    with pytest.raises(RunError, match="line 2: is longer than the limit"):
+        read(tmp_path, "a\n" + "x" * (content.MAX_LINE + 1))
+    with pytest.raises(RunError, match="line 2: is not valid utf-8"):
+        read(tmp_path, CLEAN.encode("cp1252"), encoding="utf-8")
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_both_parsers_give_back_what_was_written(tmp_path, monkeypatch, seed):
+    rng = random.Random(seed)
+    pieces = ["a", "é", " b", ",", ";", '"', "\t", "'", "\\", "#"] + ["\n", "\r\n"] * (seed % 2)
+    rows = [
+        (n, *(f"x{''.join(rng.choices(pieces, k=rng.randrange(3)))}y" for _ in range(2)))
+        for n in range(150)
+    ]
+    writer = csv.writer(
+        text := io.StringIO(),
+        delimiter=rng.choice(",;\t|"),
+        lineterminator=rng.choice(["\r\n"] if seed % 2 else ["\n", "\r\n"]),
+        quoting=rng.choice([csv.QUOTE_ALL, csv.QUOTE_MINIMAL]),
+    )
+    writer.writerows([("n", "left", "right"), *rows])
+    monkeypatch.setattr(delimited, "BLOCK", rng.randrange(20, 400))
+    monkeypatch.setattr(table, "KEPT_BYTES", rng.choice([0, 10**6]))
+    for small in (0, 10**6):
+        monkeypatch.setattr(delimited, "SMALL_BLOCK", small)
+        assert read(tmp_path, text.getvalue())["values"] == rows
+
+
+@pytest.mark.parametrize(
+    "line", ["2,a,,", '2,a,b,""', "2,a", '2, "a,b",c', '2,"a" ,b', '2,"a"b,c', '2,a"b,c', "", " "]
+)
+def test_both_parsers_treat_an_odd_line_alike(tmp_path, monkeypatch, line):
+    def outcome(small):
+        monkeypatch.setattr(delimited, "SMALL_BLOCK", small)
+        try:
+            return read(tmp_path, f"id,x,y\n1,a,\n1,a,b\n{line}\n3,a,b\n")["values"]
+        except RunError as error:
+            return str(error)
+
+    assert outcome(0) == outcome(10**6)
