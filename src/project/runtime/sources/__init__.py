@@ -21,7 +21,7 @@ def build_source(context: Context, name: str) -> DltSource:
     with context.active():
         with_args = settings.with_args(declared)
         source = _module(declared).build(declared)
-        settings.apply(source, with_args)
+        settings.apply(declared, source, with_args)
         # A resource that names its table row by row may fill any table.
         if not any(callable(resource.table_name) for resource in source.resources.values()):
             names = {n for r in source.resources.values() for n in (r.name, str(r.table_name))}

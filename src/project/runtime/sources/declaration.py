@@ -152,7 +152,7 @@ def type_like(example: Any) -> Any:
 
 def _convert(value: Any, wanted: Any) -> Any:
     if is_subclass(wanted, date):
-        return deserialize_value("", value, wanted)  # With a time zone, as in a dlt script.
+        return deserialize_value("", value, wanted)  # pendulum's types too.
     try:
         adapter = TypeAdapter(wanted)
     except PydanticUserError:

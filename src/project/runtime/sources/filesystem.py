@@ -8,6 +8,7 @@ from typing import Any
 
 import dlt
 from dlt.extract import DltResource, DltSource
+from dlt.extract.exceptions import ResourceExtractionError
 from dlt.sources.filesystem import filesystem
 
 from project.errors import RunError
@@ -33,15 +34,16 @@ def build(declared: Declaration) -> DltSource:
     if "bucket_url" not in arguments:
         raise declared.missing("bucket_url")
     url = arguments["bucket_url"] = files.located(declared, arguments["bucket_url"])
-    if "://" not in url and not Path(url).is_dir():
-        hint = "A relative path starts at dlt.yml. A pattern belongs in file_glob."
-        raise declared.error(("bucket_url",), f"there is no folder {url}", hint)
     cursor = arguments.pop("incremental", {})
     for key in cursor.keys() & {"initial_value", "end_value"}:
         if cursor.get("cursor_path") == "modification_date":
             cursor[key] = declared.coerce(cursor[key], datetime, "incremental", key)
     arguments.setdefault("file_glob", "*")
-    found = filesystem.with_name("filesystem", declared.name)(**arguments)
+    listing = filesystem.with_name("filesystem", declared.name)
+    if not _exists(listing, arguments):
+        hint = "A relative path starts at dlt.yml. A pattern belongs in file_glob."
+        raise declared.error(("bucket_url",), f"there is no folder {url}", hint)
+    found = listing(**arguments)
     if declared.type == "filesystem":
         return declared.source_of([_listing(found, arguments, cursor)])
     return _readers(declared, found, arguments, cursor)
@@ -51,6 +53,19 @@ def _arguments(declared: Declaration, given: dict[str, Any]) -> dict[str, Any]:
     hints = SHARED | LISTING if declared.type == "filesystem" else SHARED
     declared.check_keys(declared.written, hints)
     return declared.typed(given, hints)
+
+
+def _exists(listing: DltResource, arguments: dict[str, Any]) -> bool:
+    if "://" not in arguments["bucket_url"]:
+        return Path(arguments["bucket_url"]).is_dir()
+    # A bucket has no folders, only names that start alike.
+    probes = (arguments | {"file_glob": each, "extract_content": False} for each in ("*", "**"))
+    try:
+        return any(any(listing(**probe)) for probe in probes)
+    except ResourceExtractionError as error:
+        if isinstance(error.__cause__, FileNotFoundError):
+            return False
+        raise
 
 
 def _listing(found: DltResource, arguments: dict[str, Any], cursor: dict[str, Any]) -> DltResource:

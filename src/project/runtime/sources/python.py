@@ -26,6 +26,7 @@ def check(declared: Declaration) -> set[str] | None:
     # Only a call tells which resources a source has, and a call may need secrets. So a table is
     # doubted only if nothing mentions it and it is nearly the name of a resource.
     resources = {function.name for function in _resource_functions(target)}
+    resources |= set(re.findall(r"name *= *['\"](\w+)", _module_text(target)))
     tables = declared.entity.tables
     unlike = {table for table in tables if "Did you" not in (suggest(table, resources) or "")}
     return resources | unlike | _mentioned_tables(declared, target)

@@ -23,7 +23,7 @@ from project.runtime.sources.declaration import Declaration, Key
 from project.runtime.sources.rest_http import open_session
 from project.runtime.sources.rest_paging import CheckedPaginator
 from project.runtime.sources.rest_rows import RowFinder
-from project.runtime.sources.settings import TABLE_HINTS, table_hint
+from project.runtime.sources.settings import TABLE_HINTS, in_thread, table_hint
 
 SHAPES: dict[Key, Any] = {
     "client": shapes.ClientConfig,
@@ -77,8 +77,11 @@ def _resources(declared: Declaration, config: dict[str, Any]) -> list[DltResourc
         raise declared.error(("resources",), f"resources depend on each other: {names}") from None
     except (ValueError, TypeError, JSONPathError) as error:
         raise declared.error(("resources",), masking.mask(str(error))) from None
-    for resource in resources.values():
+    for name, resource in resources.items():
         resource.inputs.clear()  # dlt would copy the URL, with any key in it, to its trace.
+        # dlt honours the setting for dependent resources, and loses it for the others.
+        if endpoints[name]["parallelized"] and not resource.is_transformer:  # type: ignore[index]
+            resource.parallelize()
     return list(resources.values())
 
 
@@ -93,8 +96,7 @@ def _guard(name: str, resource: dict[str, Any], shared_paging: Any, declared: De
     endpoint["data_selector"] = "$"
     # With row_order, dlt stops the generator mid-way, which it cannot do in another thread.
     is_ordered = "'row_order'" in str([endpoint, declared.entity.tables.get(name)])
-    in_threads = declared.entity.with_args.get("parallelized", not is_ordered)
-    resource.setdefault("parallelized", in_threads)
+    resource.setdefault("parallelized", in_thread(declared, name, default=not is_ordered))
 
 
 class ConfigReader:

@@ -72,7 +72,7 @@ class RowFinder:
         if path is None:
             path = self._guess(document)
         if path is None:
-            is_blank = None in document.values() and all(
+            is_blank = (None in document.values() or announced_total(document) == 0) and all(
                 value is None or ENVELOPE.fullmatch(key) for key, value in document.items()
             )
             return None if is_blank or not document else document

@@ -1,15 +1,18 @@
 """The two keys that a source of any type takes: `tables` and `with_args`."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
 from dlt.common.typing import is_subclass
 from dlt.extract import DltSource
+from dlt.extract.exceptions import InvalidParallelResourceDataType
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from project.errors import UsageError, suggest
 from project.manifest.models import Table
+from project.rows.naming import fold
 from project.runtime.modules import import_object
 from project.runtime.sources.declaration import Declaration
 
@@ -34,7 +37,7 @@ def tables(declared: Declaration) -> dict[str, dict[str, Any]]:
 def check_tables(declared: Declaration, known: Collection[str]) -> None:
     """Settings under a misspelt name would be ignored, `hash` and `drop` among them."""
     for name in declared.entity.tables:
-        if name not in known:
+        if fold(name) not in map(fold, known):
             message, hint = f"it has no table '{name}'", suggest(name, known)
             declared.mistakes.append(declared.error(("tables", name), message, hint, at_key=True))
 
@@ -61,11 +64,19 @@ def table_hint(key: str, value: Any) -> Any:
         raise UsageError(*cause.args) from None
 
 
-def apply(source: DltSource, with_args: dict[str, Any]) -> None:
+def apply(declared: Declaration, source: DltSource, with_args: dict[str, Any]) -> None:
     for key in with_args.keys() & SOURCE_SETTINGS:
         setattr(source, key, with_args[key])
     if hints := {key: with_args[key] for key in with_args.keys() & TABLE_HINTS}:
         for resource in source.resources.values():
             resource.apply_hints(**deepcopy(hints))
-    if with_args.get("parallelized"):
-        source.parallelize()
+    if declared.type != "rest_api":  # Its resources are made with the setting.
+        for resource in source.resources.values():
+            if in_thread(declared, resource.name):
+                with suppress(InvalidParallelResourceDataType):
+                    resource.parallelize()
+
+
+def in_thread(declared: Declaration, table: str, default: bool = False) -> bool:
+    entity = declared.entity
+    return bool((entity.with_args | entity.tables.get(table, {})).get("parallelized", default))

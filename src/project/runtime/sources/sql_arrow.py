@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import duckdb
@@ -12,17 +12,18 @@ import sqlalchemy as sa
 from project.errors import RunError
 from project.masking import mask
 from project.runtime.backends.extensions import install, literal
-from project.runtime.sources.sql_rows import Double, RowLoader
+from project.runtime.sources.sql_rows import RowLoader
+from project.runtime.sources.sql_types import AsText, Double
 
-WIDEST_DECIMAL = 38
+USUAL_DECIMAL = (38, 9)
 # DuckDB's types, by pattern: what each is to dlt, and what it is read as. The rest are text.
 DUCKDB_TYPES: list[tuple[str, Any, str]] = [
     (r".*\]|(STRUCT|MAP|UNION).*", sa.JSON(), "to_json({})::varchar"),
     (r"JSON", sa.JSON(), "json({})::varchar"),
-    (r"U?HUGEINT|UBIGINT", sa.Numeric(WIDEST_DECIMAL, 0), f"{{}}::decimal({WIDEST_DECIMAL}, 0)"),
+    (r"U?HUGEINT|UBIGINT", sa.Numeric(38, 0), "{}::decimal(38, 0)"),
     (r"\w*INT(EGER)?", sa.BigInteger(), "{}::bigint"),
-    (r"FLOAT", Double(asdecimal=False), "{}::varchar::double"),
-    (r"DOUBLE", Double(asdecimal=False), "{}"),
+    (r"FLOAT", Double(), "{}::varchar::double"),
+    (r"DOUBLE", Double(), "{}"),
     (r"DECIMAL.*", sa.Numeric(), "{}"),
     (r"BOOLEAN", sa.Boolean(), "{}"),
     (r"DATE", sa.Date(), "{}"),
@@ -38,10 +39,14 @@ class DuckDbLoader(RowLoader):
     is_sqlite = False
 
     def __init__(self, *args: Any, path: str, **options: Any) -> None:
-        super().__init__(*args, **options)
         self.path = path
+        super().__init__(*args, **options)
 
-    def load_rows(self, backend_kwargs: Any = None) -> Iterator[pa.Table]:
+    def scalar(self, query: sa.Select) -> Any:
+        with _attached(self.path) as connection:
+            return connection.execute(str(query.compile(self.engine))).fetchall()[0][0]
+
+    def batches(self, backend_kwargs: Any) -> Iterator[pa.Table]:
         query = self.make_query().compile(self.engine)
         values = [query.params[name] for name in query.positiontup]
         with _attached(self.path) as connection:
@@ -49,20 +54,17 @@ class DuckDbLoader(RowLoader):
 
 
 class PostgresLoader(RowLoader):
-    def load_rows(self, backend_kwargs: Any = None) -> Iterator[Any]:
-        columns = [_portable(column) for column in self.table.c]
-        if any(column is None for column in columns):
-            yield from super().load_rows(backend_kwargs)
-            return
-        named = [new.label(old.name) for new, old in zip(columns, self.table.c, strict=True)]
-        query = self.make_query().with_only_columns(*named).compile(self.engine)
+    def batches(self, backend_kwargs: Any) -> Iterator[pa.Table]:
+        columns = [_portable(column).label(column.name) for column in self.table.c]
+        query = self.make_query().with_only_columns(*columns).compile(self.engine)
         with closing(self.engine.raw_connection()) as raw:
             text = raw.cursor().mogrify(str(query), query.params).decode()
         install("postgres_scanner")
         documents = [c.name for c in self.table.c if isinstance(c.type, sa.JSON | sa.ARRAY)]
         with _attached(_connection_string(self.engine), "postgres") as connection:
             select = f"from postgres_query('source', {literal(text)})"
-            yield from _batches(connection, select, [], self.chunk_size, documents)
+            for batch in _batches(connection, select, [], self.chunk_size, documents):
+                yield _with_decimals(batch, self.table)
 
 
 def reflect_duckdb(
@@ -94,21 +96,30 @@ def _known(kind: str) -> tuple[Any, str]:
 
 
 def _portable(column: sa.Column) -> Any:
-    """The column in a form that DuckDB reads as psycopg2 does, if there is one."""
+    """The column in a form that DuckDB reads as psycopg2 does."""
     kind = column.type
-    if isinstance(kind, sa.ARRAY) and isinstance(kind.item_type, sa.Integer | sa.String):
+    if isinstance(kind, sa.ARRAY):
         return sa.cast(sa.func.to_json(column), sa.Text)
-    if isinstance(kind, sa.CHAR) and kind.length:
-        return sa.func.rpad(column, kind.length)  # DuckDB would trim the padding.
-    if isinstance(kind, sa.String | sa.Uuid | sa.JSON):
+    if isinstance(kind, sa.CHAR | AsText):
+        return sa.type_coerce(column, AsText())  # DuckDB would trim the padding.
+    # DuckDB would make a double of a numeric with no precision, and a number of NaN.
+    if isinstance(kind, sa.String | sa.Uuid | sa.JSON) or _is_decimal(kind):
         return sa.cast(column, sa.Text)
-    if isinstance(kind, sa.Numeric) and kind.asdecimal:
-        # DuckDB would make a double of any other.
-        return column if 0 < (kind.precision or 0) <= WIDEST_DECIMAL else None
-    if isinstance(kind, sa.Time):
-        return None if kind.timezone else column
-    plain = sa.Integer | sa.Numeric | sa.Boolean | sa.Date | sa.DateTime | sa.LargeBinary
-    return column if isinstance(kind, plain) else None
+    return column
+
+
+def _is_decimal(kind: Any) -> bool:
+    return isinstance(kind, sa.Numeric) and kind.asdecimal
+
+
+def _with_decimals(batch: pa.Table, table: sa.Table) -> pa.Table:
+    """Numbers that need another type stay text, to be looked at one by one."""
+    for at, column in enumerate(table.c):
+        if _is_decimal(kind := column.type):
+            size = (kind.precision, kind.scale or 0) if kind.precision else USUAL_DECIMAL
+            with suppress(ValueError):
+                batch = batch.set_column(at, column.name, batch[at].cast(pa.decimal128(*size)))
+    return batch
 
 
 def _connection_string(engine: sa.Engine) -> str:

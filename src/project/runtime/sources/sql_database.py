@@ -16,7 +16,8 @@ from project.errors import RunError, UsageError, missing_extra, suggest
 from project.runtime.sources import sql_arrow
 from project.runtime.sources.declaration import Declaration
 from project.runtime.sources.settings import table_hint
-from project.runtime.sources.sql_rows import RowLoader, exact_type
+from project.runtime.sources.sql_rows import RowLoader
+from project.runtime.sources.sql_types import exact_type
 
 PER_TABLE = {
     key: hint
@@ -29,6 +30,7 @@ ROW_BY_ROW = (
     *("backend", "reflection_level", "engine_kwargs", "engine_adapter_callback"),
     *("query_adapter_callback", "table_adapter_callback", "type_adapter_callback"),
 )
+COLUMN_LISTS = ("included_columns", "excluded_columns")
 URL_PARTS = ("drivername", "username", "password", "host", "port", "database", "query")
 URL_EXAMPLE = "Write it like postgresql://user:password@host/db, or sqlite:///data/shop.db."
 
@@ -57,12 +59,12 @@ def build(declared: Declaration) -> DltSource:
         hint = "Check its credentials, and that the database is up."
         raise RunError(f"source '{declared.name}' cannot be read: {cause}", hint) from None
     shared = {key: value for key, value in arguments.items() if key in PER_TABLE}
-    resources = []
+    settings = {}
     for table in tables:
         own = given.get(table.name) if table.name not in (*PER_TABLE, "credentials") else None
-        settings = shared | _settings(declared, own, PER_TABLE, table.name)
-        resources.append(_resource(declared, engine, url, table, settings))
-    return declared.source_of(resources)
+        settings[table] = shared | _settings(declared, own, PER_TABLE, table.name)
+        _check_columns(declared, table, settings[table])
+    return declared.source_of([_resource(engine, url, t, settings[t]) for t in tables])
 
 
 def _arguments(declared: Declaration, given: dict[str, Any]) -> dict[str, Any]:
@@ -185,13 +187,9 @@ def _reflect(
 
 
 def _resource(
-    declared: Declaration, engine: sa.Engine, url: sa.URL, table: sa.Table, settings: dict[str, Any]
+    engine: sa.Engine, url: sa.URL, table: sa.Table, settings: dict[str, Any]
 ) -> DltResource:
-    for key in ("included_columns", "excluded_columns"):
-        _check_columns(declared, table, settings.get(key, []), key)
-    if cursor := settings.get("incremental"):
-        _check_columns(declared, table, [cursor.get("cursor_path")], "incremental")
-        cursor = Incremental(**cursor)
+    cursor = Incremental(**settings["incremental"]) if settings.get("incremental") else None
     loader: Any = RowLoader
     if url.drivername == "duckdb":
         loader = partial(sql_arrow.DuckDbLoader, path=url.database)
@@ -210,11 +208,15 @@ def _resource(
     )
 
 
-def _check_columns(declared: Declaration, table: sa.Table, names: list[Any], key: str) -> None:
-    """A misspelt excluded column would be loaded. A list for all tables may name any's."""
-    tables = [table] if key == "incremental" else table.metadata.tables.values()
-    known = {column.name for each in tables for column in each.columns}
-    for name in names:
+def _check_columns(declared: Declaration, table: sa.Table, settings: dict[str, Any]) -> None:
+    """A column whose exclusion is misspelt would be loaded."""
+    # A list for all tables may name the columns of any.
+    anywhere = {column.name for each in table.metadata.tables.values() for column in each.c}
+    named = [(key, name) for key in COLUMN_LISTS for name in settings.get(key, [])]
+    if cursor := settings.get("incremental"):
+        named.append(("incremental", cursor.get("cursor_path")))
+    for key, name in named:
+        known = anywhere if key in COLUMN_LISTS else table.c.keys()
         if name not in known:
             message = f"table '{table.name}' has no column '{name}'"
             raise declared.error((key,), message, suggest(name, known))

@@ -1,17 +1,18 @@
 """The query for a table, and its rows through SQLAlchemy."""
 
-import re
 from collections.abc import Iterator
-from datetime import date, timedelta
-from decimal import Decimal
+from datetime import UTC, datetime, time, timedelta
 from typing import Any
 
+import dlt
 import sqlalchemy as sa
 from dlt.sources.sql_database import TableLoader
 
 from project.errors import UsageError, suggest
+from project.rows.convert import ISO_DAY
+from project.rows.cursor import comparable
+from project.runtime.sources.sql_types import Untyped
 
-ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 # More than any two time zones are apart.
 ZONE_MARGIN = timedelta(days=2)
 
@@ -32,74 +33,58 @@ class RowLoader(TableLoader):
         # `cursor >= x` alone would hide a new row that has no cursor value.
         if self.on_cursor_value_missing == "raise":
             self.on_cursor_value_missing = "include"
-        if self.holds_text(self.cursor_column.type):
-            margin = ZONE_MARGIN if cursor.last_value_func is max else -ZONE_MARGIN
-            self.last_value = _day(self.last_value, -margin)
-            self.end_value = _day(self.end_value, margin)
-        # The database casts a bound that YAML gave as text.
-        if self.is_sqlite or isinstance(self.last_value, str):
-            self.cursor_column = sa.type_coerce(self.cursor_column, Untyped())
+        margin = ZONE_MARGIN if cursor.last_value_func is max else -ZONE_MARGIN
+        self.last_value = self._bound(self.last_value, -margin)
+        self.end_value = self._bound(self.end_value, margin)
+        if self.is_sqlite:
+            self.cursor_column = _as_stored(self.cursor_column)
 
     @property
     def is_sqlite(self) -> bool:
         return self.engine.dialect.name == "sqlite"
 
-    def holds_text(self, kind: Any) -> bool:
-        return self.is_sqlite or isinstance(kind, sa.String)
+    def _bound(self, value: Any, margin: timedelta) -> Any:
+        """One end of the cursor's range as the column can compare it; None where it cannot."""
+        value, kind = comparable(value), self.cursor_column.type
+        if not isinstance(value, datetime):
+            # A database orders text in its own way, with '10' before '9'.
+            return None if isinstance(kind, sa.String) or isinstance(value, str) else value
+        try:
+            moment, day = value.astimezone(UTC), (value + margin).date()
+        except OverflowError:
+            return None
+        if isinstance(kind, sa.String) or self.is_sqlite:
+            # Times kept as text sort by spelling and zone: only a day further out is safe.
+            return day.isoformat() if self._holds_iso_times() else None
+        if isinstance(kind, sa.Date):
+            return moment.date() if moment.time() == time() else day
+        return moment if getattr(kind, "timezone", True) else moment.replace(tzinfo=None)
+
+    def _holds_iso_times(self) -> bool:
+        lowest = sa.func.min(_as_stored(self.cursor_column))
+        return bool(ISO_DAY.match(str(self.scalar(sa.select(lowest)))))
+
+    def scalar(self, query: sa.Select) -> Any:
+        with self.engine.connect() as connection:
+            return connection.scalar(query)
 
     def load_rows(self, backend_kwargs: Any = None) -> Iterator[Any]:
+        yield dlt.mark.materialize_table_schema()  # An empty table is copied too.
+        yield from self.batches(backend_kwargs)
+
+    def batches(self, backend_kwargs: Any) -> Iterator[Any]:
         if not self.is_sqlite or self.backend != "sqlalchemy" or self.query_adapter_callback:
             yield from super().load_rows(backend_kwargs)
             return
-        # Any SQLite column can hold any value. SQLAlchemy would round 1.005 to the declared
-        # scale and read 'false' as true, so the values go on as they are stored.
-        columns = [sa.type_coerce(c, _as_stored(c.type)).label(c.name) for c in self.table.c]
+        columns = [
+            column if isinstance(column.type, sa.JSON) else _as_stored(column).label(column.name)
+            for column in self.table.c
+        ]
         with self.engine.connect() as connection:
             result = connection.execute(self.make_query().with_only_columns(*columns))
             for rows in result.mappings().partitions(self.chunk_size):
                 yield [dict(row) for row in rows]
 
 
-class Untyped(sa.TypeDecorator):
-    impl = sa.types.NullType
-    cache_ok = True
-
-    def process_bind_param(self, value: Any, dialect: Any) -> Any:
-        return str(value) if isinstance(value, Decimal) else value
-
-
-class ExactNumber(Untyped):
-    cache_ok = True
-
-    def process_result_value(self, value: Any, dialect: Any) -> Any:
-        return Decimal(str(value)) if isinstance(value, int | float) else value
-
-
-def exact_type(inspector: Any, table: sa.Table, column: dict[str, Any]) -> None:
-    """Restate, while a table is reflected, the types that dlt would not recognise."""
-    kind = column["type"]
-    if isinstance(kind, sa.Float) and not kind.asdecimal:
-        column["type"] = Double(asdecimal=False)
-
-
-class Double(sa.Numeric):
-    """To dlt a double is a Numeric, which Float no longer is in SQLAlchemy 2.1."""
-
-    def result_processor(self, dialect: Any, coltype: Any) -> None:
-        return None
-
-
-def _as_stored(kind: Any) -> Any:
-    if isinstance(kind, sa.JSON):
-        return kind
-    return ExactNumber() if isinstance(kind, sa.Numeric) and kind.asdecimal else Untyped()
-
-
-def _day(bound: Any, margin: timedelta) -> Any:
-    """Times kept as text sort by spelling and zone, so only a whole day further out is safe."""
-    if not (day := ISO_DATE.match(str(bound))):
-        return bound
-    try:
-        return (date.fromisoformat(day[0]) + margin).isoformat()
-    except (ValueError, OverflowError):
-        return day[0]
+def _as_stored(column: Any) -> Any:
+    return sa.type_coerce(column, Untyped())

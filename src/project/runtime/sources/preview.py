@@ -1,0 +1,72 @@
+"""A source's first rows as a load would store them, for `source NAME check`."""
+
+import secrets
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import dlt
+import duckdb
+from dlt.extract import DltSource
+
+from project import rows
+from project.masking import mask
+from project.runtime.context import Context
+from project.runtime.sources import build_source, files, table_settings
+from project.runtime.sources.declaration import Declaration
+
+
+def preview(context: Context, name: str, limit: int) -> list[dict[str, Any]]:
+    declared, tables = Declaration(context, name), table_settings(context, name)
+    if declared.type == "files":
+        from project.files import describe
+
+        path, credentials = files.place(declared)
+        return _masked(describe(path, tables or None, credentials, limit))
+    # No hash is kept, so any key will do until the real one is set.
+    hash_key = str(context.value("hash_key", "sources", name) or secrets.token_hex())
+    with TemporaryDirectory() as folder, duckdb.connect() as database:
+        destination = dlt.destinations.duckdb(database, destination_name="source_check")
+        pipeline = dlt.pipeline(
+            "source_check", folder, destination=destination, dataset_name="rows"
+        )
+        try:
+            source = _with_few_parents(build_source(context, name), limit)
+            guarded = rows.guard(source, pipeline, tables=tables, hash_key=hash_key, limit=limit)
+            pipeline.run(guarded.source)
+        finally:
+            pipeline.deactivate()
+        loaded = pipeline.default_schema.data_table_names(seen_data_only=True)
+        found = [
+            _table(database, table, limit) for table in dict.fromkeys([*guarded.tables, *loaded])
+        ]
+    found[-1]["notes"] = guarded.notes
+    return _masked(found)
+
+
+def _with_few_parents(source: DltSource, limit: int) -> DltSource:
+    """A dependent resource would make a request for every row of its parent's first page."""
+    for resource in source.resources.extracted:
+        resource.add_step(lambda page, meta=None: page[:limit] if type(page) is list else page)
+    return source
+
+
+def _table(database: duckdb.DuckDBPyConnection, name: str, limit: int) -> dict[str, Any]:
+    listed = database.execute(
+        "select column_name, lower(data_type) from information_schema.columns where table_name = ? "
+        "and not starts_with(column_name, '_dlt_') order by ordinal_position",
+        [name],
+    )
+    columns, found = dict(listed.fetchall()), []
+    if columns:
+        table = database.table(f'"rows"."{name}"').limit(limit).to_arrow_table()
+        found = table.select(list(columns)).to_pylist()
+    return {"table": name, "columns": columns, "rows": found, "notes": []}
+
+
+def _masked(value: Any) -> Any:
+    """A source may echo its key in a row."""
+    if isinstance(value, dict):
+        return {key: _masked(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_masked(item) for item in value]
+    return mask(value) if isinstance(value, str) else value

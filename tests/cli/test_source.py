@@ -1,0 +1,55 @@
+from support.api import serve
+
+PEOPLE = """
+    import itertools
+
+    def people():
+        for n in itertools.count():
+            yield {"id": n, "email": "ann@example.com", "phone": "555-0100", "pets": ["cat"]}
+"""
+
+
+def test_check_shows_rows_as_they_would_be_stored_and_stores_nothing(make_project):
+    project = make_project(
+        "sources: {crm: {type: crm.people, tables: {people: {hash: email, drop: phone}}}}",
+        {"sources/crm.py": PEOPLE},
+    )
+    people, pets = project.ok("source", "crm", "check", "--limit", "2", "--json").json
+    assert people["columns"] == {"id": "bigint", "email": "varchar"}
+    assert [row["id"] for row in people["rows"]] == [0, 1]
+    assert (pets["table"], pets["rows"][0]) == ("people__pets", {"value": "cat"})
+
+    shown = project.ok("source", "crm", "check").output
+    assert "id bigint, email varchar" in shown
+    assert "ann@" not in shown
+    assert "555-0100" not in shown
+    assert not [path for path in (project.root / "_data").rglob("*") if path.is_file()]
+
+
+def test_check_asks_an_api_for_little_and_fails_when_it_cannot_be_read(make_project):
+    routes = {"posts": [{"id": n} for n in range(100)]} | {f"posts/{n}/likes": [] for n in range(5)}
+    with serve(routes) as api:
+        project = make_project(f"""
+            sources:
+              blog:
+                type: rest_api
+                client: {{base_url: "{api.url}"}}
+                resources: [posts, {{name: likes, endpoint: "posts/{{resources.posts.id}}/likes"}}]
+        """)
+        tables = project.ok("source", "blog", "check", "--json").json
+        assert {t["table"]: len(t["rows"]) for t in tables} == {"posts": 5, "likes": 0}
+        assert len(api.requests) == 6
+
+        routes.clear()
+        result = project.cli("source", "blog", "check")
+    assert result.exit_code == 1
+    assert "answered 404" in result.stderr
+
+
+def test_check_describes_files(make_project):
+    project = make_project(
+        "sources: {shop: {type: files, path: inbox}}", {"inbox/orders.csv": "zip;sum\n00501;1,50\n"}
+    )
+    shown = project.ok("source", "shop", "check").stdout
+    for expected in ("orders.csv", "delimiter ';'", "zip text", "00501"):
+        assert expected in shown

@@ -1,0 +1,381 @@
+import json
+import random
+import threading
+import time
+from base64 import b64encode
+from decimal import Decimal
+
+import pytest
+from support.api import Reply, serve
+from support.servers import closed_port
+from support.sources import failure, mistakes, read
+
+from project.runtime.sources.rest_http import CONNECTIONS, exact_number
+
+ROWS = [{"id": number} for number in range(250)]
+SECRET = "s3cr3t-Zq81"
+
+
+@pytest.fixture
+def api():
+    with serve() as server:
+        yield server
+
+
+@pytest.fixture
+def rest(make_project, api):
+    def make(endpoint="{}", *, resources=None, client="", source="", url=api.url, files=None):
+        return make_project(
+            f"""
+            runtime: {{request_max_attempts: 3, request_backoff_factor: 0.01}}
+            sources:
+              it:
+                type: rest_api
+                client: {{base_url: "{url}", {client}}}
+                resources: [{resources or f"{{name: items, endpoint: {endpoint}}}"}]
+                {source}
+            pipelines: {{load: {{source: it, destination: duckdb, dataset_name: raw}}}}
+            """,
+            files,
+        )
+
+    return make
+
+
+def by_offset(cap, **about):
+    def page(request):
+        start = request.number("offset")
+        return {"data": ROWS[start : start + min(cap, request.number("limit", cap))], **about}
+
+    return page
+
+
+def by_number(first, below_first=None, **about):
+    def page(request):
+        number = request.number("page", first) - first
+        start = max(number, 0) * 50
+        is_empty = number < 0 and below_first == "empty"
+        return {"data": [] if is_empty else ROWS[start : start + 50], **about}
+
+    return page
+
+
+def by_link(spell):
+    def page(request):
+        start = int(request.query.get("cursor", 0))
+        return spell(ROWS[start : start + 100], start + 100 if start < 200 else None)
+
+    return page
+
+
+def clamped(request):
+    start = min(request.number("page") - 1, 4) * 50
+    return {"data": ROWS[start : start + 50], "total": 250}
+
+
+PAGED = {
+    "capped offset": ("{type: offset, limit: 100}", by_offset(50, total=250)),
+    "capped offset, no total": ("{type: offset, limit: 100}", by_offset(50)),
+    "offset, total off": ("{type: offset, limit: 7, total_path: null}", by_offset(99, total=1)),
+    "pages from 0": ("page_number", by_number(0, total=5)),
+    "pages from 1": ("page_number", by_number(1, total=5)),
+    "page 0 is empty": ("page_number", by_number(1, "empty")),
+    "total counts rows": ("{type: page_number, base_page: 1}", by_number(1, total=250)),
+    "last page for ever": ("{type: page_number, base_page: 1}", clamped),
+    "detected pages": ("auto", by_number(1, total_pages=5)),
+    "detected cursor": ("auto", by_link(lambda rows, at: {"data": rows, "next_cursor": at})),
+    "detected link": (
+        "auto",
+        by_link(lambda rows, at: {"results": rows, "next": f"/items?cursor={at}" if at else ""}),
+    ),
+    "header link": (
+        "header_link",
+        by_link(
+            lambda r, at: Reply(r, headers={"Link": f"<?cursor={at}>; rel=next"} if at else {})
+        ),
+    ),
+    "header cursor": (
+        "header_cursor",
+        by_link(lambda rows, at: Reply(rows, headers={"next": at or ""})),
+    ),
+    "lists beside the rows": ("auto", {"errors": [], "facets": [], "people": ROWS}),
+}
+
+
+@pytest.mark.parametrize("case", PAGED)
+def test_paging_gives_every_row_once(rest, api, case):
+    paginator, api.routes["items"] = PAGED[case]
+    assert read(rest(f"{{paginator: {paginator}}}")) == {"items": ROWS}
+
+
+def cycle(request):
+    return {"data": [{"id": random.random()}], "next": f"/items?at={1 - request.number('at')}"}
+
+
+BADLY_PAGED = {
+    "same cursor": (
+        "{type: cursor, cursor_path: next}",
+        lambda _: {"data": [{"id": random.random()}], "next": "a"},
+        "already read",
+    ),
+    "cycle of links": ("json_link", cycle, "already read"),
+    "new cursor, same page": (
+        "{type: cursor, cursor_path: next}",
+        lambda _: {"data": ROWS, "next": str(random.random())},
+        "same page again",
+    ),
+    "offset ignored": ("{type: offset, limit: 50}", {"data": ROWS[:50]}, "same page again"),
+    "page ignored": ("page_number", {"data": ROWS[:50]}, "same page again"),
+    "ends early": ("{type: offset, limit: 100}", by_offset(100, total=900), "total of 900"),
+    "paging not detected": ("auto", by_offset(50, total=250), "more than the 50 rows"),
+    "has more": ("auto", {"data": ROWS, "has_more": True}, "more than the 250 rows"),
+    "link elsewhere": ("json_link", {"data": ROWS, "paging": {"next": "/b"}}, "more than the"),
+}
+
+
+@pytest.mark.parametrize("case", BADLY_PAGED)
+def test_paging_that_would_lose_rows_or_never_end_fails(rest, api, case):
+    paginator, api.routes["items"], said = BADLY_PAGED[case]
+    error = failure(rest(f"{{paginator: {paginator}}}"))
+    assert said in str(error)
+    assert error.exit_code == 1
+
+
+@pytest.mark.parametrize("endpoint", ["{}", "{data_selector: data}", "{data_selector: 'data[*]'}"])
+def test_an_error_with_status_200_is_not_rows_and_an_empty_list_is_no_error(rest, api, endpoint):
+    project = rest(endpoint)
+    for api.routes["items"] in [
+        {"error": "busy"},
+        {"message": "try again"},
+        {"errors": [{"message": "denied"}], "data": None},
+        {"status": "error", "data": []},
+        {"success": False, "data": [{"id": 1}]},
+        [{"errorCode": "LIMIT", "message": "busy"}],
+        "busy",
+        Reply(b"<html>Sign in</html>", headers={"Content-Type": "text/html"}),
+        Reply(b'{"data": [{"id": 1}, '),
+        Reply(b""),
+    ]:
+        assert failure(project).exit_code == 1
+    for api.routes["items"] in [
+        {"data": []},
+        {"data": None},
+        {"data": [], "error": None, "errors": []},
+        {"total": 0},
+        Reply(b"", 204),
+    ]:
+        assert read(project) == {"items": []}
+
+
+def test_records_may_speak_of_failure_themselves(rest, api):
+    job = {"id": 1, "status": "failed", "error": "out of memory"}
+    api.routes |= {"jobs": [job], "jobs/1": job, "me": {"login": "ann", "next_visit": "soon"}}
+    project = rest(resources="jobs, me, {name: job, endpoint: 'jobs/{resources.jobs.id}'}")
+    assert read(project) == {"jobs": [job], "job": [job], "me": [api.routes["me"]]}
+
+
+def test_replace_keeps_the_old_rows_whatever_the_error_looks_like(rest, api):
+    project = rest(source="resource_defaults: {write_disposition: replace}")
+    api.routes["items"] = ROWS[:3]
+    project.ok("run")
+    for api.routes["items"] in [{"error": "busy"}, {"queued": True}]:
+        assert project.cli("run").exit_code == 1
+        assert project.rows("raw", "select count(*) from items") == [(3,)]
+
+
+def test_numbers_and_text_load_as_they_were_sent(rest, api):
+    body = """\ufeff[{"big": 123456789012345678901234, "fine": 0.12345678901234567891, "to": "Zoë"},
+                     {"big": 1, "fine": 0.5}]"""
+    api.routes["items"] = Reply(body.encode(), headers={"Content-Type": "text/plain"})
+    project = rest()
+    project.ok("run")
+    assert project.rows("raw", 'select big, fine, "to" from items order by big') == [
+        (1, Decimal("0.5"), None),
+        (123456789012345678901234, Decimal("0.12345678901234567891"), "Zoë"),
+    ]
+
+
+def test_no_json_number_changes_its_value():
+    dice = random.Random(1)
+    for _ in range(2000):
+        digits = [dice.randrange(10 ** dice.randint(1, 18)) for _ in range(2)]
+        text = "{}.{}".format(*digits)
+        assert Decimal(str(exact_number(text))) == Decimal(text)
+    assert type(exact_number("0.30000000000000004")) is float
+
+
+@pytest.mark.parametrize(
+    ("auth", "key", "header", "sent"),
+    [
+        ("auth: {token: null}", "AUTH__TOKEN", "Authorization", f"Bearer {SECRET}"),
+        ("", "AUTH__TOKEN", "Authorization", f"Bearer {SECRET}"),
+        ("auth: {type: api_key, name: X-Key}", "AUTH__API_KEY", "X-Key", SECRET),
+        (
+            "headers: {X-Client-Id: null, X-Version: 2}",
+            "HEADERS__X_CLIENT_ID",
+            "X-Client-Id",
+            SECRET,
+        ),
+        (
+            "auth: {type: http_basic, username: ann}",
+            "AUTH__PASSWORD",
+            "Authorization",
+            f"Basic {b64encode(f'ann:{SECRET}'.encode()).decode()}",
+        ),
+    ],
+)
+def test_a_secret_joins_the_client_in_the_manifest(rest, api, monkeypatch, auth, key, header, sent):
+    api.routes["items"] = []
+    project = rest(client=auth)
+    assert mistakes(project) == ""
+    if auth:
+        assert f"SOURCES__IT__CLIENT__{key}" in str(failure(project))
+    monkeypatch.setenv(f"SOURCES__IT__CLIENT__{key}", f"{SECRET}\n")
+    read(project)
+    assert api.requests[0].headers[header] == sent
+
+
+def test_oauth_gets_a_token_that_no_error_shows(rest, api):
+    api.routes["token"] = {"access_token": SECRET}
+    api.routes["items"] = lambda request: Reply({"bad": request.headers["Authorization"]}, 401)
+    auth = f"type: oauth2_client_credentials, access_token_url: '{api.url}/token', client_id: me"
+    secrets = {".dlt/secrets.toml": '[sources.it.credentials]\nclient_secret = "hush-hush"'}
+    said = str(failure(rest(client=f"auth: {{{auth}}}", files=secrets)))
+    assert b"client_secret=hush-hush" in api.requests[0].body
+    assert 'answered 401 Unauthorized: {"bad": "Bearer ***"}' in said
+
+
+@pytest.mark.parametrize("is_up", [True, False])
+def test_a_key_in_the_query_stays_out_of_errors_and_files(rest, api, is_up):
+    api.routes["items"] = lambda request: Reply({"unknown": request.query["appid"]}, 403)
+    url = api.url if is_up else f"http://127.0.0.1:{closed_port()}"
+    project = rest(f"{{params: {{appid: {SECRET}}}}}", url=url)
+    result = project.cli("run")
+    assert result.exit_code == 1
+    assert f"{url}/items" in result.output
+    assert SECRET not in result.output
+    assert project.files_holding(SECRET) == []
+
+
+def test_incremental_parameters_and_dependent_resources(rest, api):
+    posts = [{"id": 1, "at": 10}, {"id": 2, "at": 20}]
+    api.routes["posts"] = lambda got: [post for post in posts if post["at"] >= got.number("since")]
+    api.routes |= {f"posts/{n}/likes": [{"by": f"fan {n}"}] for n in (1, 3)}
+    project = rest(
+        resources="""
+            {name: posts, endpoint: {
+                params: {since: "{incremental.start_value}"}, incremental: {cursor_path: at}}},
+            {name: likes, include_from_parent: id, endpoint: {
+                path: "posts/{resources.posts.id}/likes",
+                response_actions: [{status_code: 404, action: ignore}]}}"""
+    )
+    project.ok("run")
+    posts.append({"id": 3, "at": 30})
+    project.ok("run")
+    assert [got.query for got in api.requests if got.path == "posts"] == [{}, {"since": "20"}]
+    assert project.rows("raw", "select id from posts order by 1") == [(1,), (2,), (3,)]
+    assert project.rows("raw", "select _posts_id from likes order by 1") == [(1,), (3,)]
+
+
+def test_a_dependent_cursor_starts_at_the_same_place_for_every_parent(rest, api):
+    def posts(request):
+        number = request.number("page", 1)
+        time.sleep(0.05)  # The likes of one page arrive before the next page does.
+        return {"data": [{"id": number}], "next": f"/posts?page={number + 1}" * (number < 3)}
+
+    api.routes["posts"] = posts
+    for n in (1, 2, 3):
+        api.routes[f"posts/{n}/likes"] = lambda got, n=n: [{"at": 9 - n}][got.number("s") > 9 - n :]
+    project = rest(
+        resources="""posts, {name: likes, endpoint: {path: "posts/{resources.posts.id}/likes",
+            incremental: {cursor_path: at, start_param: s, initial_value: 0}}}"""
+    )
+    project.ok("run")
+    assert project.rows("raw", 'select "at" from likes order by 1') == [(6,), (7,), (8,)]
+
+
+def test_functions_are_named_as_text_and_bodies_are_paged(rest, api):
+    def search(request):
+        start = json.loads(request.body)["page"]["from"]
+        return {"data": ROWS[:6][start : start + 2]}
+
+    api.routes["items"] = search
+    project = rest(
+        resources="""{name: items, processing_steps: [{filter: steps.is_even}], endpoint: {
+            method: post, json: {q: all},
+            paginator: {type: offset, limit: 2, offset_body_path: page.from}}}""",
+        files={"sources/steps.py": "def is_even(row): return row['id'] % 2 == 0"},
+    )
+    assert read(project) == {"items": ROWS[:6:2]}
+
+
+def test_endpoints_are_read_side_by_side_on_few_connections(rest, api):
+    together = threading.Barrier(4, timeout=30)
+    names = [f"e{number}" for number in range(12)]
+    api.routes |= dict.fromkeys(names, lambda _: [{"place": together.wait()}])
+    assert all(len(rows) == 1 for rows in read(rest(resources=", ".join(names))).values())
+    assert len(api.connections) <= CONNECTIONS
+
+
+def test_after_a_429_every_endpoint_waits(rest, api):
+    together, refused, later = threading.Barrier(3, timeout=30), [], []
+
+    def limited(_):
+        if refused:
+            later.append(time.monotonic())
+            return ROWS[:1]
+        together.wait()
+        refused.append(time.monotonic())
+        return Reply({}, 429, {"Retry-After": 1})
+
+    api.routes |= dict.fromkeys("abc", limited)
+    assert read(rest(resources="a, b, c")) == dict.fromkeys("abc", ROWS[:1])
+    assert len(later) == 3
+    assert min(later) >= min(refused) + 1
+
+
+@pytest.mark.parametrize(
+    ("reply", "requests"),
+    [(Reply({}, 429), 3), (Reply({}, 429, {"Retry-After": 86400}), 1), (Reply({}, 503), 3)],
+)
+def test_retries_end(rest, api, reply, requests):
+    api.routes["items"] = reply
+    assert f"answered {reply.status}" in str(failure(rest()))
+    assert len(api.requests) == requests
+
+
+def test_limit_stops_endpoints_that_run_in_threads(rest, api):
+    api.routes |= dict.fromkeys("abc", by_offset(5, total=250))
+    project = rest(resources="a, b, c", client="paginator: {type: offset, limit: 5}")
+    project.ok("pipeline", "load", "run", "--limit", "7")
+    assert project.rows("raw", "select count(*) from b") == [(7,)]
+    assert len(api.requests) < 20
+
+
+@pytest.mark.parametrize(
+    ("written", "said"),
+    [
+        ({"client": "paginater: auto"}, "Did you mean 'paginator'?"),
+        ({"client": "paginator: ofset"}, "Did you mean 'offset'?"),
+        ({"client": "paginator: offset"}, "needs a 'limit'"),
+        ({"client": "paginator: {type: offset, limit: 1, totalpath: n}"}, "mean 'total_path'?"),
+        ({"client": "auth: {type: barer, token: abcd}"}, "Did you mean 'bearer'?"),
+        ({"client": "auth: {tokn: abcd}"}, "Did you mean 'token'?"),
+        ({"endpoint": "{data_selecter: a}"}, "Did you mean 'data_selector'?"),
+        ({"endpoint": "{incremental: {cursor: a}}"}, "Did you mean 'cursor_path'?"),
+        ({"endpoint": "{params: {a: {type: incremental, cursor_pth: a}}}"}, "mean 'cursor_path'?"),
+        ({"endpoint": "{method: FETCH}"}, "'GET', 'POST'"),
+        ({"endpoint": "'a/{resources.gone.id}'"}, "gone"),
+        ({"resources": "{name: a, write_disposition: marge}"}, "Did you mean 'merge'?"),
+        ({"resources": "{endpoint: a}"}, "'name' is missing"),
+        ({"source": "resource_default: {}"}, "Did you mean 'resource_defaults'?"),
+        ({"source": "tables: {item: {drop: id}}"}, "Did you mean 'items'?"),
+        ({"url": "example.com"}, "must start with https://"),
+    ],
+)
+def test_a_mistake_at_any_depth_is_found_with_no_request(rest, api, written, said):
+    project = rest(**written)
+    for report in (mistakes(project), str(failure(project))):
+        assert report.startswith("dlt.yml:")
+        assert said in report
+    assert api.requests == []

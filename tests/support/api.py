@@ -1,0 +1,80 @@
+"""A loopback HTTP API whose endpoints are functions of the request."""
+
+import json
+import threading
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+
+@dataclass
+class Request:
+    path: str
+    query: dict
+    headers: Any
+    body: bytes
+
+    def number(self, name, default=0):
+        return int(self.query.get(name, default))
+
+
+@dataclass
+class Reply:
+    """Bytes are sent as they are, anything else as JSON."""
+
+    body: Any
+    status: int = 200
+    headers: dict = field(default_factory=dict)
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def setup(self):
+        super().setup()
+        self.server.connections.append(self.client_address)
+
+    def do_GET(self):
+        url = urlsplit(self.path)
+        sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        request = Request(url.path.strip("/"), dict(parse_qsl(url.query)), self.headers, sent)
+        self.server.requests.append(request)
+        route = self.server.routes.get(request.path, Reply({"message": "no such path"}, 404))
+        answer = route(request) if callable(route) else route
+        reply = answer if isinstance(answer, Reply) else Reply(answer)
+        body = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
+        self.send_response(reply.status)
+        headers = {"Content-Type": "application/json", "Content-Length": len(body)}
+        for name, value in (headers | reply.headers).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(body)
+
+    do_POST = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+class Api(ThreadingHTTPServer):
+    """`routes` maps a path to a document, a Reply, or a function that gives one."""
+
+    request_queue_size = 50
+
+    def __init__(self, routes):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.routes, self.requests, self.connections = routes, [], []
+        self.url = f"http://127.0.0.1:{self.server_port}"
+
+
+@contextmanager
+def serve(routes=None):
+    with Api(routes or {}) as api:
+        threading.Thread(target=api.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield api
+        finally:
+            api.shutdown()

@@ -1,0 +1,30 @@
+"""Reading a manifest's source without the cost of a load."""
+
+from collections import defaultdict
+
+import pytest
+
+from project.errors import ProjectError
+from project.runtime.sources import build_source, source_mistakes
+
+
+def read(folder, name="it"):
+    """The rows that the source gives, by resource."""
+    project, rows = folder.api(), defaultdict(list)
+    with project.active():
+        source = build_source(project.context, name)
+        for resource in source.selected_resources.values():
+            rows[resource.name] = kept = []
+            resource.add_map(lambda row, meta=None, kept=kept: kept.append(row) or row)
+        list(source)
+    return dict(rows)
+
+
+def failure(folder, name="it"):
+    with pytest.raises(ProjectError) as raised:
+        read(folder, name)
+    return raised.value
+
+
+def mistakes(folder, name="it"):
+    return "\n".join(map(str, source_mistakes(folder.api().context, name)))
