@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from harness import PROJECT, measure, median, report, scratch
+from harness import PROJECT, measure, report, scratch
 
 ENTRY = {
     "sources": """
@@ -20,10 +20,10 @@ ENTRY = {
 CHECKING = """
 import sys, time
 from pathlib import Path
-from project.api.validation import validate
-validate(Path.cwd(), "sources: {api: {type: rest_api}}\\ndestinations: {duckdb: }")
+from project.api.validation import Validation
+Validation(Path.cwd(), "sources: {api: {type: rest_api}}\\ndestinations: {duckdb: }")
 started = time.process_time()
-assert not validate(Path.cwd(), Path("dlt.yml").read_text(encoding="utf-8")).mistakes
+assert not Validation(Path.cwd(), Path("dlt.yml").read_text(encoding="utf-8")).mistakes
 Path("seconds").write_text(str(time.process_time() - started), encoding="utf-8")
 """
 
@@ -41,9 +41,7 @@ def main() -> None:
         with scratch() as name:
             root = Path(name)
             (root / "dlt.yml").write_text(manifest(pipelines), encoding="utf-8")
-            costs[f"{pipelines} pipelines"] = median(
-                lambda root=root: measure([*PROJECT, "validate"], root)
-            )
+            costs[f"{pipelines} pipelines"] = measure([*PROJECT, "validate"], root)
             measure([sys.executable, "-c", CHECKING], root)
             checking.append(float((root / "seconds").read_text(encoding="utf-8")))
     report("validate, each pipeline with its own source and destination", costs)

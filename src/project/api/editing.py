@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from project.api.validation import validate
+from project.api.validation import Validation
 from project.errors import UsageError, suggest
 from project.manifest.document import FILE_NAME, Document, read_text
 from project.manifest.editing import with_entry
@@ -17,8 +17,8 @@ def add_entity(root: Path, section: str, name: str, entry: dict[str, Any]) -> No
     _refuse_installed(root)
     text = read_text(root)
     edited = with_entry(text, section, name, entry)
-    if mistakes := validate(root, edited).mistakes:
-        earlier = {mistake.message for mistake in validate(root, text).mistakes}
+    if mistakes := Validation(root, edited).mistakes:
+        earlier = {mistake.message for mistake in Validation(root, text).mistakes}
         raise_any(
             UsageError(f"nothing was added: {mistake.message}", mistake.hint)
             for mistake in mistakes

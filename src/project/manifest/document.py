@@ -99,7 +99,7 @@ class Document:
             raise self.error((line, 0), message, "Remove it.") from None
 
     def error(self, place: Place, message: str, hint: str | None = None) -> UsageError:
-        return UsageError(masking.masked(message), hint, self.locate(place))
+        return UsageError(_without_logins(message), hint, self.locate(place))
 
     def locate(self, place: Place) -> Location:
         line, column = place
@@ -232,4 +232,8 @@ def _without_secrets(line: str) -> str:
         if SECRET_KEY.search(key[1]):
             line = line[: key.end()] + masking.MASK
             break
-    return masking.mask(re.sub(r"(?<=://).*@", f"{masking.MASK}@", line))
+    return _without_logins(line)
+
+
+def _without_logins(text: str) -> str:
+    return re.sub(r"(?<=://).*@", f"{masking.MASK}@", text)
