@@ -64,8 +64,8 @@ class Article(BaseModel):
     def _is_real(cls, text: str) -> str:
         if not text.strip():
             raise ValueError("is blank")
-        if text.strip() in (REMOVED, "https://removed.com"):
-            raise ValueError("marks an article that was withdrawn")
+        if text.strip() == REMOVED:
+            raise ValueError(f"is {REMOVED}, the placeholder for a withdrawn article")
         return text.strip()
 
 

@@ -77,7 +77,7 @@ def test_a_lake_with_any_part_on_disk_is_refused(shop, tmp_path, remote):
         "{type: duckdb}",
         "{type: filesystem, bucket_url: files}",
         "{type: delta, bucket_url: files}",
-        "{type: iceberg, bucket_url: 's3://lake/ice'}",
+        "{type: iceberg, bucket_url: 's3://lake/ice', credentials: 'sqlite:///catalog.db'}",
         "{type: sqlalchemy, credentials: 'sqlite:///shop.db'}",
     ],
 )

@@ -35,10 +35,11 @@ class Monitor:
         from project.report.page import render
 
         manifest = self.project.manifest
-        tables, rejects, unread = Tables(), [], {}
+        tables, rejects = Tables(), []
+        unread: dict[str, str] = {}
         for name in manifest.homes:
             try:
-                rejects += self._survey(name, tables)
+                rejects += self._survey(name, tables, unread)
             except ProjectError as error:
                 # The report is most wanted when something is down.
                 unread[name] = str(error)
@@ -52,15 +53,18 @@ class Monitor:
             raise UsageError(f"{path} cannot be written: {error.strerror}", hint) from None
         return path
 
-    def _survey(self, name: str, tables: "Tables") -> list[dict[str, Any]]:
+    def _survey(self, name: str, tables: "Tables", unread: dict[str, str]) -> list[dict[str, Any]]:
         """Add a dataset's tables to `tables`, and return its rejected rows counted by reason."""
         with self.project.active(), self.project.dataset(name).backend.reader(name) as reader:
             found = reader.tables()
-            for table in (tables.at(name, t) for t in found if not OWN_TABLE.match(t)):
+            for table in (tables.at(name, each) for each in found if not OWN_TABLE.match(each)):
                 origin = f"from {reader.qualified(table.name)}"
-                schema = reader.query(f"select * {origin} limit 0").read_all().schema
-                table.columns = {column.name: str(column.type) for column in schema}
-                table.rows = reader.query(f"select count(*) {origin}").read_all()[0][0].as_py()
+                try:
+                    schema = reader.query(f"select * {origin} limit 0").read_all().schema
+                    table.columns = {column.name: str(column.type) for column in schema}
+                    table.rows = reader.query(f"select count(*) {origin}").read_all()[0][0].as_py()
+                except ProjectError as error:  # A view whose table is gone.
+                    unread[f"{name}.{table.name}"] = str(error)
             if "_rejected" not in found:
                 return []
             counted = reader.query(

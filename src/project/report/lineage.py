@@ -1,6 +1,6 @@
 """Which table is made from which, and where each stands in the drawing."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
@@ -10,7 +10,7 @@ from project.outcome import Outcome
 
 NOT_TABLES = ("test", "unit_test", "operation")
 # Past this, the tables of a source that nothing reads are drawn as one box.
-MOST_UNREAD = 10
+MOST_UNREAD = 5
 
 
 @dataclass(eq=False)
@@ -45,23 +45,27 @@ class Tables(dict[tuple[str, str], Table]):
 def trace(manifest: Manifest, tables: Tables, steps: Sequence[Outcome]) -> list[Table]:
     """Link `tables` by what the steps (newest first) did, and return the boxes to draw."""
     sources = {name: Table("source", name, "source") for name in manifest.sources}
+    writers = Counter(pipeline.dataset_name for pipeline in manifest.pipelines.values())
+    writers.update(name for each in manifest.transformations for name in manifest.writes(each))
     for kind, name in TopologicalSorter(manifest.graph()).static_order():
         own = [step for step in steps if (step.kind, step.name) == (kind, name)]
         if kind == "pipeline":
             pipeline = manifest.pipelines[name]
             for table in dict.fromkeys(table for step in own for table in step.tables):
                 tables.at(pipeline.dataset_name, table).made_from(sources[pipeline.source])
-            _link_nested(tables, pipeline.dataset_name)
+            alone = writers[pipeline.dataset_name] == 1
+            _link_rest(tables, pipeline.dataset_name, sources[pipeline.source] if alone else None)
         elif built := next((step for step in own if step.nodes), None):
             _link_models(manifest, tables, built)
-    linked = [table for table in tables.values() if table.parents or table.children]
+    linked = [t for t in tables.values() if t.parents or t.children or t.kind != "table"]
     return _lay_out(_fold_unread([*sources.values()], linked))
 
 
-def _link_nested(tables: Tables, dataset: str) -> None:
+def _link_rest(tables: Tables, dataset: str, only_source: Table | None) -> None:
+    """Tables that no recent run names: nested ones, and those that have had no new rows."""
     for key in sorted(key for key in tables if key[0] == dataset.lower()):
         prefixes = (key[1].rsplit("__", depth)[0] for depth in range(1, key[1].count("__") + 1))
-        parent = next(filter(None, (tables.get((key[0], name)) for name in prefixes)), None)
+        parent = next(filter(None, (tables.get((key[0], name)) for name in prefixes)), only_source)
         if parent and not tables[key].parents:
             tables[key].made_from(parent)
 
@@ -108,14 +112,18 @@ def _ancestors(table: Table) -> list[Table]:
 
 
 def _lay_out(boxes: list[Table]) -> list[Table]:
-    """Put each box level with its highest parent, or else in the next free row."""
-    for row, box in enumerate(box for box in boxes if not box.parents):
-        box.y = row
-    free: dict[int, int] = defaultdict(int)
-    for x in sorted({box.x for box in boxes}):
-        column = [box for box in boxes if box.x == x]
-        level = {box: min((parent.y for parent in box.parents), default=box.y) for box in column}
-        for box in sorted(column, key=level.__getitem__):
-            box.y = max(free[x], level[box])
-            free[x] = box.y + 1
+    """Put each box level with its highest parent, and then each root with its highest child."""
+    roots = [box for box in boxes if not box.parents]
+    _stack(dict.fromkeys(roots, 0))
+    for x in sorted({box.x for box in boxes} - {0}):
+        _stack({box: min(parent.y for parent in box.parents) for box in boxes if box.x == x})
+    _stack({box: min((b.y for b in boxes if box in b.parents), default=0) for box in roots})
     return boxes
+
+
+def _stack(wanted: dict[Table, int]) -> None:
+    """Give each box of a column the row that it wants, or else the next free one."""
+    free = 0
+    for box in sorted(wanted, key=wanted.__getitem__):
+        box.y = max(free, wanted[box])
+        free = box.y + 1

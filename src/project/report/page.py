@@ -19,7 +19,7 @@ RUNS_SHOWN = 40
 def render(
     history: History, tables: Tables, rejects: list[dict[str, Any]], unread: dict[str, str]
 ) -> str:
-    """`unread` says, for each dataset that could not be read, why."""
+    """`unread` says, for each dataset or view that could not be read, why."""
     manifest, runs = history.manifest, history.runs(RUNS_SHOWN)
     # A step that seldom runs may have dropped out of the recent runs.
     latest = [history.last(*step, "ok", "failed") for step in manifest.graph()]
@@ -40,6 +40,7 @@ def render(
         finalize=lambda value: mask(value) if type(value) is str else value,
     )
     environment.filters["number"] = "{:,}".format
+    environment.filters["counted"] = lambda n, noun: f"{n:,} {noun}{'' if n == 1 else 's'}"
     environment.filters["time"] = "{:%Y-%m-%d %H:%M} UTC".format
     script = environment.get_template("page.js").render()
     return environment.get_template("page.html").render(
