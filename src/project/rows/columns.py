@@ -76,7 +76,7 @@ class Column:
 
     def widen(self, values: Values, misfits: list[Any], to_text: bool) -> bool:
         """Take the narrowest type that holds `values` and all before them, if there is one."""
-        for wider in self._wider_types(misfits, to_text):
+        for wider in self._wider_types(values, misfits, to_text):
             if not self.convert(values, wider)[1] and not any(
                 self.convert(part(), wider)[1] for part in self.parts.values()
             ):
@@ -84,18 +84,20 @@ class Column:
                 return True
         return False
 
-    def _wider_types(self, misfits: list[Any], to_text: bool) -> Iterator[ColumnType]:
+    def _wider_types(
+        self, values: Values, misfits: list[Any], to_text: bool
+    ) -> Iterator[ColumnType]:
         data_type = self.type["data_type"]
         if self.declared:
             if data_type == "decimal" and not self.fixed_scale:
-                yield from self._decimals(misfits)
+                yield from self._decimals(values)
             return
         if data_type == "bigint":
             yield {"data_type": "bigint"}
             if not any(isinstance(value, Decimal | int) for value in misfits):
                 yield {"data_type": "double"}
         if data_type in NUMERIC and not (self.stored and data_type == "double"):
-            yield from self._decimals(misfits)
+            yield from self._decimals(values)
         if data_type == "date" and not any(getattr(value, "tzinfo", True) for value in misfits):
             yield {"data_type": "timestamp", "timezone": False}
         if data_type in ("date", "timestamp"):
@@ -105,9 +107,9 @@ class Column:
         if to_text:
             yield TEXT
 
-    def _decimals(self, misfits: list[Any]) -> Iterator[ColumnType]:
+    def _decimals(self, values: Values) -> Iterator[ColumnType]:
         precision, usual = self.caps.decimal_precision
-        scale = max(getattr(self.arrow_type(), "scale", 0), *map(scale_of, misfits))
+        scale = max(getattr(self.arrow_type(), "scale", 0), *map(scale_of, as_list(values)))
         if self.type["data_type"] == "double":
             scale = max([scale, *(scale_of(v) for p in self.parts.values() for v in as_list(p()))])
         # dlt's usual scale leaves room for later loads; long numbers may need those digits.

@@ -170,10 +170,10 @@ class Cursor:
         if rank is None:
             return None if incremental.on_cursor_value_missing != "exclude" else False
         with suppress(TypeError):  # A model may yet reject the row; if not, `advance` stops.
-            if self._end is not None and not self._beyond(self._end, rank):
-                if rank != self._end or incremental.range_end == "open":
-                    incremental.end_out_of_range = True
-                    return False
+            at_end = rank == self._end and incremental.range_end == "closed"
+            if self._end is not None and not at_end and not self._beyond(self._end, rank):
+                incremental.end_out_of_range = True
+                return False
             if self._start is not None and not self._beyond(rank, self._start):
                 if rank == self._start and incremental.range_start == "closed":
                     return None

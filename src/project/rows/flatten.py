@@ -59,6 +59,9 @@ class Flat:
         if not kinds <= _PLAIN:
             values = [plain(value) for value in values]
             kinds = set(map(type, values))
+        if float in kinds:  # NaN is how pandas says "no value", in a column of any type.
+            values = [value if value == value else None for value in values]
+            kinds = set(map(type, values))
         kinds.discard(NoneType)
         name = self.layout.join(*path, part)
         if kinds & {dict, list} and depth > 0 and not self.layout.is_json(name):
@@ -81,7 +84,7 @@ class Flat:
                 raise RunError(
                     f"table '{self.layout.table}': the fields '{self._spellings[name]}' and "
                     f"'{key}' would both be stored as '{name}'",
-                    "Rename one in the source, or keep names as they are: `schema: {naming: direct}`.",
+                    "Rename one in the source, or keep all names: `schema: {naming: direct}`.",
                 )
             values = [other if one is None else one for one, other in pairs]
         into[name], self._spellings[name] = values, key

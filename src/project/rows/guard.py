@@ -1,6 +1,6 @@
 """Runs a source inside dlt's extract step, and hands dlt finished tables."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,6 +36,8 @@ class Guarded:
     source: DltSource
     tables: dict[str, TableCounts] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    # Called last, while the package and the state can still be changed.
+    finish: Callable[[], None] = lambda: None
 
 
 def guard(
@@ -66,6 +68,7 @@ def guard(
             load = Load(target, spool, settings)
             load.read(source, resources, limit)
             load.write(guarded.tables)
+        guarded.finish()
         yield from ()
 
     # dlt finds what a refresh drops by the names of the resources.
@@ -96,6 +99,7 @@ class Load:
         ):
             for _ in items:
                 signals.raise_if_signalled()
+        self._settings.check_tables(source, self._target.schema.tables)
         for intake in intakes:
             intake.finish()
             self._add_silent_tables(intake)
@@ -134,10 +138,15 @@ class Load:
         if _disposition(resource) == "replace":
             reset_resource_state(resource.name)
         own = resource.validator
-        if isinstance(own, PydanticValidator) and resource.selected:
-            # dlt's validator would drop rows unseen, or quote hidden values in its error.
-            if "discard_row" in (own.column_mode, own.data_mode) or self._settings.hides(resource):
-                self._models[id(resource)], resource.validator = own.model, None
+        # dlt's validator would drop rows unseen, or quote hidden values in its error.
+        if (
+            isinstance(own, PydanticValidator)
+            and resource.selected
+            and (
+                "discard_row" in (own.column_mode, own.data_mode) or self._settings.hides(resource)
+            )
+        ):
+            self._models[id(resource)], resource.validator = own.model, None
         resource.add_step(intake)
 
     def _route(self, resource: DltResource, named: str | None, item: Any) -> Route:
@@ -178,7 +187,7 @@ class Load:
     def _add_silent_tables(self, intake: Intake) -> None:
         """A table that got no rows is still counted, and emptied if it is to be replaced."""
         resource = intake.resource
-        if not resource.selected or resource.has_other_dynamic_hints:
+        if not resource.selected:
             return
         if not intake.routes and not resource.has_dynamic_table_name:
             intake.route(None, None)
@@ -190,7 +199,7 @@ class Load:
                     self._tables[name] = Table(name, self._target, self._spool, self._rejects.add)
 
     def _remember(self, routes: list[Route]) -> None:
-        memory = {**self._memory, **self._settings.check_used(routes, self._memory)}
+        memory = {**self._memory, **self._settings.check_hidden(routes, self._memory)}
         for route in routes:
             if route.validator and route.validator.unchanged:
                 memory[f"unchanged {route.table.name}"] = route.validator.unchanged

@@ -18,11 +18,19 @@ from project.rows.columns import (
     is_wider,
     type_of,
 )
-from project.rows.pages import FILE, Values, as_list, plain, take
+from project.rows.pages import FILE, SHEET, Values, as_list, plain, take
 from project.rows.target import Target
 
 Refusals = dict[int, str]
 _LOOSEN = "If the change is wanted, run once with `{}: evolve` in the contract."
+
+
+class UnfitRow(RunError):
+    """The row at `position` in its page stops the load."""
+
+    def __init__(self, position: int, message: str, hint: str) -> None:
+        super().__init__(message, hint)
+        self.position = position
 
 
 class Layout:
@@ -124,7 +132,7 @@ class Layout:
     def _allows(self, name: str) -> bool:
         if not self.agreed or name in self.agreed or self.contract["columns"] in (None, "evolve"):
             return True
-        return name.lower().startswith("_dlt") or bool(
+        return name.lower().startswith(("_dlt", FILE, SHEET)) or bool(
             self.hints["columns"].get(name, {}).get("variant")
         )
 
@@ -177,7 +185,8 @@ class Layout:
         refusals: Refusals = {}
         for name, values in new.items():
             if (present := _present(values)) and self.contract["columns"] == "freeze":
-                raise RunError(
+                raise UnfitRow(
+                    present[0],
                     f"table '{self.table}' would get the new column '{name}', "
                     "and the contract freezes columns",
                     _LOOSEN.format("columns"),
@@ -201,7 +210,7 @@ class Layout:
         if may_widen and column.widen(values, misfits, to_text=not column.stored and not mode):
             return []
         if mode in (None, "freeze"):
-            raise self._type_error(name, column, misfits[0])
+            raise self._type_error(name, column, misfits[0], positions[0])
         return positions
 
     def _first_type(self, name: str, column: Column, values: Values, arrow: bool) -> ColumnType:
@@ -214,16 +223,19 @@ class Layout:
             return {**found, "timezone": False}
         return found
 
-    def _type_error(self, name: str, column: Column, value: Any) -> RunError:
+    def _type_error(self, name: str, column: Column, value: Any, row: int) -> UnfitRow:
         change = (
             f"table '{self.table}': column '{name}' is {describe(column.type)}, "
             f"and cannot hold the {_kind(value)} value {str(value)[:60]!r}"
         )
         if self.contract["data_type"] == "freeze":
-            return RunError(f"{change}; the contract freezes types", _LOOSEN.format("data_type"))
+            return UnfitRow(
+                row, f"{change}; the contract freezes types", _LOOSEN.format("data_type")
+            )
         refresh = "" if self.can_widen or not column.stored else " and run with --full-refresh"
         wider = "double" if _kind(value) == "double" else "text"
-        return RunError(
+        return UnfitRow(
+            row,
             change,
             f"Declare a type that holds it, such as `columns: {{{name}: {{data_type: {wider}}}}}`"
             f"{refresh}. Or set `schema_contract: {{data_type: discard_row}}` to reject such "
@@ -254,9 +266,9 @@ class Layout:
         for variant, moved in variants.items():
             column = self._add(variant, {"data_type": _kind(first_value(moved))})
             self.hints["columns"][variant]["variant"] = True
-            if unfit := column.convert(moved)[1]:
-                if column.stored or not column.widen(moved, take(moved, unfit), to_text=True):
-                    raise self._type_error(variant, column, moved[unfit[0]])
+            unfit = take(moved, column.convert(moved)[1])
+            if unfit and (column.stored or not column.widen(moved, unfit, to_text=True)):
+                raise self._type_error(variant, column, unfit[0], 0)
             columns[variant] = moved
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, get_args, get_origin
+from types import NoneType
+from typing import Annotated, Any, get_args, get_origin
 
 from dlt.common.data_types import py_type_to_sc_type
 from dlt.common.typing import extract_inner_type, is_subclass, is_union_type
@@ -70,29 +71,35 @@ def _field(name: str, info: FieldInfo | ComputedFieldInfo) -> Field:
         annotation, output, alias = info.return_type, info.alias or name, None
     choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
     inputs = [str(c.path[0]) if isinstance(c, AliasPath) else c for c in choices if c]
-    kind = extract_inner_type(annotation)
-    is_list = get_origin(kind) in (list, set, frozenset) and bool(get_args(kind))
+    kinds = _alternatives(annotation)
+    is_list = len(kinds) == 1 and get_origin(kinds[0]) in (list, set, frozenset)
     if is_list:
-        kind = extract_inner_type(get_args(kind)[0])
-    model = kind if is_subclass(kind, BaseModel) else None
-    return Field(name, output, (*inputs, name), is_list, model, None if model else _data_type(kind))
+        kinds = _alternatives(next(iter(get_args(kinds[0])), Any))
+    model = kinds[0] if len(kinds) == 1 and is_subclass(kinds[0], BaseModel) else None
+    types = set(map(_data_type, kinds))
+    widest = (t for t in ("text", "decimal", "double", *types) if t in types)
+    return Field(
+        name, output, (*inputs, name), is_list, model, None if None in types else next(widest, None)
+    )
+
+
+def _alternatives(annotation: Any) -> list[Any]:
+    """The types that an annotation allows, other than None."""
+    if get_origin(annotation) is Annotated:
+        return _alternatives(get_args(annotation)[0])
+    if is_union_type(annotation):
+        return [kind for each in get_args(annotation) for kind in _alternatives(each)]
+    return [] if annotation is NoneType else [extract_inner_type(annotation)]
 
 
 def _data_type(kind: Any) -> str | None:
     """None where only the values can tell."""
-    if is_union_type(kind):
-        found = {_data_type(extract_inner_type(k)) for k in get_args(kind) if k is not type(None)}
-        return next((t for t in ("text", "decimal", "double") if t in found), None)
-    if kind is Any or get_origin(kind) or not isinstance(kind, type):
+    if kind is Any or not isinstance(kind, type) or issubclass(kind, BaseModel):
         return None
     try:
         data_type = py_type_to_sc_type(kind)
     except TypeError:
-        # pydantic's own types, such as AwareDatetime, say what they are only in their schema.
-        named = {"datetime": "timestamp", "date": "date", "int": "bigint"}
-        return (
-            named.get(TypeAdapter(kind).core_schema["type"], "text")
-            if hasattr(kind, "__get_pydantic_core_schema__")
-            else "text"
-        )
+        # Such as AwareDatetime and PastDate. The rest, such as UUID and HttpUrl, are text.
+        name = kind.__name__
+        return "timestamp" if "Datetime" in name else "date" if "Date" in name else "text"
     return None if data_type == "json" else data_type

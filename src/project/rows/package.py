@@ -25,23 +25,25 @@ def write(table: Table, winners: pa.Array | None = None) -> None:
     if not table.parent:
         table.flush()
         winners = table.winners()
-    if table.sizes or _wanted_empty(table):
-        columns = _register(table)
-        as_dicts = _choose_format(table)
-        with _writer(table, as_dicts) as put:
-            for batch in _batches(table, columns, winners):
-                signals.raise_if_signalled()
-                table.counts.loaded += len(batch)
-                put(_dicts(batch, columns) if as_dicts else batch)
+    if not table.sizes and not _wanted_empty(table):
+        return
+    columns = _register(table)
+    as_dicts = _choose_format(table)
+    with _writer(table, as_dicts) as put:
+        for batch in _batches(table, columns, winners):
+            signals.raise_if_signalled()
+            table.counts.loaded += len(batch)
+            put(_dicts(batch, columns) if as_dicts else batch)
     for nested in table.nested.values():
-        if table.name in table.target.schema.tables:
-            write(nested, winners)
+        write(nested, winners)
 
 
 def _wanted_empty(table: Table) -> bool:
     layout = table.layout
     if any(column.stored for column in layout.columns.values()):
         gains = any(not column.stored for column in layout.final_columns().values())
+        # To these strategies, an empty load says that all rows are gone.
+        gains &= table.root.strategy not in ("scd2", "cdc")
         return gains or (table.disposition == "replace" and not table.parent)
     allowed = layout.agreed or layout.contract["tables"] in (None, "evolve")
     return bool(allowed and (table.wanted_empty or layout.expected))

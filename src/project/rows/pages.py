@@ -26,7 +26,7 @@ Page = list[Row] | pa.RecordBatch
 Values = list[Any] | pa.Array
 
 # A row that says which file it is from may also give its line, and a reason to reject it.
-FILE, LINE, ERROR = "_file", "_line", "_error"
+FILE, SHEET, LINE, ERROR = "_file", "_sheet", "_line", "_error"
 BATCH_ROWS = 131_072
 
 
@@ -89,6 +89,13 @@ def take(values: Any, positions: list[int]) -> Any:
 def as_list(values: Any) -> list[Any]:
     """A page or a column in Python objects."""
     return values if isinstance(values, list) else values.to_pylist(maps_as_pydicts="lossy")
+
+
+def place_of(row: Row) -> str:
+    """Where a row is from, as the start of a message."""
+    if FILE not in row:
+        return ""
+    return f"{row[FILE]}, line {row[LINE]}: " if row.get(LINE) else f"{row[FILE]}: "
 
 
 def plain(value: Any) -> Any:

@@ -8,7 +8,7 @@ from dlt.destinations.sql_client import WithSqlClient
 
 from project import masking
 from project.errors import RunError
-from project.rows.pages import ERROR, FILE, LINE, Row, to_json
+from project.rows.pages import ERROR, LINE, Row, place_of, to_json
 from project.rows.spool import Spool
 from project.rows.table import Table
 from project.rows.target import Target
@@ -41,9 +41,7 @@ class Rejects:
         counted = reason if reason in reasons or len(reasons) < MAX_REASONS else "other reasons"
         reasons[counted] = reasons.get(counted, 0) + 1
         table.counts.rejected += 1
-        place = ""
-        if FILE in row:
-            place = f"{row[FILE]}, line {row[LINE]}: " if row.get(LINE) else f"{row[FILE]}: "
+        if place := place_of(row):
             row = {key: value for key, value in row.items() if key not in (LINE, ERROR)}
         record = masking.mask(to_json(row))
         # A reject has the same id in every run, so that it is stored once.

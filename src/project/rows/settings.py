@@ -1,8 +1,10 @@
 """The entries under `tables`: which resource or table each is for, and whether all were used."""
 
+from collections.abc import Iterable
+from difflib import get_close_matches
 from typing import Any
 
-from dlt.extract import DltResource
+from dlt.extract import DltResource, DltSource
 
 from project.errors import UsageError, suggest
 from project.rows.naming import fold
@@ -29,8 +31,7 @@ class Settings:
         self._entries = {name: entry or {} for name, entry in tables.items()}
         self._privacy = {name: Privacy(name, e, hash_key) for name, e in self._entries.items()}
         self._of_resource: dict[int, list[str]] = {}
-        self._used: set[str] = set()
-        self._named_in_passing = False
+        self._tables_seen: set[str] = set()
 
     def apply_hints(self, resource: DltResource) -> None:
         """An entry may be named for the resource, or for its table."""
@@ -48,7 +49,7 @@ class Settings:
                 if table:
                     hints |= {"table_name": table, "create_table_variant": True}
                 resource.apply_hints(**hints)
-        self._named_in_passing |= bool(table)
+        self._tables_seen.update([table] if table else [])
         return bool(table)
 
     def hides(self, resource: DltResource) -> bool:
@@ -59,7 +60,28 @@ class Settings:
         options = {k: v for name in names for k, v in self._entries[name].items() if v is not None}
         return options, [self._privacy[name] for name in names if self._privacy[name].rules]
 
-    def check_used(self, routes: list[Route], memory: dict[str, Any]) -> dict[str, list[str]]:
+    def check_tables(self, source: DltSource, stored: Iterable[str]) -> None:
+        """Stop before a misspelt table goes without its key, its model or its hiding."""
+        resources = [*source.resources.values(), *source.resources.extracted]
+        known = {r.name for r in resources} | {
+            str(r.table_name) for r in resources if not r.has_dynamic_table_name
+        }
+        known |= self._tables_seen | {
+            name for name in stored if "__" not in name and name[0] != "_"
+        }
+        unused = self._entries.keys() - self._find(*known)
+        # A table that is named by its rows may just have had none.
+        may_come = any(r.has_dynamic_table_name for r in resources) or self._tables_seen
+        for name in sorted(unused):
+            hint = suggest(name, known)
+            if not may_come or get_close_matches(name, known, cutoff=0.8):
+                raise UsageError(
+                    f"`tables` names '{name}', but source '{source.name}' has no such table, "
+                    "so nothing was loaded",
+                    hint,
+                )
+
+    def check_hidden(self, routes: list[Route], memory: dict[str, Any]) -> dict[str, list[str]]:
         """Stop before a misspelt name lets a field through. Returns the names that have matched."""
         matched = {}
         for name, privacy in self._privacy.items():
@@ -72,7 +94,7 @@ class Settings:
                     raise UsageError(
                         f"table '{name}': `{action}` names '{rule}', which no row has, "
                         "so nothing was loaded",
-                        f"{hint} If it is a field that comes only at times, list it under `columns`.",
+                        f"{hint} If it comes only at times, list it under `columns`.".strip(),
                     )
             if known:
                 matched[f"hidden {name}"] = sorted(known)
@@ -83,9 +105,7 @@ class Settings:
 
     def _find(self, *names: Any) -> list[str]:
         wanted = {fold(name) for name in names if isinstance(name, str)}
-        found = [name for name in self._entries if fold(name) in wanted]
-        self._used.update(found)
-        return found
+        return [name for name in self._entries if fold(name) in wanted]
 
 
 def _hints(entry: dict[str, Any]) -> dict[str, Any]:

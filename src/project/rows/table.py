@@ -17,8 +17,8 @@ from project.rows import keys
 from project.rows.columns import TEXT, Column
 from project.rows.convert import packed
 from project.rows.flatten import Flat, explode, flatten
-from project.rows.layout import Layout
-from project.rows.pages import Page, Row, Values, as_list, take
+from project.rows.layout import Layout, UnfitRow
+from project.rows.pages import Page, Row, Values, as_list, place_of, take
 from project.rows.spool import Spool
 from project.rows.target import Target
 
@@ -141,7 +141,11 @@ class Table:
         given_ids = flat.columns.pop(self.target.own_columns[0], None)
         if not self.layout.hints.get(KEEPS_LOAD_ID):
             flat.columns.pop(self.target.own_columns[1], None)
-        refusals = self.layout.admit(flat.columns, len(page), not isinstance(page, list))
+        try:
+            refusals = self.layout.admit(flat.columns, len(page), not isinstance(page, list))
+        except UnfitRow as error:
+            (row,) = as_list(take(page, [error.position]))
+            raise RunError(place_of(row) + error.message, error.hint) from None
         if refusals:
             refused = sorted(refusals)
             for position, row in zip(refused, as_list(take(page, refused)), strict=True):

@@ -10,11 +10,11 @@ from pydantic import BaseModel, ValidationError
 from project.rows.cursor import comparable
 from project.rows.models import Field, fields_of, fields_with_code
 from project.rows.naming import fold
-from project.rows.pages import ERROR, FILE, LINE, Dumped, Page, Row, as_list, plain
+from project.rows.pages import ERROR, FILE, LINE, SHEET, Dumped, Page, Row, as_list, plain
 
 HIDDEN = "<hidden>"
 SAMPLE_ROWS = 200
-_OURS = (FILE, LINE, ERROR)
+_OURS = (FILE, SHEET, LINE, ERROR)
 
 
 class Validator:

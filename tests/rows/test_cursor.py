@@ -1,0 +1,174 @@
+"""Which rows an incremental load takes."""
+
+from datetime import UTC, datetime
+
+import dlt
+import pyarrow as pa
+import pytest
+from pydantic import BaseModel
+from support.stores import source_of
+
+from project.errors import RunError
+from project.rows import incremental_of
+
+APPEND = {"incremental": {"cursor_path": "u"}}
+MERGE = {**APPEND, "write_disposition": "merge", "primary_key": ["id"]}
+
+
+def both(rows):
+    return {"dicts": rows, "arrow": pa.Table.from_pylist(rows)}
+
+
+def test_an_update_that_keeps_its_cursor_value_is_loaded(any_store):
+    for state, changed in [("a", 2), ("b", 1), ("b", 0), ("a", 1)]:
+        rows = [{"id": 1, "u": 5, "s": state}, {"id": 2, "u": 5, "s": "same"}]
+        counts = any_store.load(both(rows), dicts=MERGE, arrow=MERGE).tables
+        for table in counts:
+            assert any_store.sql(f"select s from {table} order by id") == [(state,), ("same",)]
+            assert (counts[table].loaded, counts[table].outside_cursor) == (changed, 2 - changed)
+
+
+def test_text_cursors_compare_by_what_they_mean(any_store):
+    pairs = {
+        "offsets": ("2024-06-01T12:00+02:00", "2024-06-01T11:00Z"),
+        "fractions": ("2024-06-01T12:00:00Z", "2024-06-01T12:00:00.7601718Z"),
+        "spaces": ("2024-06-01T09:00:00", "2024-06-01 10:00:00"),
+        "mail": ("Sat, 01 Jun 2024 12:00:00 GMT", "Mon, 03 Jun 2024 12:00:00 GMT"),
+        "digits": ("9", "10"),
+    }
+    tables = dict.fromkeys([*pairs, "arrow"], APPEND)
+    for count in (1, 2, 2):
+        data = {name: [{"u": value} for value in pair[:count]] for name, pair in pairs.items()}
+        any_store.load({**data, "arrow": pa.Table.from_pylist(data["offsets"])}, **tables)
+    assert {any_store.sql(f"select count(*) from {name}")[0] for name in tables} == {(2,)}
+
+
+def test_a_new_row_that_equals_one_at_the_boundary_is_loaded(store):
+    for count in (2, 3, 3):
+        store.load(both([{"u": 1, "s": "click"}] * count), dicts=APPEND, arrow=APPEND)
+    assert (
+        store.sql("select count(*) from dicts") == store.sql("from arrow select count(*)") == [(3,)]
+    )
+
+
+def test_a_null_cursor_stops_the_run_unless_told_otherwise(any_store):
+    rows = [{"id": 1, "u": 1, "secret": "hush"}, {"id": 2, "u": None, "secret": "hush"}]
+    for item in both(rows).values():
+        with pytest.raises(RunError, match=r"no value for the cursor 'u'(.|\n)*include") as error:
+            any_store.load({"t": item}, t=APPEND)
+        assert "hush" not in str(error.value)
+    include = {"incremental": {"cursor_path": "u", "on_cursor_value_missing": "include"}}
+    for more in ([], [{"id": 3, "u": 2, "secret": ""}, {"id": 4, "u": None, "secret": ""}]):
+        any_store.load(both(rows + more), dicts=include, arrow=include)
+    for table in ("dicts", "arrow"):
+        assert any_store.sql(f"select id from {table} order by id") == [(1,), (2,), (3,), (4,)]
+
+
+def test_a_rejected_row_does_not_move_the_cursor(store):
+    class Row(BaseModel):
+        id: int
+        u: datetime
+
+    table = {**MERGE, "validate": Row}
+    rows = [{"id": 1, "u": "2024-01-01T00:00Z"}, {"id": 2, "u": "2024-01-02T00:00Z"}]
+    store.load(
+        {"t": [*rows, {"id": "x", "u": "9999-01-01T00:00Z"}, {"id": 4, "u": "n/a"}]}, t=table
+    )
+    store.load({"t": [{"id": 3, "u": "2024-01-03T00:00Z"}]}, t=table)
+    assert store.sql("select id from t order by id") == [(1,), (2,), (3,)]
+
+
+def test_values_that_cannot_be_compared_stop_the_run(store):
+    with pytest.raises(RunError, match="cursor 'u' cannot be compared"):
+        store.load({"t": [{"u": "2024-01-01"}, {"u": "n/a"}]}, t=APPEND)
+
+
+def test_a_group_that_is_merged_whole_keeps_its_rows_at_the_boundary(store):
+    table = {**APPEND, "write_disposition": "merge", "merge_key": ["u"]}
+    store.load({"t": [{"u": 1, "n": 1}]}, t=table)
+    store.load({"t": [{"u": 1, "n": 1}, {"u": 1, "n": 2}]}, t=table)
+    assert store.sql("select n from t order by n") == [(1,), (2,)]
+
+
+def test_dlts_own_cursor_settings_hold(store):
+    pages_read = []
+
+    def descending(cursor=dlt.sources.incremental("u", 4, row_order="desc")):
+        for value in range(6, 0, -1):
+            pages_read.append(value)
+            yield {"u": value}
+
+    def pinned(cursor=dlt.sources.incremental("u", 4)):
+        cursor.advance(2)
+        yield [{"u": 1}, {"u": 9}]
+
+    def following(cursor=dlt.sources.incremental("u", 0)):
+        while cursor.last_value < 3:
+            yield {"u": cursor.last_value + 1}
+
+    rows = [{"u": value, "at": {"u": value}} for value in range(1, 7)]
+    cursors = {
+        "ranged": {"initial_value": 2, "end_value": 4},
+        "closed": {
+            "initial_value": 2,
+            "end_value": 4,
+            "range_start": "open",
+            "range_end": "closed",
+        },
+        "lowest": {"initial_value": 2, "last_value_func": "min"},
+        "custom": {"initial_value": 5, "last_value_func": lambda values: max(values)},
+        "nested": {"initial_value": 6, "cursor_path": "at.u"},
+    }
+    data = {"descending": descending, "pinned": pinned, "following": following}
+    tables = {name: {"incremental": {"cursor_path": "u", **c}} for name, c in cursors.items()}
+    store.load(data | dict.fromkeys(cursors, rows), **tables)
+
+    found = {
+        name: [u for (u,) in store.sql(f"select u from {name} order by u")]
+        for name in store.tables()
+    }
+    assert found == {
+        "descending": [4, 5, 6],
+        "pinned": [1, 9],
+        "following": [1, 2, 3],
+        "ranged": [2, 3],
+        "closed": [3, 4],
+        "lowest": [1, 2],
+        "custom": [5, 6],
+        "nested": [6],
+    }
+    assert pages_read == [6, 5, 4, 3]
+    states = store.pipeline.state["sources"]["shop"]["resources"]
+    assert states["pinned"]["incremental"]["u"]["last_value"] == 2
+
+
+def test_lag_reads_its_window_again_and_never_moves_back(store):
+    table = {**MERGE, "incremental": {"cursor_path": "u", "lag": 3600}}
+    at = [datetime(2024, 1, 1, hour, 30, tzinfo=UTC) for hour in range(4)]
+    store.load({"t": pa.table({"id": [3], "u": at[3:]})}, t=table)
+    store.load({"t": pa.table({"id": [1, 2], "u": at[1:3]})}, t=table)
+    assert store.sql("select id from t order by id") == [(2,), (3,)]
+    state = store.pipeline.state["sources"]["shop"]["resources"]["t"]["incremental"]["u"]
+    assert state["last_value"] == at[3]
+
+
+def test_a_transformers_cursor_stays_put_from_one_parent_to_the_next(store):
+    @dlt.transformer(data_from=dlt.resource([9, 1], name="parents", selected=False))
+    def children(parent, cursor=dlt.sources.incremental("u", 0)):
+        yield {"u": parent, "since": cursor.start_value}
+
+    store.load(source_of({}, children))
+    assert store.sql("select u, since from children order by u") == [(1, 0), (9, 0)]
+
+
+def test_a_cursor_is_found_wherever_it_was_given():
+    @dlt.resource
+    def rows(cursor=dlt.sources.incremental("default")):
+        yield []
+
+    assert incremental_of(rows).cursor_path == "default"
+    assert incremental_of(rows()).cursor_path == "default"
+    assert incremental_of(rows(dlt.sources.incremental("given"))).cursor_path == "given"
+    hinted = dlt.resource([], name="t").apply_hints(incremental={"cursor_path": "hint"})
+    assert incremental_of(hinted).cursor_path == "hint"
+    assert incremental_of(dlt.resource([], name="t")) is None

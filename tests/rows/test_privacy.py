@@ -1,0 +1,146 @@
+"""What `hash`, `drop` or a model hides is nowhere on disk, nor in a message."""
+
+import hmac
+import re
+from typing import Annotated
+
+import dlt
+import pyarrow as pa
+import pytest
+from pydantic import AfterValidator, BaseModel, Field, SecretStr, field_validator, model_validator
+from support.stores import source_of
+
+from project.errors import RunError, UsageError
+
+HIDE = {"hash": ["email"], "drop": ["phone"]}
+ADA, PHONE = "ada@example.com", "555-0100"
+
+
+def hashed(text):
+    return hmac.digest(b"pepper", text.encode(), "sha256").hex()
+
+
+@pytest.fixture(autouse=True)
+def readable_files(monkeypatch):
+    monkeypatch.setenv("DATA_WRITER__DISABLE_COMPRESSION", "true")
+    monkeypatch.setenv("DATA_WRITER__COMPRESSION", "none")
+
+
+def test_fields_are_hidden_in_any_spelling_and_at_any_depth(any_store):
+    contact = {"E-Mail": ADA, "Phone": PHONE, "city": "Leeds"}
+    rows = [{"id": 1, **contact, "owner": contact, "friends": [contact]}, {"E-Mail": None}]
+    cursor = {"incremental": {"cursor_path": "id", "on_cursor_value_missing": "include"}}
+    tables = {"t": HIDE | cursor, "arrow": HIDE, "flat": {**HIDE, "max_table_nesting": 0}}
+    any_store.load({"t": rows, "arrow": pa.Table.from_pylist(rows), "flat": rows}, **tables)
+
+    assert any_store.files_holding("Leeds")
+    assert any_store.files_holding(ADA) == any_store.files_holding(PHONE) == []
+    assert any_store.sql("select e_mail, owner__e_mail from t") == [(hashed(ADA),) * 2, (None,) * 2]
+    assert any_store.types("t__friends") == {"e_mail": "VARCHAR", "city": "VARCHAR"}
+    assert any_store.sql("select count(*) from t join arrow using (e_mail)") == [(1,)]
+
+
+def test_a_path_hides_one_nested_field_and_numbers_hash_as_their_text(store):
+    row = {"id": 42, "name": "top", "a": {"id": 1, "name": "inner"}, "codes": [42.0, "42"]}
+    columns = {"id": {"data_type": "bigint"}}
+    store.load({"t": [row]}, t={"hash": ["$.id", "codes"], "drop": ["a.name"], "columns": columns})
+    assert store.sql("select * exclude (_dlt_id, _dlt_load_id) from t") == [
+        (hashed("42"), "top", 1)
+    ]
+    assert store.sql("select value from t__codes") == [(hashed("42"),)] * 2
+
+
+def test_a_name_that_matches_nothing_stops_the_run(store):
+    rows = [{"id": 1, "email": ADA, "phone": PHONE}]
+    with pytest.raises(UsageError, match=r"`hash` names 'emial'(.|\n)*Did you mean 'email'"):
+        store.load({"people": rows}, people={"hash": ["emial"]})
+    with pytest.raises(UsageError, match=r"names 'poeple'(.|\n)*Did you mean 'people'"):
+        store.load({"people": rows}, poeple=HIDE)
+    assert store.files_holding(ADA) == []
+    store.load({"people": rows}, people=HIDE)
+    # A field that was there before may be absent now.
+    store.load({"people": [{"id": 2}]}, people=HIDE)
+
+
+def test_hashing_needs_a_key_and_cannot_hide_the_cursor(store):
+    data = {"t": [{"email": ADA, "phone": PHONE}]}
+    with pytest.raises(UsageError, match="hash_key"):
+        store.load(data, t=HIDE, hash_key=None)
+    with pytest.raises(UsageError, match="hides 'email', which is its cursor"):
+        store.load(data, t={**HIDE, "incremental": {"cursor_path": "email"}})
+
+
+def test_dependent_resources_get_the_rows_as_they_came(store):
+    parent = dlt.resource([[{"email": ADA, "phone": PHONE}]], name="t")
+
+    @dlt.transformer(data_from=parent)
+    def domains(page):
+        page[0]["added"] = page[0]["email"]
+        yield {"domain": page[0]["email"].split("@")[1], "area": page[0]["phone"][:3]}
+
+    store.load(source_of({}, parent, domains), t=HIDE)
+    assert store.sql("select domain, area from domains") == [("example.com", "555")]
+    assert store.types("t") == {"email": "VARCHAR"}
+
+
+class Person(BaseModel):
+    id: int
+    email: str = Field(alias="Contact Address")
+    card: Annotated[str, AfterValidator(lambda card: card[-4:])]
+    password: SecretStr
+    remark: str
+
+    @field_validator("email")
+    @classmethod
+    def is_an_address(cls, email):
+        if "@" not in email:
+            raise ValueError(f"{email.upper()!r} is no address")
+        return email
+
+    @field_validator("remark")
+    @classmethod
+    def without_numbers(cls, remark):
+        return re.sub(r"\d{3}-\d{4}", "…", remark)
+
+
+class Masked(BaseModel):
+    id: int
+    ssn: str
+
+    @model_validator(mode="after")
+    def mask(self):
+        self.ssn = "***"
+        return self
+
+
+def test_rejects_and_errors_show_nothing_hidden(store):
+    secrets = {"Contact Address": ADA, "card": "4111111111111111", "password": "hunter2"}
+    good = {"id": 1, **secrets, "remark": "fine", "unlisted": "private-note"}
+    bad = [
+        {**good, "id": "two", "remark": f"call {PHONE}"},
+        {**good, "id": 3, "Contact Address": "ada.example.com"},
+    ]
+    masked = [{"id": 1, "ssn": "078-05-1120"}, {"id": "two", "ssn": "078-05-1120"}]
+    tables = {"t": {"validate": Person, "hash": ["email"]}, "m": {"validate": Masked}}
+    hidden = [
+        *secrets.values(),
+        PHONE,
+        "ADA.EXAMPLE.COM",
+        "ada.example.com",
+        "private-note",
+        "078-05",
+    ]
+
+    with pytest.raises(RunError, match="2 of 2 rows were rejected") as error:
+        store.load({"t": bad, "m": masked}, **tables)
+    guarded = store.load({"t": [good, good, *bad], "m": masked}, **tables)
+
+    for text in hidden:
+        assert store.files_holding(text) == []
+        assert text not in f"{error.value} {guarded.tables} {guarded.notes}"
+    gaps = dict.fromkeys(["card", "password", "unlisted"], "<hidden>")
+    assert [record for _, record in store.rejects("t")] == [
+        {"id": 3, "Contact Address": hashed("ada.example.com"), "remark": "fine", **gaps},
+        {"id": "two", "Contact Address": hashed(ADA), "remark": "<hidden>", **gaps},
+    ]
+    assert [record for _, record in store.rejects("m")] == [{"id": "two", "ssn": "<hidden>"}]
