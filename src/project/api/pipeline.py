@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from project.masking import masked
 from project.outcome import Outcome
 from project.steps import repair
 from project.steps.backfill import backfill
-from project.steps.load_trace import masked_copy
 
 if TYPE_CHECKING:
     from project.api.project import Project
@@ -68,4 +68,4 @@ class Loads:
 
     def _call(self, step: Callable[["Context", str], T]) -> T:
         with self.project.active():
-            return masked_copy(step(self.project.context, self.name))
+            return masked(step(self.project.context, self.name))

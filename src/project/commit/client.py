@@ -27,6 +27,8 @@ class AtomicClient(Client):
 
     engine: type[Engine]
     preparing = False
+    # Says that the client carries out a package's `deleted_rows` and `overlaps`.
+    delete_rows = True
 
     def verify_schema(self, only_tables: Any = None, new_jobs: Any = None) -> Any:
         """The loader's first call for a package. The drops and truncations after it must wait."""

@@ -30,6 +30,14 @@ def delete_overlap(sql: Any, chain: list[Any], key: list[str], loads: list[str] 
     _delete(sql, chain, condition)
 
 
+def unstage_stored(sql: Any, chain: list[Any]) -> None:
+    """Delete from the staged rows those whose id the table has already."""
+    row_id = sql.escape_column_name(get_first_column_name_with_prop(chain[0], "row_key"))
+    stored = f"SELECT {row_id} FROM {sql.make_qualified_table_name(chain[0]['name'])}"
+    with sql.with_staging_dataset():
+        _delete(sql, chain, f"{row_id} IN ({stored})")
+
+
 def _load_column(table: Any) -> str:
     return next((name for name in table["columns"] if name.lower() == C_DLT_LOAD_ID), C_DLT_LOAD_ID)
 

@@ -40,6 +40,9 @@ class Engine:
 
     def stage(self, table: Any, files: list[str]) -> None:
         """Make the files' rows readable under the table's staging name."""
+        self.stage_copy(table, files)
+
+    def stage_copy(self, table: Any, files: list[str]) -> None:
         target, staged = self.sql.get_qualified_table_names(table["name"])
         self.sql.execute_sql(f"CREATE TEMP TABLE {staged} AS SELECT * FROM {target} LIMIT 0")
         with self.sql.with_staging_dataset():
@@ -59,8 +62,8 @@ class Postgres(Engine):
 
         capabilities.loader_file_format_selector = without_parquet
 
-    def stage(self, table: Any, files: list[str]) -> None:
-        super().stage(table, files)
+    def stage_copy(self, table: Any, files: list[str]) -> None:
+        super().stage_copy(table, files)
         self.sql.execute_sql(f"ANALYZE {self.sql.get_qualified_table_names(table['name'])[1]}")
 
     @contextmanager
@@ -89,7 +92,7 @@ class DuckDb(Engine):
     def stage(self, table: Any, files: list[str]) -> None:
         """Parquet is merged from where it lies, with no copy in between."""
         if not files or _of_format(files, "parquet") != files:
-            super().stage(table, files)
+            self.stage_copy(table, files)
             return
         target, staged = self.sql.get_qualified_table_names(table["name"])
         source = _read_parquet(files)

@@ -113,12 +113,12 @@ class Migration:
         before = self.before.get(name, {}).get("columns", {})
         for key, column in self._columns(name).items():
             escaped, optional = self.sql.escape_column_name(key), column.get("nullable", True)
+            was_required = not before.get(key, {}).get("nullable", True)
             if key.lower() not in stored:
                 if not optional:
                     self.sql.execute_sql(f"{alter} ADD COLUMN {escaped} {self._type(name, column)}")
-            elif optional and not before.get(key, {}).get("nullable", True):
-                if not stored[key.lower()]["nullable"]:
-                    self.sql.execute_sql(f"{alter} ALTER COLUMN {escaped} DROP NOT NULL")
+            elif optional and was_required and not stored[key.lower()]["nullable"]:
+                self.sql.execute_sql(f"{alter} ALTER COLUMN {escaped} DROP NOT NULL")
 
 
 def _rounds(stored: Any, wanted: Any) -> bool:

@@ -13,7 +13,7 @@ from dlt.common.storages.load_package import LoadPackageStateInjectableContext
 from dlt.common.storages.load_storage import ParsedLoadJobFileName
 from dlt.destinations.exceptions import DatabaseException, DatabaseUndefinedRelation
 
-from project.commit.deletes import delete_listed, delete_overlap
+from project.commit.deletes import delete_listed, delete_overlap, unstage_stored
 from project.commit.migration import Migration
 from project.errors import RunError
 
@@ -22,7 +22,7 @@ class Transaction:
     """Besides dlt's own keys, the package's state may hold orders for root tables.
 
     `deleted_rows` and `overlaps` map a table's name to the arguments of `delete_listed` and
-    `delete_overlap`.
+    `delete_overlap`. `keys_are_unique` spares a merge the search for repeated keys.
     """
 
     def __init__(self, client: Any) -> None:
@@ -75,10 +75,7 @@ class Transaction:
         root = chain[0]
         try:
             if root["write_disposition"] == "merge":
-                for table in chain:
-                    self.engine.stage(table, self.files[table["name"]])
-                for statement in self.engine.merge_statements(chain):
-                    self.sql.execute_sql(statement)
+                self._merge(chain)
                 return
             if overlap := self.orders.get("overlaps", {}).get(root["name"]):
                 self.engine.stage(root, self.files[root["name"]])
@@ -87,6 +84,21 @@ class Transaction:
                 self.engine.insert(table, self.files[table["name"]])
         except (DatabaseException, self.sql.dbapi.Error) as error:
             raise RunError(f"table '{root['name']}' could not be loaded: {error}") from error
+
+    def _merge(self, chain: list[Any]) -> None:
+        root = chain[0]
+        # dlt would add the nested rows of a parent that it skips.
+        skips = root.get("x-merge-strategy") == "insert-only" and len(chain) > 1
+        for table in chain:
+            (self.engine.stage_copy if skips else self.engine.stage)(
+                table, self.files[table["name"]]
+            )
+        if skips:
+            unstage_stored(self.sql, chain)
+        if self.orders.get("keys_are_unique"):
+            root["x-stage-data-deduplicated"] = True
+        for statement in self.engine.merge_statements(chain):
+            self.sql.execute_sql(statement)
 
     @contextmanager
     def _inside(self) -> Iterator[None]:

@@ -2,18 +2,19 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
-import dlt
 import pendulum
+from dlt.common.data_types import py_type_to_sc_type
 from dlt.extract import DltResource, DltSource
 
 from project.errors import UsageError
 from project.outcome import Outcome
+from project.rows import incremental_of
 from project.runtime.context import Context
 from project.steps.load import loading, pipeline_source
 from project.steps.load_partial import BACKFILL, Coverage
@@ -46,11 +47,11 @@ def backfill(
         for number, (low, high) in enumerate(chunks[done:], done + 1):
             loader.label = f"{name}, chunk {number} of {len(chunks)}"
             progress = {"request": request, "done": number} if number < len(chunks) else {}
-            window = Window(low, high, states)
+            in_range = partial(narrow, low=low, high=high, states=states)
             try:
                 loader.run(
                     lambda: pipeline_source(context, loader.pipeline, name, resources),
-                    Coverage(backfill=progress, window=window),
+                    Coverage(backfill=progress, narrow=in_range),
                 )
             except BaseException:
                 if number > 1:
@@ -98,69 +99,50 @@ def _advance(start: Any, chunk: str, times: int) -> Any:
     return start.add(**{UNITS[match[2]]: int(match[1]) * times})
 
 
-@dataclass
-class Window:
-    """One chunk. dlt makes a resource's cursor only as it starts, so the range is set then."""
-
-    low: Any
-    high: Any
-    states: list[Any]
-    ranged: set[str] = field(default_factory=set)
-
-    def apply(self, source: DltSource) -> None:
-        parents = {parent for parent, child in source.resources.selected_dag if parent != child}
-        for resource in source.resources.extracted:
-            related = resource.is_transformer or resource.name in parents
-            if resource.incremental:
-                self._intercept(resource, related)
-            elif not related:
-                resource.selected = False
-
-    def _intercept(self, resource: DltResource, related: bool) -> None:
-        step: Any = resource.incremental
-        bind = step.bind
-
-        def bind_in_range(pipe: Any) -> Any:
-            cursor = getattr(step, "incremental", step)
-            if cursor is not None and resource.write_disposition != "replace":
-                self._set_range(cursor, resource)
-            elif not related:
-                pipe.replace_gen(iter(()))
-            return bind(pipe)
-
-        step.bind = bind_in_range
-
-    def _set_range(self, cursor: dlt.sources.incremental[Any], resource: DltResource) -> None:
-        sample = self._sample(cursor, resource)
-        low, high = (
-            spell_like(sample, value, cursor.cursor_path) for value in (self.low, self.high)
+def narrow(source: DltSource, low: Any, high: Any, states: list[Any]) -> None:
+    """Give the range to each cursor, and leave out the resources that no cursor governs."""
+    governed = set()
+    for resource in source.resources.extracted:
+        if (cursor := incremental_of(resource)) and "replace" not in str(
+            resource.write_disposition
+        ):
+            sample = _sample(cursor, resource, states)
+            ends = [spell_like(sample, value, cursor.cursor_path) for value in (low, high)]
+            resource.apply_hints(incremental=_ranged(cursor, *ends))
+            governed.add(resource.name)
+    if not governed:
+        raise UsageError(
+            "nothing to backfill: no resource that appends or merges has a cursor",
+            "Give one an `incremental`, or reload all with --full-refresh.",
         )
-        if cursor.last_value_func is min:
-            cursor.initial_value, cursor.range_start = high, "open"
-            cursor.end_value, cursor.range_end = low, "closed"
-        else:
-            cursor.initial_value, cursor.range_start = low, "closed"
-            cursor.end_value, cursor.range_end = high, "open"
-        cursor.allow_external_schedulers = False
-        self.ranged.add(resource.name)
+    feeds = source.resources.selected_dag
+    while fed := {child for parent, child in feeds if parent in governed} - governed:
+        governed |= fed
+    source.resources.select(*governed.intersection(source.selected_resources))
 
-    def _sample(self, cursor: Any, resource: DltResource) -> Any:
-        """A value that shows how the source spells this cursor."""
-        for state in self.states:
-            kept = state.get("resources", {}).get(resource.name, {}).get("incremental", {})
-            if (last := kept.get(cursor.cursor_path, {}).get("last_value")) is not None:
-                return last
-        if cursor.initial_value is not None:
-            return cursor.initial_value
-        columns: Any = resource.columns if isinstance(resource.columns, dict) else {}
-        return SAMPLES.get(columns.get(cursor.cursor_path, {}).get("data_type"))
 
-    def require_a_cursor(self) -> None:
-        if not self.ranged:
-            raise UsageError(
-                "nothing to backfill: no resource that appends or merges has a cursor",
-                "Give one an `incremental`, or reload all with --full-refresh.",
-            )
+def _ranged(cursor: Any, low: Any, high: Any) -> Any:
+    cursor = cursor.copy()
+    start, end = (low, "closed"), (high, "open")
+    if cursor.last_value_func is min:
+        start, end = end, start
+    (cursor.initial_value, cursor.range_start), (cursor.end_value, cursor.range_end) = start, end
+    cursor.allow_external_schedulers = False
+    return cursor
+
+
+def _sample(cursor: Any, resource: DltResource, states: list[Any]) -> Any:
+    """A value that shows how the source spells this cursor."""
+    for state in states:
+        kept = state.get("resources", {}).get(resource.name, {}).get("incremental", {})
+        if (last := kept.get(cursor.cursor_path, {}).get("last_value")) is not None:
+            return last
+    if cursor.initial_value is not None:
+        return cursor.initial_value
+    if (declared := cursor.get_incremental_value_type()) is not Any:
+        return SAMPLES.get(py_type_to_sc_type(declared))
+    columns: Any = resource.columns if isinstance(resource.columns, dict) else {}
+    return SAMPLES.get(columns.get(cursor.cursor_path, {}).get("data_type"))
 
 
 def spell_like(sample: Any, value: Any, cursor: str) -> Any:

@@ -15,6 +15,7 @@ from dlt.extract import DltSource
 from dlt.extract.extract import data_to_sources
 
 from project import rows
+from project.commit import is_atomic
 from project.errors import RunError, UsageError, suggest
 from project.manifest.models import RunConfig
 from project.outcome import Outcome, TableCounts
@@ -62,15 +63,18 @@ def write(
     pipeline: dlt.Pipeline,
     source: DltSource | Callable[[], DltSource],
     tables: dict[str, dict[str, Any]] | None = None,
-    refresh: TRefreshMode | None = None,
+    refresh: TRefreshMode | Callable[[], TRefreshMode | None] | None = None,
 ) -> None:
-    """Load through a pipeline that dlt.yml does not declare. A failure leaves nothing pending."""
+    """Load through a pipeline that dlt.yml does not declare. A failure leaves nothing pending.
+
+    A function for `source` or `refresh` is called once the pipeline has the destination's state.
+    """
     with locked(context, pipeline):
-        loader = Loader(Packages(context, pipeline), outcome, pipeline.dataset_name, tables or {})
+        dataset = outcome.dataset or pipeline.dataset_name
+        loader = Loader(Packages(context, pipeline), outcome, dataset, tables or {})
         loader.catch_up()
-        loader.run(
-            lambda: source if isinstance(source, DltSource) else source(), Coverage(), refresh
-        )
+        made = source if isinstance(source, DltSource) else source()
+        loader.run(lambda: made, Coverage(), refresh() if callable(refresh) else refresh)
 
 
 @contextmanager
@@ -188,11 +192,13 @@ class Loader:
             contract=declared.contract if declared else None,
             hash_key=self._hash_key(source.section),
             limit=coverage.limit,
+            can_widen=is_atomic(self.pipeline.destination),
         )
+        coverage.narrow(source)
+        guarded.finish = lambda: coverage.amend(source, self.pipeline)
         # A refresh is all or nothing, so there a source that stops early fails the extraction.
         with nullcontext([]) if refresh else early_stops() as coverage.stops:
-            closing = [] if refresh else [coverage.closing(guarded.source, self.pipeline)]
-            self.pipeline.extract([guarded.source, *closing], refresh=refresh)
+            self.pipeline.extract(guarded.source, refresh=refresh)
         return guarded
 
     def _hash_key(self, source: str) -> Any:

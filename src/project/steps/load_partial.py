@@ -5,10 +5,9 @@ or backfilled load leaves the cursors where they were. And as the next run then 
 again, the state lists such loads until a whole run has replaced their appended rows.
 """
 
-from collections.abc import Iterator
-from copy import deepcopy
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dlt
 from dlt.common.configuration.container import Container
@@ -19,14 +18,10 @@ from dlt.common.schema.utils import (
 )
 from dlt.common.storages.load_package import LoadPackageStateInjectableContext
 from dlt.common.storages.load_storage import ParsedLoadJobFileName
-from dlt.destinations.job_client_impl import SqlJobClientWithStagingDataset
+from dlt.destinations.job_client_impl import SqlJobClientWithStagingDataset as SqlClient
 from dlt.extract import DltSource
 
-from project.commit import is_atomic
 from project.errors import RunError, UsageError
-
-if TYPE_CHECKING:
-    from project.steps.backfill import Window
 
 # Keys of ours in the source's state.
 AHEAD = "_loads_ahead_of_cursor"
@@ -37,12 +32,12 @@ BACKFILL = "_backfill"
 class Coverage:
     """How much of the source one load holds.
 
-    A backfill gives the progress to store with the load, and the `window` to read.
+    A backfill gives the progress to store with the load, and `narrow`, which sets its range.
     """
 
     limit: int | None = None
     backfill: dict[str, Any] | None = None
-    window: "Window | None" = None
+    narrow: Callable[[DltSource], None] = lambda source: None
     stops: list[str] = field(default_factory=list)
     kept: set[str] = field(default_factory=set)
 
@@ -57,35 +52,23 @@ class Coverage:
         ]
         return notes if self.limit is None else [*notes, "--limit: the cursors have not moved"]
 
-    def closing(self, source: DltSource, pipeline: dlt.Pipeline) -> DltSource:
-        """A source without rows, to extract after `source`: it amends the same package."""
-        if self.window:
-            self.window.apply(source)
-        before = pipeline.state.get("sources", {}).get(source.name, {})
-        schema = source.schema.clone()
-        schema.drop_tables(schema.data_table_names(include_incomplete=True))
-
-        def close() -> Iterator[Any]:
-            if self.window:
-                self.window.require_a_cursor()
-            _refuse_deletes(pipeline)
-            self._amend(source, before, is_atomic(pipeline.destination))
-            yield from ()
-
-        return DltSource(schema, source.section, [dlt.resource(close(), name="_closing")])
-
-    def _amend(self, source: DltSource, before: dict[str, Any], atomic: bool) -> None:
-        package = Container()[LoadPackageStateInjectableContext]
-        state = dlt.current.source_state()
+    def amend(self, source: DltSource, pipeline: dlt.Pipeline) -> None:
+        """Call last in the extraction, so that the package and the state change together."""
+        package, state = Container()[LoadPackageStateInjectableContext], dlt.current.source_state()
+        client = pipeline.destination.client_class
+        can_delete = hasattr(client, "delete_rows")
+        package.state["keys_are_unique"] = True  # type: ignore[typeddict-unknown-key]
         tables = self._keep_whole(package, source.schema.tables)
+        if not can_delete and not issubclass(client, SqlClient):
+            _refuse_deletes(package.state)
         appended = [table for table in tables if table["write_disposition"] == "append"]
         if not self.moves_cursors:
-            if not atomic:
+            if not can_delete:
                 self._refuse_doubling(appended, state)
             state.clear()
-            state.update(deepcopy(before))
+            state.update(pipeline.state.get("sources", {}).get(source.name, {}))  # As on disk.
         ahead = state.pop(AHEAD, {})
-        if atomic:
+        if can_delete:
             self._order_overlaps(package, appended, ahead)
         if self.moves_cursors and not self.stops:
             read = {resource.name for resource in source.resources.extracted}
@@ -158,13 +141,9 @@ class Coverage:
                 )
 
 
-def _refuse_deletes(pipeline: dlt.Pipeline) -> None:
-    """A changed file replaces its rows, which a folder of plain files cannot do."""
-    client = pipeline.destination.client_class
-    if issubclass(client, SqlJobClientWithStagingDataset) or hasattr(client, "delete_rows"):
-        return
-    state: Any = dlt.current.load_package_state()["state"]
-    for table, order in state.get("deleted_rows", {}).items():
+def _refuse_deletes(orders: Any) -> None:
+    """A changed file replaces its rows, which a destination that only takes rows cannot do."""
+    for table, order in orders.get("deleted_rows", {}).items():
         if order["values"]:
             raise RunError(
                 f"'{order['values'][0]}' has changed, and this destination cannot delete its"

@@ -1,7 +1,5 @@
 """What dlt writes about a run, with secrets and raw rows cut out."""
 
-import io
-import pickle
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +10,15 @@ from dlt.pipeline import trace as dlt_trace
 from project.masking import mask
 
 
-class _MaskingPickler(pickle.Pickler):
-    def persistent_id(self, value: Any) -> str | None:
-        return masked if isinstance(value, str) and (masked := mask(value)) != value else None
-
-
-class _Unpickler(pickle.Unpickler):
-    def persistent_load(self, masked: str) -> str:
-        return masked
-
-
-def masked_copy(value: Any) -> Any:
-    """A deep copy of whatever dlt could pickle, with every text in it masked."""
-    buffer = io.BytesIO()
-    _MaskingPickler(buffer).dump(value)
-    return _Unpickler(io.BytesIO(buffer.getvalue())).load()
+def _masked(value: Any) -> Any:
+    """Unlike `masking.masked`, this keeps the named tuples that a trace is made of."""
+    if isinstance(value, dict):
+        return {key: _masked(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_masked, value))
+    if isinstance(value, tuple) and (items := tuple(map(_masked, value))) != value:
+        return tuple.__new__(type(value), items)
+    return mask(value) if isinstance(value, str) else value
 
 
 class TraceMask:
@@ -36,8 +28,11 @@ class TraceMask:
         for failure in step.exception_traces or ():
             # An exception's attributes may hold a whole row, from before `hash` and `drop`.
             failure.pop("exception_attrs", None)
-        trace.steps[-1] = masked_copy(step)
-        trace.resolved_config_values[:] = masked_copy(trace.resolved_config_values)
+        trace.steps[-1] = _masked(step)
+        trace.resolved_config_values[:] = [
+            setting._replace(value=mask(str(setting.value)), default_value=None)
+            for setting in trace.resolved_config_values
+        ]
 
     def on_start_trace(self, *_: Any) -> None:
         pass
