@@ -38,7 +38,7 @@ def streamed_digest(reader: Reader, table: str) -> str:
     """A digest that takes reading the whole table."""
     rows = reader.query(f"select * from {reader.qualified(table)}")
     with duckdb.connect() as connection:
-        connection.register("streamed", rows)
+        connection.register("streamed", rows.__arrow_c_stream__())
         row_hash = DuckDbReader(connection, "temp").row_hash(rows.schema)
         totals = connection.execute(_totals(str(row_hash), "streamed")).fetchall()
     return text_digest([rows.schema, totals])

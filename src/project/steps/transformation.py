@@ -14,7 +14,6 @@ from project.runtime.backends import Backend, backend
 from project.runtime.context import Context
 from project.runtime.locks import hold
 from project.steps.arrow import run_functions
-from project.steps.cache.flush import flush
 from project.steps.cache.populate import populate
 from project.steps.cache.store import INPUTS, OUTPUTS, Store
 from project.steps.dbt.profile import destination_target
@@ -133,6 +132,8 @@ class Transformation:
     def _run_on_cache(
         self, outcome: Outcome, code: dict[str, object]
     ) -> tuple[dict[Table, str | None], dict[str, Any]]:
+        from project.steps.cache.flush import flush  # With it comes all that loading needs.
+
         assert self.cache
         copied = Outcome("cache", self.cache.name)
         inputs = populate(self.context, copied, self.cache.name)

@@ -79,7 +79,7 @@ def judged(folder):
     folder.write("transformations/marts/dbt_project.yml", "name: marts\nprofile: default")
     os.environ.update(env)
     set_invocation_context(os.environ)
-    set_flags(Namespace(PROFILES_DIR=str(dbt.work_dir), VERSION_CHECK=True))
+    set_flags(Namespace(PROFILES_DIR=str(dbt.work_dir), LOG_CACHE_EVENTS=False))
     credentials = load_profile(str(dbt.folder), {}).credentials
 
     assert credentials.schema == "marts" and "s3cr3t" not in location

@@ -123,7 +123,7 @@ def test_flush_follows_an_emptied_table_and_changed_columns(make_project):
 
 
 def test_the_output_datasets_contract_binds_a_flush(make_project):
-    frozen = CACHE.replace("{destination: warehouse}", "{destination: warehouse, contract: freeze}")
+    frozen = CACHE.replace("warehouse}", "warehouse, contract: {columns: freeze}}")
     folder = shop.load(make_project(shop.manifest(frozen)))
     populate(folder)
     folder.ok("cache", "c", "flush")

@@ -38,6 +38,7 @@ def flush(
             source = DltSource(dlt.Schema("cache"), "cache", resources)
             is_bound = context.manifest.datasets[dataset].contract not in (None, "evolve")
             refresh = None if is_bound else partial(_refresh, pipeline, resources)
+            outcome.dataset = dataset
             write(context, outcome, pipeline, source, refresh=refresh)
             written += [(dataset, source.schema.naming.normalize_tables_path(t)) for t in tables]
     return written
@@ -86,7 +87,7 @@ def _resource(connection: duckdb.DuckDBPyConnection, table: Table, name: str) ->
     columns = connection.execute(f"describe {identifier(*table)}").fetchall()
     shape = "\n".join(f"{column} {kind}" for column, kind, *_ in columns)
     resource = dlt.resource(batches, name=name, write_disposition="replace")
-    return resource.apply_hints(additional_table_hints={SHAPE: shape})
+    return resource.apply_hints(additional_table_hints={SHAPE: shape, "x-keeps-load-id": True})
 
 
 def _refresh(pipeline: dlt.Pipeline, resources: list[DltResource]) -> TRefreshMode | None:

@@ -3,7 +3,6 @@
 import logging
 
 import duckdb
-import pyarrow as pa
 
 from project.errors import UsageError
 from project.outcome import Outcome, TableCounts
@@ -99,8 +98,8 @@ class Copy:
 
     def _receive(self, before: str, select: str, after: str = "") -> int:
         """Stream the rows of `select` from the dataset into a statement in the cache."""
-        rows: pa.RecordBatchReader = self.reader.query(select)
-        self.connection.register("incoming", rows)
+        # A bare stream: with a reader, DuckDB has pyarrow read far ahead and apply its filters.
+        self.connection.register("incoming", self.reader.query(select).__arrow_c_stream__())
         [(count,)] = self.connection.execute(f"{before} from incoming {after}").fetchall()
         self.connection.unregister("incoming")
         return int(count)

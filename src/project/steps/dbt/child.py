@@ -31,7 +31,8 @@ def parents(node: Any, manifest: Any) -> Iterator[str]:
 
 
 def describe(result: Any, manifest: Any) -> dict[str, Any]:
-    node = result.node
+    # A unit test's result holds a stand-in that depends on the fixtures, not on the model.
+    node = manifest.unit_tests.get(result.node.unique_id, result.node)
     return {
         "name": node.name,
         "kind": str(node.resource_type),
