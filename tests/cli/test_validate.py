@@ -71,6 +71,13 @@ def test_it_needs_no_secret_and_no_variable_of_another_profile(make_project):
     assert (under_prod.exit_code, places(under_prod)) == (2, [13, 14])
 
 
+def test_one_faulty_key_of_a_table_hides_no_other(make_project):
+    manifest = "sources: {s: {type: shop.orders, tables: {orders: {hsh: a, validate: shop.Row}}}}"
+    stderr = make_project(manifest, SHOP).cli("validate").stderr
+    assert "Did you mean 'hash'?" in stderr
+    assert "has no 'Row'" in stderr
+
+
 def test_code_that_is_yet_to_be_generated_is_a_note(make_project):
     assert "has no" in make_project("transformations: {marts: }").ok("validate").stdout
 

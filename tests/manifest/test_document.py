@@ -1,10 +1,12 @@
+import json
 import random
 
 import pytest
 import yaml
 
 from project.errors import UsageError
-from project.manifest import document, load_manifest
+from project.manifest import document, json_schema, load_manifest
+from project.manifest.models import ENTITIES
 
 CLEAN = """\
 sources:
@@ -126,6 +128,29 @@ def test_limits(refusal):
 )
 def test_an_error_never_quotes_a_secret(refusal, text):
     assert "hunter2" not in refusal(text)
+
+
+def test_any_value_in_any_place_loads_or_gets_a_message(make_project):
+    project, chance, refused = make_project(), random.Random(11), 0
+    keys = [key for model in json_schema()["definitions"].values() for key in model["properties"]]
+
+    def value(depth):
+        if depth and chance.random() < 0.8:
+            return {chance.choice(keys): value(depth - 1) for _ in range(2)}
+        return chance.choice(
+            [None, "", "a", "{name}", "10%", -1, 1.5, True, [], ["a"], [{}], [[1]]]
+        )
+
+    nests = ['{"tables": {"t": %s}}', '{"run_config": %s}', '{"inputs": [%s]}', "%s", "%s"]
+    for _ in range(1000):
+        entry = chance.choice(nests) % json.dumps(value(chance.randrange(3)))
+        section = chance.choice([*ENTITIES, "profiles"])
+        project.write("dlt.yml", chance.choice([f"{section}: {{a: {entry}}}", f"project: {entry}"]))
+        try:
+            load_manifest(project.root, "a" if chance.random() < 0.1 else None)
+        except UsageError:
+            refused += 1
+    assert 500 < refused < 1000
 
 
 def test_a_damaged_file_loads_or_gets_a_message(make_project):

@@ -92,6 +92,7 @@ PIPELINE = "pipelines: {p: {source: s, destination: duckdb, %s}}"
     ("text", "column", "cause"),
     [
         ("pipeline: {}", 1, "Did you mean 'pipelines'?"),
+        ("runtme: {}", 1, "Did you mean 'runtime'?"),
         ("Sources: {}", 1, "Did you mean 'sources'?"),
         ("default_profile: tests", 1, "under 'project'"),
         ("p: {source: s, destination: duckdb}", 1, "under 'pipelines'"),
@@ -124,7 +125,8 @@ def test_a_mistake_gets_its_place_and_a_suggestion(refusal, text, column, cause)
 
 def test_dlts_own_sections_pass_through(load):
     config = {"destination": {"a": 1}, "load": {"workers": 2}, "schema": {"naming": "direct"}}
-    assert load(str(config)).config == config
+    config["my_pipeline"] = {"load": {"workers": 1}}
+    assert load(str(config | {"pipelines": {"my_pipeline": {}}})).config == config
 
 
 def test_reading_a_manifest_imports_no_dlt(make_project):

@@ -53,7 +53,9 @@ class Checker:
 
     def sections(self) -> None:
         for name in self.tree.entries:
-            if hint := _misplaced(name, self.tree.value[name]):
+            # dlt reads one pipeline's own configuration from a section of its name.
+            is_pipeline = self.tree.find("pipelines", name)
+            if not is_pipeline and (hint := _misplaced(name, self.tree.value[name])):
                 self.refuse((name,), f"unknown section '{name}'", hint, at_key=True)
 
     def named(self, section: str, entries: Any) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -75,8 +77,7 @@ class Checker:
             faults = error.errors()
         for fault in faults:
             self._explain(fault, model, keys)
-        faulty = {fault["loc"][0] for fault in faults}
-        return model.model_validate({k: v for k, v in entry.items() if k not in faulty})
+        return model.model_validate(_without(entry, {fault["loc"] for fault in faults}))
 
     def _explain(self, fault: Any, model: type[M], base: Keys) -> None:
         keys, kind = base, fault["type"]
@@ -99,6 +100,19 @@ class Checker:
             self.refuse(keys, f"{_dotted(keys)} must be {expected}", None)
 
 
+def _without(entry: dict[str, Any], faulty: set[Keys]) -> dict[str, Any]:
+    below: dict[object, set[Keys]] = {}
+    for key, *rest in faulty:
+        below.setdefault(key, set()).add(tuple(rest))
+    kept = {}
+    for key, value in entry.items():
+        if key not in below:
+            kept[key] = value
+        elif isinstance(value, dict) and all(keys and keys[0] in value for keys in below[key]):
+            kept[key] = _without(value, below[key])
+    return kept
+
+
 def holds_anchors(name: str, node: Node) -> bool:
     """Whether a section is there only to be aliased, as `x-defaults: &defaults` is."""
     anchored = any(item.anchored for item in (node, *node.entries.values()))
@@ -113,7 +127,8 @@ def _misplaced(name: str, node: Node) -> str | None:
         return None
     if name == "extends":
         return "It belongs in a profile."
-    if near := get_close_matches(name.lower(), [*SECTIONS, "extends"], n=1, cutoff=0.8):
+    known = {*SECTIONS, *DLT_SECTIONS, "extends"} - {"destination"}
+    if near := get_close_matches(name.lower(), known, n=1, cutoff=0.8):
         return f"Did you mean '{near[0]}'?"
     if name in models.Settings.model_fields:
         return "Indent it under 'project'."

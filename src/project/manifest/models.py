@@ -18,7 +18,7 @@ Step = Literal["sync", "extract", "normalize", "load"]
 CONTRACT_PARTS = ("tables", "columns", "data_type")
 MODE_ALIASES = {"discard_rows": "discard_row", "discard_columns": "discard_value"}
 SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) *(s|m|h|d|w|(?:sec|second|min|minute|hour|day|week)s?)")
+DURATION = re.compile(r"(\d{1,7}(?:\.\d+)?) *(s|m|h|d|w|(?:sec|second|min|minute|hour|day|week)s?)")
 STRICT = ConfigDict(extra="forbid", coerce_numbers_to_str=True, defer_build=True)
 
 

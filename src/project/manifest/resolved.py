@@ -65,8 +65,9 @@ class Manifest:
             return self.document.error(self.tree.place_of(tuple(keys), at_key), message, hint)
         section = self.tree.find(keys[0])
         near = get_close_matches(str(keys[1]), section.entries if section else (), n=1)
-        if near and tuple(keys[2:]) in ((), ("type",)):
-            hint = f"Did you mean '{near[0]}'?\nTaken as written, {message}."
+        # The name is no type either, so it was more likely meant for a declared entity.
+        if near and f"type '{keys[1]}'" in message:
+            hint = f"Did you mean '{near[0]}'?"
             message = undeclared(origin, str(keys[0]), str(keys[1]))
         return self.document.error(self.tree.place_of(origin), message, hint)
 
