@@ -47,6 +47,11 @@ def test_settings_name_each_other_in_any_order(make_project):
     )
 
 
+def test_an_empty_variable_does_not_move_the_data_to_the_disks_root(refusal, monkeypatch):
+    monkeypatch.setenv("SHOP_DATA", "")
+    assert "SHOP_DATA" in refusal("project: {data_dir: '{env.SHOP_DATA}/{current_profile}'}")
+
+
 def test_an_installed_project_keeps_its_data_outside_the_package(make_project, monkeypatch):
     files = {"shop/dlt.yml": "", "shop/__init__.py": "", "shop-1.0.dist-info/RECORD": ""}
     site = make_project(None, files).root

@@ -63,7 +63,8 @@ class Values:
                 return self.variables.get(setting, match[0])
             if default is not None:
                 return os.getenv(name) or self.substitute(default, keys)
-            if name not in os.environ:
+            # An empty one would turn "{env.DATA}/{current_profile}" into /dev.
+            if name not in os.environ or (not os.environ[name] and keys[-1:] == ("data_dir",)):
                 self.unset(keys, name)
             return os.getenv(name, match[0])
 
