@@ -1,7 +1,9 @@
 """sources/newsapi.py, as the prod profile uses it, against a loopback NewsAPI."""
 
 import random
+import runpy
 import shutil
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -61,21 +63,39 @@ def test_every_article_arrives_past_the_cap_and_late_ones_too(news, api):
     assert len(api.requests) == 5
 
 
-@pytest.mark.parametrize(("seed", "quota"), [(1, 1), (2, 2)])
-def test_a_spent_quota_leaves_no_gap(news, api, seed, quota):
-    rng = random.Random(seed)
-    ages = [DAY + timedelta(seconds=rng.uniform(0, 28 * 86400)) for _ in range(250)]
+def scattered(rng, span):
+    """Articles at fractions of a second, some at the same instant and some withdrawn."""
+    ages = [DAY + span * rng.random() for _ in range(250)]
     ages += rng.choices(ages[:3], k=90)
     titles = rng.choices(["A story", "[Removed]"], [9, 1], k=len(ages))
-    api.articles = [article(n, age, title=titles[n]) for n, age in enumerate(ages)]
-    api.quota = quota
+    return [article(n, age, title=titles[n]) for n, age in enumerate(ages)]
+
+
+def test_a_window_is_read_whole_though_every_second_request_is_refused(api):
+    newsapi = runpy.run_path(str(REPOSITORY / "sources" / "newsapi.py"))
+    search = newsapi["Search"](f"{api.url}/v2/everything", KEY, "data", None)
+    for seed in range(15):
+        api.articles = scattered(random.Random(seed), [MINUTE, HOUR, 20 * DAY][seed % 3])
+        api.requests, window, read = [], newsapi["new_window"](NOW - 25 * DAY), []
+        while window:
+            assert len(api.requests) < 16
+            api.quota = 1
+            with suppress(newsapi["Refusal"]):
+                for page in search.read(window):
+                    read += page
+        assert set(urls(read)) == set(urls(api.articles))
+
+
+def test_a_spent_quota_leaves_no_gap(news, api):
+    api.articles = scattered(random.Random(1), 28 * DAY)
+    api.quota = 1
     first = news.load()
     assert first.exit_code == 1
     assert "quota" in first.stderr
-    assert len(news.urls()) > 50 * quota
+    assert len(news.urls()) > 50
 
     for run in range(6):
-        api.quota = quota
+        api.quota = 1
         api.articles.append(article(f"meanwhile{run}", 20 * HOUR - run * HOUR))
         if news.load().exit_code == 0:
             break
@@ -84,10 +104,11 @@ def test_a_spent_quota_leaves_no_gap(news, api, seed, quota):
     assert news.urls() == urls(api.articles)
 
 
-def test_a_window_that_has_aged_out_of_the_plan_is_read_as_far_as_it_can_be(news, api):
+def test_an_outage_keeps_what_came_and_the_rest_is_read_though_the_plan_has_moved_on(news, api):
     api.articles = [article(n, DAY + n * 3 * HOUR) for n in range(150)]
-    api.quota = 1
-    assert news.load().exit_code == 1
+    api.quota, api.past_quota = 1, (502, "Bad gateway")
+    result = news.load()
+    assert (result.exit_code, "HTTP 502" in result.stderr, len(news.urls())) == (1, True, 100)
     api.quota, api.reach = 10, 28 * DAY
     result = news.load()
     assert result.exit_code == 0

@@ -37,6 +37,7 @@ class NewsApi(ThreadingHTTPServer):
         self.articles = []
         self.cap = 100
         self.quota = 100
+        self.past_quota = error(429, "rateLimited", "You have made too many requests recently.")
         self.reach = timedelta(days=30)
         self.requests = []
         self.canned = None  # (status, body), to answer every request with
@@ -56,7 +57,7 @@ class NewsApi(ThreadingHTTPServer):
         if key != KEY:
             return error(401, "apiKeyInvalid" if key else "apiKeyMissing", "Your key is invalid.")
         if self.quota <= 0:
-            return error(429, "rateLimited", "You have made too many requests recently.")
+            return self.past_quota
         self.quota -= 1
         since = utc(query["from"]) if "from" in query else NOW - self.reach
         until = utc(query.get("to", "9999-01-01"))
