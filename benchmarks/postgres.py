@@ -17,14 +17,15 @@ ROWS = 100_000 if QUICK else 1_000_000
 TABLE = f"""
 create table orders as select
     n::bigint as id, n % 5000 as customer_id, 'user' || n || '@example.com' as email,
-    (array['new', 'paid', 'sent'])[n % 3 + 1] as status, (n % 100000 / 100.0)::numeric(12, 2) as amount,
-    n / 7.0::float8 as weight, n % 2 = 0 as is_gift, date '2024-01-01' + n % 365 as day,
-    timestamptz '2024-01-01 00:00Z' + n * interval '1 s' as updated, nullif(md5(n::text), '') as note
+    (array['new', 'paid', 'sent'])[n % 3 + 1] as status, md5(n::text) as note,
+    (n % 100000 / 100.0)::numeric(12, 2) as amount, n / 7.0::float8 as weight,
+    n % 2 = 0 as is_gift, date '2024-01-01' + n % 365 as day,
+    timestamptz '2024-01-01 00:00Z' + n * interval '1 s' as updated
 from generate_series(1, {ROWS}) n;
 alter table orders add primary key (id)
 """
-CHECKSUM = """select count(*), sum(hash(id::bigint, customer_id::bigint, email, status, amount::text,
-    weight, is_gift, day, updated)) from raw.orders"""
+CHECKSUM = """select count(*), sum(hash(id::bigint, customer_id::bigint, email, status, note,
+    amount::text, weight, is_gift, day, updated)) from raw.orders"""
 PLAIN = """
 import dlt
 from dlt.sources.sql_database import sql_database

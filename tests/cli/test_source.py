@@ -46,6 +46,14 @@ def test_check_asks_an_api_for_little_and_fails_when_it_cannot_be_read(make_proj
     assert "answered 404" in result.stderr
 
 
+def test_plain_arguments_are_not_masked_as_secrets(make_project):
+    project = make_project(
+        "sources: {it: {type: it.rows, kind: vehicles}}",
+        {"sources/it.py": "def rows(kind): return {'kind': kind}"},
+    )
+    assert project.ok("source", "it", "check", "--json").json[0]["rows"] == [{"kind": "vehicles"}]
+
+
 def test_check_describes_files(make_project):
     project = make_project(
         "sources: {shop: {type: files, path: inbox}}", {"inbox/orders.csv": "zip;sum\n00501;1,50\n"}

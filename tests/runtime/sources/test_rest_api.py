@@ -10,7 +10,7 @@ from support.api import Reply, serve
 from support.servers import closed_port
 from support.sources import failure, mistakes, read
 
-from project.runtime.sources.rest_http import CONNECTIONS, exact_number
+from project.runtime.sources.rest_http import exact_number
 
 ROWS = [{"id": number} for number in range(250)]
 SECRET = "s3cr3t-Zq81"
@@ -314,7 +314,7 @@ def test_endpoints_are_read_side_by_side_on_few_connections(rest, api):
     names = [f"e{number}" for number in range(12)]
     api.routes |= dict.fromkeys(names, lambda _: [{"place": together.wait()}])
     assert all(len(rows) == 1 for rows in read(rest(resources=", ".join(names))).values())
-    assert len(api.connections) <= CONNECTIONS
+    assert len(api.connections) <= 5
 
 
 def test_after_a_429_every_endpoint_waits(rest, api):
@@ -364,7 +364,7 @@ def test_limit_stops_endpoints_that_run_in_threads(rest, api):
         ({"endpoint": "{data_selecter: a}"}, "Did you mean 'data_selector'?"),
         ({"endpoint": "{incremental: {cursor: a}}"}, "Did you mean 'cursor_path'?"),
         ({"endpoint": "{params: {a: {type: incremental, cursor_pth: a}}}"}, "mean 'cursor_path'?"),
-        ({"endpoint": "{method: FETCH}"}, "'GET', 'POST'"),
+        ({"endpoint": "{method: FETCH}"}, "Choose from: GET, POST"),
         ({"endpoint": "'a/{resources.gone.id}'"}, "gone"),
         ({"resources": "{name: a, write_disposition: marge}"}, "Did you mean 'merge'?"),
         ({"resources": "{endpoint: a}"}, "'name' is missing"),

@@ -185,7 +185,7 @@ def test_postgres_through_arrow_equals_postgres_row_by_row(shop):
     for settings, kind in [("", pa.Table), ("backend: sqlalchemy", dict)]:
         project = shop.declare(settings).api()
         with project.active():
-            assert isinstance(next(iter(build_source(project.context, "it"))), kind)
+            assert {type(item) for item in build_source(project.context, "it")} == {kind}
         project.run()
         select = "select * exclude (_dlt_id, _dlt_load_id) from t order by id"
         described = shop.project.rows(
@@ -198,6 +198,23 @@ def test_postgres_through_arrow_equals_postgres_row_by_row(shop):
     assert first["numeric"] == Decimal(POSTGRES_VALUES["numeric"])
     assert (first["real"], first["char(4)"]) == (0.1, "ab  ")
     assert first["interval"] == POSTGRES_VALUES["interval"]
+
+
+def test_json_keeps_its_digits(shop):
+    document = '{"a":0.12345678901234567891}'
+    shop.execute(f"create table t (j json); insert into t values ('{document}')")
+    shop.declare()
+    assert shop.run("select j from t")[0] == [(document,)]
+
+
+@only("sqlite")
+def test_a_callback_changes_the_query(shop):
+    shop.execute(ORDERS)
+    shop.project.write(
+        "sources/own.py", "def old(query, t): return query.where(t.c.status == 'old')"
+    )
+    rows = read(shop.declare("query_adapter_callback: own.old"))
+    assert [row["id"] for row in rows["orders"]] == [1]
 
 
 @only("sqlite", "postgres")

@@ -20,7 +20,8 @@ def build_source(context: Context, name: str) -> DltSource:
     declared = Declaration(context, name)
     with context.active():
         with_args = settings.with_args(declared)
-        source = _module(declared).build(declared)
+        settings.tables(declared)
+        source = _module(declared).build(declared)  # It refuses the mistakes so far.
         settings.apply(declared, source, with_args)
         # A resource that names its table row by row may fill any table.
         if not any(callable(resource.table_name) for resource in source.resources.values()):

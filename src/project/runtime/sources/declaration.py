@@ -1,24 +1,31 @@
 """What dlt.yml, the secrets and the environment say about one source."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import date
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 import dlt
 from dlt.common.configuration.exceptions import ConfigValueCannotBeCoercedException
 from dlt.common.configuration.specs import BaseConfiguration
 from dlt.common.configuration.utils import deserialize_value
 from dlt.common.schema.utils import normalize_schema_name
-from dlt.common.typing import extract_inner_type, extract_union_types, is_subclass, is_union_type
+from dlt.common.typing import (
+    TSecretValue,
+    extract_inner_type,
+    extract_union_types,
+    is_subclass,
+    is_union_type,
+)
 from dlt.extract import DltResource, DltSource
-from pydantic import PydanticUserError, TypeAdapter
+from pydantic import BaseModel, PydanticUserError, TypeAdapter
 
 from project.errors import Mistakes, UsageError, suggest
 from project.runtime.config import MANIFEST, dig, merge
 from project.runtime.context import Context
 from project.runtime.modules import import_object
+from project.runtime.providers import Vault
 
 BUILT_IN = {
     "files": "files",
@@ -61,11 +68,20 @@ class Declaration:
         for key in self.written:
             layers = self.context.settings.candidates("sources", self.name, key)
             if all(layer.name == MANIFEST for layer, _ in layers):
-                found[key] = merge([self.secret(key), found.get(key)])
+                found[key] = merge([self._from_vault(key), found.get(key)])
         return found
 
-    def secret(self, *keys: str) -> Any:
-        return dlt.secrets.get(".".join(["sources", self.name, *keys]))
+    def value(self, *keys: str) -> Any:
+        return merge(
+            [self.context.settings.get("sources", self.name, *keys), self._from_vault(*keys)]
+        )
+
+    def _from_vault(self, *keys: str) -> Any:
+        sections = ("sources", self.name, *keys[:-1])
+        vaults = (each for each in dlt.secrets.config_providers if isinstance(each, Vault))
+        return merge(
+            vault.get_value(keys[-1], TSecretValue, None, *sections)[0] for vault in vaults
+        )
 
     def missing(self, *keys: str) -> UsageError:
         return self.context.missing_secret(keys[-1], "sources", self.name, *keys[:-1])
@@ -98,6 +114,10 @@ class Declaration:
                 message = f"{owner} takes no '{key}'"
                 self.mistakes.append(self.error((*keys, key), message, hint, at_key=True))
 
+    def shaped(self, given: Mapping[str, Any], hints: Mapping[str, Any], *keys: Key) -> dict:
+        self.check_keys(given, hints, *keys)
+        return self.typed(given, hints, *keys)
+
     def typed(self, given: Mapping[str, Any], hints: Mapping[str, Any], *keys: Key) -> dict:
         """The values in `given` that `hints` knows, each as the type that it names."""
         found = {}
@@ -111,28 +131,30 @@ class Declaration:
         """YAML and the environment give text where a number, a list or a function is meant."""
         inner = extract_inner_type(hint, preserve_literal=True)
         options = extract_union_types(inner) if is_union_type(inner) else [inner]
-        if isinstance(value, str) and str(inner).startswith(
-            ("typing.Callable", "collections.abc.C")
-        ):
+        if isinstance(value, str) and all(get_origin(option) is Callable for option in options):
             return import_object(self.context, value)
         if any(is_subclass(option, BaseConfiguration) for option in options):
             return value  # dlt parses credentials itself.
         value = self.context.manifest.fit(value, hint, "sources", self.name, *keys)
         if isinstance(value, dict):
-            return {key: self.coerce(item, Any, *keys, key) for key, item in value.items()}
-        if inner is Any:
+            value = {key: self.coerce(item, Any, *keys, key) for key, item in value.items()}
+            if get_origin(inner) is not dict and not is_subclass(inner, BaseModel):
+                return value
+        if inner is Any and isinstance(value, str):
             # A variable that overrides a number in dlt.yml is a number too.
-            like = dig(self.written, keys)  # type: ignore[arg-type]
-            inner = type_like(like) if isinstance(value, str) else Any
+            inner = type_like(dig(self.written, map(str, keys)))
         try:
             return value if value is None or inner is Any else _convert(value, inner)
         except (ValueError, ConfigValueCannotBeCoercedException):
-            # The value is not quoted: it may be a secret.
-            wanted = (
-                inner.__name__ if isinstance(inner, type) else str(inner).replace("typing.", "")
-            )
-            hint = f"See which value wins: project config explain sources.{self.name}.{keys[0]}"
-            raise self.error(keys, f"'{keys[-1]}' must be {wanted}", hint) from None
+            raise self._misfit(value, inner, keys) from None
+
+    def _misfit(self, value: Any, wanted: Any, keys: tuple[Key, ...]) -> UsageError:
+        """The value is not quoted: it may be a secret."""
+        if get_origin(wanted) is Literal:
+            return self.error(keys, f"no such {keys[-1]}", suggest(value, get_args(wanted)))
+        name = wanted.__name__ if isinstance(wanted, type) else str(wanted).replace("typing.", "")
+        hint = f"See which value wins: project config explain sources.{self.name}.{keys[0]}"
+        return self.error(keys, f"'{keys[-1]}' must be {name}", hint)
 
     def source_of(self, resources: list[DltResource]) -> DltSource:
         """Named after the entry, so that two sources of one type keep their state apart."""

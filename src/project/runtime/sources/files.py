@@ -7,13 +7,13 @@ from dlt.extract import DltSource
 
 from project.runtime.sources import settings
 from project.runtime.sources.declaration import Declaration
+from project.runtime.sources.hints import HINTS
 
 ARGUMENTS = {"path": str, "credentials": dict}
 
 
 def check(declared: Declaration) -> None:
-    declared.check_keys(declared.written, ARGUMENTS)
-    declared.typed(declared.written, ARGUMENTS)
+    declared.shaped(declared.written, ARGUMENTS)
 
 
 def build(declared: Declaration) -> DltSource:
@@ -22,7 +22,7 @@ def build(declared: Declaration) -> DltSource:
 
 
 def place(declared: Declaration) -> tuple[str, dict[str, Any] | None]:
-    check(declared)
+    declared.check_keys(declared.written, ARGUMENTS)
     arguments = declared.typed(declared.arguments(), ARGUMENTS)
     declared.refuse_mistakes()
     if "path" not in arguments:
@@ -43,7 +43,7 @@ def read(
     from project.files import files
 
     # The reader picks types and dispositions by the hints, so it must see those for all tables.
-    hints = {k: v for k, v in settings.with_args(declared).items() if k in settings.TABLE_HINTS}
+    hints = {k: v for k, v in settings.with_args(declared).items() if k in HINTS}
     tables = {name: hints | table for name, table in tables.items()}
     named = files.clone(name=declared.schema_name, section=declared.name)
     return named(path=path, tables=tables or None, credentials=credentials, deletes_rows=True)

@@ -2,7 +2,6 @@
 
 import glob
 from collections.abc import Iterator
-from datetime import datetime
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -12,10 +11,12 @@ from dlt.extract.exceptions import ResourceExtractionError
 from dlt.sources.filesystem import filesystem
 
 from project.errors import RunError
+from project.rows.cursor import comparable
 from project.runtime.sources import files, settings
 from project.runtime.sources.declaration import Declaration
+from project.runtime.sources.hints import with_hints
 
-SHARED = {"bucket_url": str, "credentials": Any, "file_glob": str, "incremental": dict}
+SHARED = {"bucket_url": str, "credentials": Any, "file_glob": str, "incremental": Any}
 LISTING = {"files_per_page": int, "extract_content": bool, "fetch_file_info": bool}
 LISTING |= {"kwargs": dict, "client_kwargs": dict}
 READERS = ("read_csv", "read_jsonl", "read_parquet", "read_csv_duckdb")
@@ -35,9 +36,6 @@ def build(declared: Declaration) -> DltSource:
         raise declared.missing("bucket_url")
     url = arguments["bucket_url"] = files.located(declared, arguments["bucket_url"])
     cursor = arguments.pop("incremental", {})
-    for key in cursor.keys() & {"initial_value", "end_value"}:
-        if cursor.get("cursor_path") == "modification_date":
-            cursor[key] = declared.coerce(cursor[key], datetime, "incremental", key)
     arguments.setdefault("file_glob", "*")
     listing = filesystem.with_name("filesystem", declared.name)
     if not _exists(listing, arguments):
@@ -52,7 +50,7 @@ def build(declared: Declaration) -> DltSource:
 def _arguments(declared: Declaration, given: dict[str, Any]) -> dict[str, Any]:
     hints = SHARED | LISTING if declared.type == "filesystem" else SHARED
     declared.check_keys(declared.written, hints)
-    return declared.typed(given, hints)
+    return with_hints(declared, declared.typed(given, hints))
 
 
 def _exists(listing: DltResource, arguments: dict[str, Any]) -> bool:
@@ -92,9 +90,9 @@ def _readers(
     would also take every file, so only those with files of their format are selected.
     """
     pattern, names = arguments["file_glob"], dict.fromkeys(READERS, ())
+    low, high = comparable(cursor.get("initial_value")), comparable(cursor.get("end_value"))
     for item in found:
-        value = item.get(cursor.get("cursor_path"))
-        low, high = cursor.get("initial_value"), cursor.get("end_value")
+        value = comparable(item.get(cursor.get("cursor_path")))
         if (low is None or value >= low) and (high is None or value < high):
             names[_reader_for(item["relative_path"])] += (glob.escape(item["relative_path"]),)
     names["read_csv_duckdb"] = names["read_csv"]

@@ -1,6 +1,7 @@
 """A source written in Python: a dlt source, a dlt resource, or a function that gives rows."""
 
 import ast
+import asyncio
 import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping, MappingView
@@ -40,7 +41,7 @@ def build(declared: Declaration) -> DltSource:
         if name in arguments or isinstance(parameter.default, ConfigValueSentinel | Incremental):
             continue
         if parameter.default is parameter.empty:
-            arguments[name] = declared.secret(name)
+            arguments[name] = declared.value(name)
             if arguments[name] is None:
                 raise declared.missing(name)
         elif name in declared.context.manifest.sources or isinstance(dlt.config.get(name), Mapping):
@@ -58,10 +59,7 @@ def _call(declared: Declaration, target: Any, arguments: dict[str, Any]) -> DltS
         # dlt allows a source that brings its own schema no other name.
         name = None if target.schema else declared.schema_name
         source = target.clone(name=name, section=declared.name)(**arguments)  # type: ignore[arg-type]
-        if inspect.iscoroutine(source):
-            import asyncio
-
-            source = asyncio.run(source)
+        source = asyncio.run(source) if inspect.iscoroutine(source) else source
         source.section = declared.name
         return source.clone(with_name=name) if name and source.name != name else source
     if not isinstance(target, DltResource):
@@ -119,9 +117,8 @@ def _cursor(declared: Declaration, default: Incremental, value: Any, name: str) 
     kind = default.get_incremental_value_type()
     changes = value if isinstance(value, dict) else {"initial_value": value}
     hints = dict.fromkeys(default, Any) | {"initial_value": kind, "end_value": kind, "lag": float}
-    declared.check_keys(changes, hints, name)
     cursor = default.copy()
-    cursor.update(declared.typed(changes, hints, name))
+    cursor.update(declared.shaped(changes, hints, name))
     return cursor
 
 

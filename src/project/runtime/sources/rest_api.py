@@ -20,10 +20,11 @@ from project import masking
 from project.errors import UsageError, suggest
 from project.runtime.modules import import_object
 from project.runtime.sources.declaration import Declaration, Key
+from project.runtime.sources.hints import HINTS, with_hints
 from project.runtime.sources.rest_http import open_session
 from project.runtime.sources.rest_paging import CheckedPaginator
 from project.runtime.sources.rest_rows import RowFinder
-from project.runtime.sources.settings import TABLE_HINTS, in_thread, table_hint
+from project.runtime.sources.settings import in_thread
 
 SHAPES: dict[Key, Any] = {
     "client": shapes.ClientConfig,
@@ -168,9 +169,9 @@ class ConfigReader:
             if "." not in str(value):
                 raise UsageError(f"there is no action '{value}'", "Write ignore, or module.name.")
             return import_object(self.declared.context, value)
-        if key in TABLE_HINTS or key == "schema_contract":
-            return table_hint(str(key), value)
-        hint = {"status_code": int, "name": str, "last_value_func": str}.get(str(key), hint)
+        if key in (*HINTS, "schema_contract") and "endpoint" not in keys:
+            return with_hints(self.declared, {str(key): value}, *keys[:-1])[str(key)]
+        hint = {"status_code": int, "name": str}.get(str(key), hint)
         value = self.declared.coerce(str(value).upper() if key == "method" else value, hint, *keys)
         return value.strip() if isinstance(value, str) and key != "content" else value
 
@@ -197,7 +198,7 @@ class ConfigReader:
         # No variable can name an item of a list, so an endpoint's secret sits further out.
         place = ("credentials",) if "resources" in keys else tuple(map(str, keys))
         for section in (place, ("credentials",), ()):
-            if (value := self.declared.secret(*section, field)) is not None:
+            if (value := self.declared.value(*section, field)) is not None:
                 return str(value).strip()
         raise self.declared.missing(*place, field)
 

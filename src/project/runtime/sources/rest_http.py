@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from dlt.common.configuration import resolve_configuration
 from dlt.common.configuration.specs import RuntimeConfiguration
+from dlt.common.runtime import signals
 from dlt.sources.helpers.requests import Client
 from requests import HTTPError, PreparedRequest, RequestException, Response, Session
 from requests.adapters import HTTPAdapter
@@ -21,7 +22,6 @@ from project import masking
 from project.errors import RunError
 from project.runtime.failures import causes
 
-CONNECTIONS = 5
 TOO_MANY_REQUESTS = 429
 FLOAT_DIGITS = 15
 HINTS = {
@@ -84,7 +84,7 @@ class PoliteAdapter(HTTPAdapter):
     """After a 429, every thread waits, and from then on they send one request at a time."""
 
     def __init__(self, config: RuntimeConfiguration) -> None:
-        super().__init__(pool_maxsize=CONNECTIONS, pool_block=True)
+        super().__init__()
         self.limits = config
         self.turn = threading.Lock()
         self.resume_at: float | None = None
@@ -97,7 +97,8 @@ class PoliteAdapter(HTTPAdapter):
                 return response
         with self.turn:
             while True:
-                time.sleep(max(0, (self.resume_at or 0) - time.monotonic()))
+                signals.sleep(max(0, (self.resume_at or 0) - time.monotonic()))
+                signals.raise_if_signalled()
                 response = super().send(request, *args, **options)
                 self.refusals = (
                     self.refusals + 1 if response.status_code == TOO_MANY_REQUESTS else 0

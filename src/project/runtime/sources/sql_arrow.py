@@ -19,7 +19,12 @@ USUAL_DECIMAL = (38, 9)
 # DuckDB's types, by pattern: what each is to dlt, and what it is read as. The rest are text.
 DUCKDB_TYPES: list[tuple[str, Any, str]] = [
     (r".*\]|(STRUCT|MAP|UNION).*", sa.JSON(), "to_json({})::varchar"),
-    (r"JSON", sa.JSON(), "json({})::varchar"),
+    # json() takes out the spaces, as dlt does, but would round a long number.
+    (
+        r"JSON",
+        sa.JSON(),
+        "if(regexp_matches({0}, '[0-9.]{{16}}'), {0}::varchar, json({0})::varchar)",
+    ),
     (r"U?HUGEINT|UBIGINT", sa.Numeric(38, 0), "{}::decimal(38, 0)"),
     (r"\w*INT(EGER)?", sa.BigInteger(), "{}::bigint"),
     (r"FLOAT", Double(), "{}::varchar::double"),
@@ -54,9 +59,19 @@ class DuckDbLoader(RowLoader):
 
 
 class PostgresLoader(RowLoader):
+    def read_as(self, column: Any) -> Any:
+        """The column in a form that DuckDB reads as psycopg2 does."""
+        kind = column.type
+        if isinstance(kind, sa.ARRAY):
+            return sa.cast(sa.func.to_json(column), sa.Text)
+        if isinstance(kind, sa.CHAR | AsText):
+            return sa.type_coerce(column, AsText())  # DuckDB would trim the padding.
+        # DuckDB would make a double of a numeric that has no precision.
+        is_text = isinstance(kind, sa.String | sa.Uuid | sa.JSON) or _is_decimal(kind)
+        return sa.cast(column, sa.Text) if is_text else column
+
     def batches(self, backend_kwargs: Any) -> Iterator[pa.Table]:
-        columns = [_portable(column).label(column.name) for column in self.table.c]
-        query = self.make_query().with_only_columns(*columns).compile(self.engine)
+        query = self.make_query().compile(self.engine)
         with closing(self.engine.raw_connection()) as raw:
             text = raw.cursor().mogrify(str(query), query.params).decode()
         install("postgres_scanner")
@@ -93,19 +108,6 @@ def _column(name: str, kind: str, nullable: str, key: str | None) -> sa.Column:
 
 def _known(kind: str) -> tuple[Any, str]:
     return next(known[1:] for known in DUCKDB_TYPES if re.fullmatch(known[0], kind, re.S))
-
-
-def _portable(column: sa.Column) -> Any:
-    """The column in a form that DuckDB reads as psycopg2 does."""
-    kind = column.type
-    if isinstance(kind, sa.ARRAY):
-        return sa.cast(sa.func.to_json(column), sa.Text)
-    if isinstance(kind, sa.CHAR | AsText):
-        return sa.type_coerce(column, AsText())  # DuckDB would trim the padding.
-    # DuckDB would make a double of a numeric with no precision, and a number of NaN.
-    if isinstance(kind, sa.String | sa.Uuid | sa.JSON) or _is_decimal(kind):
-        return sa.cast(column, sa.Text)
-    return column
 
 
 def _is_decimal(kind: Any) -> bool:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, get_type_hints
 
 import sqlalchemy as sa
-from dlt.common.incremental.typing import IncrementalArgs
 from dlt.extract import DltResource, DltSource, Incremental
 from dlt.sources.sql_database import sql_table
 from sqlalchemy.exc import ArgumentError, DBAPIError, NoSuchModuleError
@@ -15,7 +14,7 @@ from project import masking
 from project.errors import RunError, UsageError, missing_extra, suggest
 from project.runtime.sources import sql_arrow
 from project.runtime.sources.declaration import Declaration
-from project.runtime.sources.settings import table_hint
+from project.runtime.sources.hints import with_hints
 from project.runtime.sources.sql_rows import RowLoader
 from project.runtime.sources.sql_types import exact_type
 
@@ -83,22 +82,13 @@ def _settings(declared: Declaration, given: Any, hints: dict, *keys: str) -> dic
         return {}
     if keys:
         declared.check_keys(given, hints, *keys)
-    found = declared.typed(given, hints, *keys)
-    for key in found.keys() & {"write_disposition", "primary_key", "merge_key"}:
-        with declared.noting(*keys, key):
-            found[key] = table_hint(key, found[key])
-    if cursor := found.get("incremental"):
-        cursor = cursor if isinstance(cursor, dict) else {"cursor_path": cursor}
-        known = get_type_hints(IncrementalArgs) | {"last_value_func": str}
-        declared.check_keys(cursor, known, *keys, "incremental")
-        found["incremental"] = declared.typed(cursor, known, *keys, "incremental")
-    return found
+    return with_hints(declared, declared.typed(given, hints, *keys), *keys)
 
 
 def _url(declared: Declaration, given: dict[str, Any]) -> sa.URL:
     """A stronger layer may add a password to a weaker one's URL."""
     layers = declared.context.settings.candidates("sources", declared.name, "credentials")
-    strongest = given.get("credentials") or declared.secret("credentials")
+    strongest = given.get("credentials") or declared.value("credentials")
     parts: dict[str, Any] = {}
     for value in [*(value for _, value in reversed(layers)), strongest]:
         if isinstance(value, dict):

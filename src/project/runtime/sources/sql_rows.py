@@ -37,7 +37,7 @@ class RowLoader(TableLoader):
         self.last_value = self._bound(self.last_value, -margin)
         self.end_value = self._bound(self.end_value, margin)
         if self.is_sqlite:
-            self.cursor_column = _as_stored(self.cursor_column)
+            self.cursor_column = self.read_as(self.cursor_column)
 
     @property
     def is_sqlite(self) -> bool:
@@ -61,30 +61,25 @@ class RowLoader(TableLoader):
         return moment if getattr(kind, "timezone", True) else moment.replace(tzinfo=None)
 
     def _holds_iso_times(self) -> bool:
-        lowest = sa.func.min(_as_stored(self.cursor_column))
+        lowest = sa.func.min(self.read_as(self.cursor_column))
         return bool(ISO_DAY.match(str(self.scalar(sa.select(lowest)))))
 
     def scalar(self, query: sa.Select) -> Any:
         with self.engine.connect() as connection:
             return connection.scalar(query)
 
+    def make_query(self) -> Any:
+        query = super().make_query()
+        if self.query_adapter_callback or self.backend != "sqlalchemy":
+            return query
+        return query.with_only_columns(*(self.read_as(c).label(c.name) for c in self.table.c))
+
+    def read_as(self, column: Any) -> Any:
+        return sa.type_coerce(column, Untyped()) if self.is_sqlite else column
+
     def load_rows(self, backend_kwargs: Any = None) -> Iterator[Any]:
         yield dlt.mark.materialize_table_schema()  # An empty table is copied too.
         yield from self.batches(backend_kwargs)
 
     def batches(self, backend_kwargs: Any) -> Iterator[Any]:
-        if not self.is_sqlite or self.backend != "sqlalchemy" or self.query_adapter_callback:
-            yield from super().load_rows(backend_kwargs)
-            return
-        columns = [
-            column if isinstance(column.type, sa.JSON) else _as_stored(column).label(column.name)
-            for column in self.table.c
-        ]
-        with self.engine.connect() as connection:
-            result = connection.execute(self.make_query().with_only_columns(*columns))
-            for rows in result.mappings().partitions(self.chunk_size):
-                yield [dict(row) for row in rows]
-
-
-def _as_stored(column: Any) -> Any:
-    return sa.type_coerce(column, Untyped())
+        return super().load_rows(backend_kwargs)

@@ -42,7 +42,7 @@ def exact_type(inspector: sa.Inspector, table: sa.Table, column: dict[str, Any])
     """Restate, while a table is reflected, the types that dlt would miss or trust too much."""
     kind = getattr(column["type"], "data_type", column["type"])  # A domain has a base type.
     dialect = inspector.dialect.name
-    if isinstance(kind, sa.Float) and not kind.asdecimal:
+    if isinstance(kind, sa.Float):
         kind = Double()
     elif dialect == "postgresql":
         is_zoned_time = isinstance(kind, sa.Time) and kind.timezone
