@@ -83,3 +83,14 @@ def test_a_mistake_is_located_and_the_output_stays(folder, code, exit_code, expe
     assert result.exit_code == exit_code
     assert all(text in result.stderr for text in expected), result.stderr
     assert folder.rows("reports", TOTAL) == [("all", 20, 3)]
+
+
+def test_transformations_that_share_a_cache_each_flush_their_own(make_project):
+    manifest = MANIFEST.replace("orders: orders}", "ids: ids, orders__items: items}")
+    files = {**FILES, "transformations/more.py": "def ids(orders): return orders.select(['id'])"}
+    folder = shop.load(make_project(f"{manifest}  more: {{engine: arrow, cache: c}}", files))
+    steps = folder.ok("run", "rollups", "more", "--json").json["steps"]
+    assert {step["name"]: set(step["tables"]) for step in steps} == {
+        "rollups": {"grand_total", "items"},
+        "more": {"ids", "items"},
+    }

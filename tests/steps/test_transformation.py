@@ -21,6 +21,7 @@ EXISTING = {
         name: jaffle
         profile: their_profile
         target-path: their_target
+        on-run-end: ["select 1"]
         models: {jaffle: {+materialized: table}}
     """,
     "profiles.yml": """
@@ -46,6 +47,8 @@ EXISTING = {
         models:
           - name: totals
             columns: [{name: id, data_tests: [unique]}]
+        exposures:
+          - {name: board, type: dashboard, owner: {name: shop}, depends_on: ["ref('totals')"]}
         unit_tests:
           - name: doubles
             model: doubled
@@ -132,6 +135,8 @@ def test_the_outcome_has_every_node_with_its_lineage(built):
         "doubles": ("unit_test", "pass", ["doubled"]),
         "doubled": ("model", "success", ["totals"]),
         "runs": ("model", "success", []),
+        "board": ("exposure", "no-op", ["totals"]),
+        "jaffle-on-run-end-0": ("operation", "success", []),
     }
 
 
@@ -182,13 +187,18 @@ def test_code_settings_and_variables_count_and_other_things_do_not(folder, built
     assert len(seen) == 5
 
 
-def test_failures_are_named_with_their_causes_and_are_never_skipped_afterwards(folder):
+def test_failures_are_named_with_their_causes_and_are_never_skipped_afterwards(folder, caplog):
     added = {
         "models/broken.sql": "select amuont from {{ source('shop', 'orders') }}",
         "models/after.sql": "select * from {{ ref('broken') }}",
         "tests/no_runs.sql": "select * from {{ ref('runs') }} limit 1",
         "tests/mild.sql": "{{ config(severity='warn') }} select 1",
     }
+    added["models/wrong.yml"] = """
+        unit_tests:
+          - {name: wrong, model: doubled, given: [{input: "ref('totals')", rows: [{total: 4}]}],
+             expect: {rows: [{twice: 9}]}}
+    """
     paths = [folder.write(f"my dbt/{name}", text) for name, text in added.items()]
     result = folder.cli("run", "marts", "--json")
 
@@ -196,6 +206,9 @@ def test_failures_are_named_with_their_causes_and_are_never_skipped_afterwards(f
     assert "model 'broken' failed" in result.stderr and '"amuont" not found' in result.stderr
     assert "test 'no_runs' failed: Got 1 result" in result.stderr
     assert "test 'mild' warns" in shop.step(result)["notes"][0]
+    assert "unit test 'wrong' failed" in result.stderr and "+++,8" in result.stderr
+    assert "\x1b" not in shop.step(result)["error"]
+    assert "marts: broken" in caplog.messages
     statuses = {node["name"]: node["status"] for node in shop.step(result)["nodes"]}
     assert (statuses["after"], statuses["totals"]) == ("skipped", "success")
     for path in paths:

@@ -17,15 +17,13 @@ from project.errors import Location, ProjectError, RunError, UsageError, suggest
 from project.outcome import NodeResult, Outcome
 from project.runtime.context import Context
 from project.runtime.failures import describe, user_location
-from project.steps.cache.store import INPUTS, LOADS, OUTPUTS, Store, identifier
+from project.steps.cache.store import INPUTS, LOADS, OUTPUTS, Store, Table, identifier
 
 Function = Callable[..., Any]
 
 
-def run_functions(
-    context: Context, outcome: Outcome, store: Store, path: Path
-) -> tuple[list[tuple[str, str]], list[str]]:
-    """Returns the tables made, and the project's Python files that had a part in it."""
+def run_functions(context: Context, outcome: Outcome, store: Store, path: Path) -> list[Table]:
+    """Returns the tables made."""
     root = context.manifest.project.project_dir
     root = root if path.is_relative_to(root) else path.parent
     functions = _functions(path, root)
@@ -40,9 +38,7 @@ def run_functions(
             logging.getLogger("project").info("%s: %s", outcome.name, node.name)
             _make(connection, node, functions[node.name], reads[node.name], root)
         connection.commit()
-    files = (getattr(module, "__file__", None) or "" for module in list(sys.modules.values()))
-    own = [file for file in files if file.startswith(str(root)) and "site-packages" not in file]
-    return [(OUTPUTS, name) for name in functions], [str(path), *own]
+    return [(OUTPUTS, name) for name in functions]
 
 
 def _functions(path: Path, root: Path) -> dict[str, Function]:

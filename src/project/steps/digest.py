@@ -13,7 +13,7 @@ from project.runtime.backends.reader import DuckDbReader, Reader
 
 # What dbt writes beside the code when it is run by hand.
 GENERATED = ("target", "logs")
-DBT_CODE = (".sql", ".yml", ".yaml", ".py")
+CODE = (".sql", ".yml", ".yaml", ".py")
 # Past this size a file is data, which is cheaper to know by its size and time than by reading.
 LARGEST_FILE_READ = 2**22
 
@@ -34,8 +34,10 @@ def table_digest(reader: Reader, table: str) -> str | None:
     return text_digest([columns, *(column[0].as_py() for column in totals.columns)])
 
 
-def streamed_digest(reader: Reader, table: str) -> str:
-    """A digest that takes reading the whole table."""
+def any_digest(reader: Reader, table: str) -> str:
+    """A digest even where that takes reading the whole table."""
+    if digest := table_digest(reader, table):
+        return digest
     rows = reader.query(f"select * from {reader.qualified(table)}")
     with duckdb.connect() as connection:
         connection.register("streamed", rows.__arrow_c_stream__())
@@ -52,24 +54,30 @@ def text_digest(parts: Iterable[object]) -> str:
     return hashlib.sha256(repr([str(part) for part in parts]).encode()).hexdigest()
 
 
-def file_digest(path: Path) -> str | None:
-    if not path.is_file():
-        return None
+def dbt_code(folder: Path, data_dir: Path) -> dict[str, object]:
+    """A dbt project's files by name, and the environment variables that they ask for."""
+    found = {str(path.relative_to(folder)): _content(path) for path in _files(folder, data_dir)}
+    names = re.findall(r"""env_var\s*\(\s*['"]+(\w+)""", " ".join(found.values()))
+    return {**found, **{f"${name}": os.environ.get(name) for name in names}}
+
+
+def python_code(module: Path, folder: Path, data_dir: Path) -> dict[str, object]:
+    """A module, and the project's modules whose names it mentions, as it would to import them."""
+    modules = [path for path in _files(folder, data_dir) if path.suffix == ".py"]
+    queue = [module]
+    for path in queue:
+        words = {"__init__", *re.findall(r"\w+", _content(path))}
+        queue += [other for other in modules if other.stem in words and other not in queue]
+    return {str(path): _content(path) for path in queue}
+
+
+def _content(path: Path) -> str:
+    if path.suffix in CODE:
+        return path.read_text("utf-8", "replace")
     status = path.stat()
     if status.st_size > LARGEST_FILE_READ:
         return f"{status.st_size} bytes at {status.st_mtime_ns}"
     return hashlib.sha256(path.read_bytes()).hexdigest()
-
-
-def dbt_code(folder: Path, data_dir: Path) -> dict[str, object]:
-    """A dbt project's files by name, and the environment variables that they ask for."""
-    found: dict[str, object] = {}
-    for path in _files(folder, data_dir):
-        text = path.read_text("utf-8", "replace") if path.suffix in DBT_CODE else None
-        found[path.relative_to(folder).as_posix()] = text or file_digest(path)
-        for name in re.findall(r"""env_var\s*\(\s*['"]+(\w+)""", text or ""):
-            found[f"${name}"] = os.environ.get(name)
-    return found
 
 
 def _files(folder: Path, data_dir: Path) -> Iterator[Path]:

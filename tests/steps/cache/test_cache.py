@@ -166,3 +166,41 @@ def test_mistakes_are_named_and_leave_the_data_alone(make_project):
         result = folder.cli("cache", "c", command)
         assert result.exit_code and expected in result.stderr
     assert cached(folder, "select count(*) from _inputs.items") == [(3,)]
+
+
+def test_values_of_every_type_cross_unchanged(make_project):
+    folder = make_project(
+        """
+        destinations: {store: {type: duckdb}, warehouse: {type: duckdb}}
+        datasets: {raw: {destination: store}, reports: {destination: warehouse}}
+        caches: {c: {inputs: [{dataset: raw}], outputs: [{dataset: reports, tables: {t: t}}]}}
+        """
+    )
+    values = [
+        "9007199254740993::bigint",
+        "18446744073709551615::ubigint",
+        "sum(12345678901234567890123::hugeint)",
+        "0.123456789012345678::decimal(38, 18)",
+        "0.5::float",
+        "'nan'::double",
+        "timestamp '2024-06-01 23:30:00.000001'",
+        "timestamptz '2024-06-01 23:30:00+02'",
+        "date '0001-01-01'",
+        "time '23:30:01'",
+        "interval 90 minutes",
+        "'00501'",
+        "'\\x00\\xff'::blob",
+        "'b'::enum('a', 'b')",
+        "uuid '6ba7b810-9dad-11d1-80b4-00c04fd430c8'",
+        "'{\"a\":1}'::json",
+        "[1]",
+        "null::date",
+    ]
+    listed = ", ".join(f"{value} as c{number}" for number, value in enumerate(values))
+    (folder.root / "_data/dev/local").mkdir(parents=True)
+    shop.execute(folder, f"create schema raw; create table raw.t as select {listed}, 1 as 名前")
+    populate(folder)
+    folder.ok("cache", "c", "flush")
+    as_text = "set TimeZone = 'UTC'; select columns('^(c|名)')::text from {}.t"
+    flushed = shop.execute(folder, as_text.format("reports"), "warehouse")
+    assert flushed == shop.execute(folder, as_text.format("raw"))

@@ -96,10 +96,12 @@ def test_dbt_on_a_cache_with_a_model_that_is_incremental_by_load(make_project):
         f"{MODELS}/pairs.sql",
         """
         {{ config(schema='custom') }}
-        select s._dlt_id, sku, sum(amount) over () as total
-        from shop_raw.sales s join {{ ref('stg_shop_raw__items') }} on _dlt_parent_id = s._dlt_id
+        select s._dlt_id, sku, sum(amount * rate) over () as total
+        from 'rate.csv', shop_raw.sales s
+        join {{ ref('stg_shop_raw__items') }} on _dlt_parent_id = s._dlt_id
         """,
     )
+    folder.write("transformations/marts/rate.csv", "rate\n1\n")
     nodes = shop.step(folder.ok("run", "marts", "--json"))["nodes"]
     parents = {node["name"]: node["depends_on"] for node in nodes}
     assert parents["stg_shop_raw__sales"] == ["shop_raw.orders"]

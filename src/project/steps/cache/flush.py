@@ -14,13 +14,11 @@ from project.outcome import Outcome
 from project.runtime.backends.reader import BATCH_ROWS
 from project.runtime.context import Context
 from project.runtime.pipelines import writer
-from project.steps.cache.store import INPUTS, Store, identifier
+from project.steps.cache.store import INPUTS, Store, Table, identifier
 from project.steps.load import write
 
 # A table hint that keeps, in the destination, which columns and types were last flushed.
 SHAPE = "x-cache-columns"
-
-Table = tuple[str, str]
 
 
 def flush(
@@ -49,14 +47,15 @@ def _plan(
 ) -> dict[str, dict[str, Table]]:
     """For each dataset, the tables to write and the cache's tables that they are copied from."""
     inputs = [table for table in tables if table[0] == INPUTS]
-    results = [table for table in tables if table[0] != INPUTS] if made is None else made
-    users = [t for t in store.context.manifest.transformations.values() if t.cache == store.name]
+    stored = [table for table in tables if table[0] != INPUTS]
+    results = stored if made is None else made
+    is_shared = made is not None and len(store.transformations) > 1
     plan: dict[str, dict[str, Table]] = {}
     for binding in store.entry.outputs:
         for here, there in (binding.tables or {name: name for _, name in results}).items():
             found = _named(here, results) or _named(here, inputs)
-            if made is not None and len(users) > 1 and not _named(here, made):
-                continue  # Another transformation on this cache may make it.
+            if is_shared and not _named(here, results) and (_named(here, stored) or not found):
+                continue  # It is another transformation's to flush.
             if not found:
                 raise RunError(
                     f"cache '{store.name}' has no table '{here}' to write to '{binding.dataset}'",
@@ -76,16 +75,23 @@ def _named(name: str, tables: list[Table]) -> list[Table]:
 
 
 def _resource(connection: duckdb.DuckDBPyConnection, table: Table, name: str) -> DltResource:
+    columns = [row[:2] for row in connection.execute(f"describe {identifier(*table)}").fetchall()]
+    listed = ", ".join(
+        # dlt has no type for intervals.
+        f"{identifier(column)}{'::text' if kind == 'INTERVAL' else ''} as {identifier(column)}"
+        for column, kind in columns
+    )
+
     def batches() -> Iterator[pa.RecordBatch]:
         # dlt reads its resources in turns, and a connection has one open result.
         with connection.cursor() as cursor:
-            rows = cursor.execute(f"from {identifier(*table)}").to_arrow_reader(BATCH_ROWS)
+            cursor.execute(f"select {listed} from {identifier(*table)}")
+            rows = cursor.to_arrow_reader(BATCH_ROWS)
             # An empty table is still created, or emptied.
             yield next(iter(rows), pa.RecordBatch.from_pylist([], rows.schema))
             yield from rows
 
-    columns = connection.execute(f"describe {identifier(*table)}").fetchall()
-    shape = "\n".join(f"{column} {kind}" for column, kind, *_ in columns)
+    shape = "\n".join(f"{column} {kind}" for column, kind in columns)
     resource = dlt.resource(batches, name=name, write_disposition="replace")
     return resource.apply_hints(additional_table_hints={SHAPE: shape, "x-keeps-load-id": True})
 

@@ -10,20 +10,20 @@ from project.runtime.backends import backend
 from project.runtime.backends.extensions import literal
 from project.runtime.backends.reader import Reader
 from project.runtime.context import Context
-from project.steps.cache.store import COPIES, INPUTS, LOADS, MIRRORS, Store, identifier
-from project.steps.digest import columns_of, streamed_digest, table_digest, text_digest
+from project.steps.cache.store import COPIES, INPUTS, LOADS, MIRRORS, Store, Table, identifier
+from project.steps.digest import any_digest, columns_of, text_digest
 
 ROW_HASH = "_cache_row_hash"
 # A longer list would pass some warehouses' limit on a statement's size.
 MOST_HASHES_LISTED = 10_000
 
 
-def populate(context: Context, outcome: Outcome, name: str) -> dict[tuple[str, str], str]:
+def populate(context: Context, outcome: Outcome, name: str) -> dict[Table, str]:
     """Returns the digest of each (dataset, table)."""
     store = Store(context, name)
     outcome.location = str(store.path)
     digests = {}
-    names: dict[tuple[str, str], list[str]] = {}
+    names: dict[Table, list[str]] = {}
     with store.connect() as connection:
         # Closing without a commit, as on an error, leaves the cache as it was.
         connection.begin()
@@ -58,7 +58,7 @@ class Copy:
         columns = columns_of(reader, table)
         self.shape = text_digest([columns])
         self.row_hash = reader.row_hash(columns)
-        self.digest = table_digest(reader, table) or streamed_digest(reader, table)
+        self.digest = any_digest(reader, table)
         self.select = f"select t.*, {self.row_hash or 0} as {ROW_HASH} from {self.there} as t"
 
     def update(self) -> tuple[int, int]:
@@ -106,7 +106,7 @@ class Copy:
 
 
 def _present(
-    connection: duckdb.DuckDBPyConnection, names: dict[tuple[str, str], list[str]], store: Store
+    connection: duckdb.DuckDBPyConnection, names: dict[Table, list[str]], store: Store
 ) -> None:
     """Make the views that transformations read, and drop what is no input any more."""
     for schema, view, _ in connection.execute(MIRRORS).fetchall():
@@ -114,7 +114,7 @@ def _present(
     copies = connection.execute(f"show tables from {COPIES}").fetchall()
     for unused in {name for (name,) in copies} - {".".join(origin) for origin in names}:
         connection.execute(f"drop table {identifier(COPIES, unused)}")
-    views: dict[tuple[str, str], list[str]] = {}
+    views: dict[Table, list[str]] = {}
     for (dataset, table), listed in names.items():
         home = backend(store.context, store.context.manifest.destination_of(dataset))
         for name in listed:

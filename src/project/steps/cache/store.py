@@ -21,12 +21,16 @@ from project.runtime.locks import hold
 
 COPIES, INPUTS, OUTPUTS = "_copies", "_inputs", "_outputs"
 LOADS = "_dlt_loads"
+BOOKKEEPING = ("_dlt_", "_rejected")
 # An input's view has the comment "mirrors <dataset>.<table>".
 MIRRORS = (
     "select schema_name, view_name, comment[9:] from duckdb_views() where comment ^@ 'mirrors '"
 )
 # Past this DuckDB spills to disk; its own default is most of the machine's memory.
 SETTINGS = {"memory_limit": "400MB", "threads": 2, "TimeZone": "UTC"}
+
+# A schema or a dataset, and a name in it.
+Table = tuple[str, str]
 
 
 def identifier(*parts: str) -> str:
@@ -38,6 +42,8 @@ class Store:
         self.context = context
         self.name = name
         self.entry = context.manifest.entity("cache", name)
+        entries = context.manifest.transformations
+        self.transformations = [key for key, entry in entries.items() if entry.cache == name]
         self.folder = context.manifest.project.local_dir / "caches" / quote(name, safe="")
         # The file names the catalog, which must not be taken for a dataset's schema.
         self.path = self.folder / "_cache.duckdb"
@@ -60,6 +66,9 @@ class Store:
             with connection:
                 for setting, value in SETTINGS.items():
                     connection.execute(f"set global {setting} = '{value}'")
+                # A dbt view may read a file beside its project.
+                folders = map(self.context.manifest.transformation_path, self.transformations)
+                connection.execute("set global file_search_path = ?", [",".join(map(str, folders))])
                 for schema in (COPIES, INPUTS, OUTPUTS):
                     connection.execute(f"create schema if not exists {schema}")
                 yield connection
@@ -77,7 +86,7 @@ class Store:
                 "Load it first, with: project run",
             )
         by_folded = {table.casefold(): table for table in found}
-        every = {t: t for t in found if not t.lower().startswith(("_dlt_", "_rejected"))}
+        every = {t: t for t in found if not t.startswith(BOOKKEEPING)}
         # Incremental models need to know which loads are complete.
         wanted = {by_folded[LOADS]: [LOADS]} if LOADS in by_folded else {}
         for binding in (each for each in self.entry.inputs if each.dataset == dataset):
@@ -100,7 +109,7 @@ class Store:
         for node in nodes:
             node.depends_on = [origins.get(parent, parent) for parent in node.depends_on]
 
-    def tables(self, connection: duckdb.DuckDBPyConnection) -> list[tuple[str, str]]:
+    def tables(self, connection: duckdb.DuckDBPyConnection) -> list[Table]:
         """The inputs and whatever transformations made, as (schema, name)."""
         aliases = {view[:2] for view in connection.execute(MIRRORS).fetchall() if view[0] != INPUTS}
         found = connection.execute(

@@ -14,7 +14,7 @@ import yaml
 from dlt.common.schema.utils import get_root_table
 
 from project.errors import RunError, UsageError
-from project.steps.cache.store import LOADS
+from project.steps.cache.store import BOOKKEEPING, LOADS
 from project.steps.dbt.profile import read_yaml
 from project.steps.digest import columns_of, text_digest
 from project.steps.transformation import Transformation
@@ -63,7 +63,7 @@ def _tables(step: Transformation, dataset: str) -> Iterator[Table]:
         found = reader.tables()
         if not found:
             raise RunError(f"dataset '{dataset}' has no tables yet", "Load it with: project run")
-        names = {t: t for t in found if t == LOADS or not t.startswith(("_dlt_", "_rejected"))}
+        names = {t: t for t in found if t == LOADS or not t.startswith(BOOKKEEPING)}
         if step.cache:
             names = {there: here[0] for there, here in step.cache.wanted(dataset, reader).items()}
         columns = {table: columns_of(reader, table).names for table in names}
