@@ -17,10 +17,13 @@ def test_a_listing_starts_at_the_manifest_whatever_the_environment_says(
     make_project, tmp_path, monkeypatch
 ):
     project = declare(make_project, "filesystem, bucket_url: inbox, file_glob: '*.csv'")
+    project.root = project.root.rename(tmp_path / "é [1] #5")
     monkeypatch.setenv("BUCKET_URL", str(tmp_path))
     with chdir(tmp_path):
         project.api().run()
-    assert project.rows("raw", "select file_name, size_in_bytes from filesystem") == [("a.csv", 18)]
+    assert project.rows("raw", "select relative_path, size_in_bytes from filesystem") == [
+        ("a.csv", 18)
+    ]
 
 
 @pytest.mark.parametrize("place", PLACES)
@@ -33,6 +36,15 @@ def test_a_misspelt_argument_is_refused(make_project, place):
     project = declare(make_project, f"{place}: inbox, credential: x")
     assert "Did you mean 'credentials'?" in mistakes(project)
     assert "Did you mean 'credentials'?" in str(failure(project))
+
+
+def test_a_listing_with_a_cursor_takes_each_file_once(make_project):
+    cursor = "incremental: {cursor_path: modification_date, initial_value: 2020-01-01}"
+    project = declare(make_project, f"filesystem, bucket_url: inbox, {cursor}")
+    os.utime(project.root / "inbox/b.jsonl", (1, 1))
+    project.ok("run")
+    project.ok("run")
+    assert project.rows("raw", "select file_name from filesystem") == [("a.csv",)]
 
 
 def test_readers_load_each_row_once_and_as_typed(make_project):

@@ -69,6 +69,11 @@ def test_a_missing_argument_names_the_variable_and_the_file(make_project, kind, 
     assert mistakes(project) == ""
 
 
+def test_a_secret_under_any_name_is_trimmed_and_masked(make_project):
+    code = "import dlt\ndef rows(pin=dlt.secrets.value): raise ValueError(f'<{pin}>')"
+    assert "<***>" in str(failure(with_function(make_project, code, 'pin: "a7k2\\n"')))
+
+
 def test_text_becomes_the_type_that_the_function_names(make_project, monkeypatch):
     code = """
         from __future__ import annotations

@@ -160,7 +160,7 @@ def test_an_error_with_status_200_is_not_rows_and_an_empty_list_is_no_error(rest
     for api.routes["items"] in [
         {"data": []},
         {"data": None},
-        {"data": [], "error": None, "errors": []},
+        {"data": [], "error": None, "errors": [], "errmsg": "ok"},
         {"total": 0},
         Reply(b"", 204),
     ]:
@@ -255,6 +255,11 @@ def test_a_key_in_the_query_stays_out_of_errors_and_files(rest, api, is_up):
     assert f"{url}/items" in result.output
     assert SECRET not in result.output
     assert project.files_holding(SECRET) == []
+
+
+def test_a_key_in_the_path_is_masked(rest, api):
+    said = str(failure(rest(url=f"{api.url}/v1/9f8e7d6c5b4a39281706f5e4")))
+    assert f"{api.url}/v1/***/items answered 404" in said
 
 
 def test_incremental_parameters_and_dependent_resources(rest, api):

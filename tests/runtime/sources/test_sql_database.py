@@ -227,6 +227,15 @@ def test_numbers_kept_as_text_compare_as_numbers(shop):
 
 
 @only("postgres")
+def test_a_query_that_fails_midway_loads_nothing(shop):
+    shop.execute("create view t as select 1 / (20000 - n) as id from generate_series(1, 20000) n")
+    result = shop.declare("table_names: t, chunk_size: 2048").cli("run", "--json")
+    assert result.exit_code == 1
+    assert "division by zero" in result.output
+    assert '"load_ids": []' in result.stdout
+
+
+@only("postgres")
 def test_a_password_joins_the_url_and_is_never_shown(shop, monkeypatch):
     shop.execute(ORDERS)
     shop.url = shop.url.replace(f":{shop.server.password}@", "@")

@@ -34,7 +34,7 @@ def located(declared: Declaration, path: str) -> str:
     """A URL, or an absolute path; dlt would look for a relative one in `local_dir`."""
     if "://" in path:
         return path
-    return str(declared.context.manifest.root / Path(path).expanduser())
+    return str((declared.context.manifest.root / Path(path).expanduser()).resolve())
 
 
 def read(

@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import dlt
-from dlt.extract import DltResource, DltSource
+from dlt.extract import DltSource
 from dlt.extract.exceptions import ResourceExtractionError
 from dlt.sources.filesystem import filesystem
 
@@ -37,14 +37,11 @@ def build(declared: Declaration) -> DltSource:
     url = arguments["bucket_url"] = files.located(declared, arguments["bucket_url"])
     cursor = arguments.pop("incremental", {})
     arguments.setdefault("file_glob", "*")
-    listing = filesystem.with_name("filesystem", declared.name)
-    if not _exists(listing, arguments):
+    if not _exists(declared, arguments):
         hint = "A relative path starts at dlt.yml. A pattern belongs in file_glob."
         raise declared.error(("bucket_url",), f"there is no folder {url}", hint)
-    found = listing(**arguments)
-    if declared.type == "filesystem":
-        return declared.source_of([_listing(found, arguments, cursor)])
-    return _readers(declared, found, arguments, cursor)
+    make = _listing if declared.type == "filesystem" else _readers
+    return make(declared, arguments, cursor)
 
 
 def _arguments(declared: Declaration, given: dict[str, Any]) -> dict[str, Any]:
@@ -53,24 +50,34 @@ def _arguments(declared: Declaration, given: dict[str, Any]) -> dict[str, Any]:
     return with_hints(declared, declared.typed(given, hints))
 
 
-def _exists(listing: DltResource, arguments: dict[str, Any]) -> bool:
+def _found(declared: Declaration, arguments: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    url, pattern, prefix = arguments["bucket_url"], arguments["file_glob"], ""
+    if "://" not in url:
+        # dlt would read brackets in the folder's own path as a pattern, and find nothing.
+        url, prefix = Path(url).anchor, Path(url).relative_to(Path(url).anchor).as_posix() + "/"
+    place = {"bucket_url": url, "file_glob": glob.escape(prefix) + pattern}
+    for item in filesystem.with_name("filesystem", declared.name)(**arguments | place):
+        yield {**item, "relative_path": item["relative_path"].removeprefix(prefix)}
+
+
+def _exists(declared: Declaration, arguments: dict[str, Any]) -> bool:
     if "://" not in arguments["bucket_url"]:
         return Path(arguments["bucket_url"]).is_dir()
     # A bucket has no folders, only names that start alike.
     probes = (arguments | {"file_glob": each, "extract_content": False} for each in ("*", "**"))
     try:
-        return any(any(listing(**probe)) for probe in probes)
+        return any(any(_found(declared, probe)) for probe in probes)
     except ResourceExtractionError as error:
         if isinstance(error.__cause__, FileNotFoundError):
             return False
         raise
 
 
-def _listing(found: DltResource, arguments: dict[str, Any], cursor: dict[str, Any]) -> DltResource:
+def _listing(declared: Declaration, arguments: dict[str, Any], cursor: dict[str, Any]) -> DltSource:
     def listing() -> Iterator[dict[str, Any]]:
         item = None
-        for item in found:
-            yield dict(item)
+        for item in _found(declared, arguments):
+            yield item
         if item is None and "replace" in str(dlt.current.resource().write_disposition):
             raise RunError(
                 f"no file in {arguments['bucket_url']} matches {arguments['file_glob']}",
@@ -78,32 +85,28 @@ def _listing(found: DltResource, arguments: dict[str, Any], cursor: dict[str, An
             )
 
     resource = dlt.resource(listing, name="filesystem", primary_key="file_url")
-    return resource.apply_hints(incremental=dlt.sources.incremental(**cursor) if cursor else None)
+    return declared.source_of([resource.apply_hints(incremental=cursor or None)])
 
 
-def _readers(
-    declared: Declaration, found: DltResource, arguments: dict[str, Any], cursor: dict[str, Any]
-) -> DltSource:
+def _readers(declared: Declaration, arguments: dict[str, Any], cursor: dict[str, Any]) -> DltSource:
     """dlt's names for the tables, and the `files` source to fill them.
 
     dlt's own readers guess types from a sample and miss a file that arrives late. Each of them
     would also take every file, so only those with files of their format are selected.
     """
-    pattern, names = arguments["file_glob"], dict.fromkeys(READERS, ())
+    pattern = arguments["file_glob"]
+    names: dict[str, list[str]] = {reader: [] for reader in READERS}
     low, high = comparable(cursor.get("initial_value")), comparable(cursor.get("end_value"))
-    for item in found:
+    for item in _found(declared, arguments):
         value = comparable(item.get(cursor.get("cursor_path")))
         if (low is None or value >= low) and (high is None or value < high):
-            names[_reader_for(item["relative_path"])] += (glob.escape(item["relative_path"]),)
+            names[_reader_for(item["relative_path"])].append(glob.escape(item["relative_path"]))
+    selected = [reader for reader in READERS if names[reader]] or [_reader_for(pattern)]
     names["read_csv_duckdb"] = names["read_csv"]
     written = settings.tables(declared)
-    tables = {
-        name: {"glob": list(names[name]) or pattern} | written.get(name, {}) for name in names
-    }
+    tables = {name: {"glob": names[name] or pattern} | written.get(name, {}) for name in names}
     source = files.read(declared, arguments["bucket_url"], tables, arguments.get("credentials"))
-    source.resources.select(
-        *[name for name in READERS[:-1] if names[name]] or [_reader_for(pattern)]
-    )
+    source.resources.select(*selected)
     return source
 
 

@@ -22,6 +22,7 @@ def preview(context: Context, name: str, limit: int) -> list[dict[str, Any]]:
 
         path, credentials = files.place(declared)
         return _masked(describe(path, tables or None, credentials, limit))
+    tables = {table: settings | {"max_rejected": "100%"} for table, settings in tables.items()}
     # No hash is kept, so any key will do until the real one is set.
     hash_key = str(context.value("hash_key", "sources", name) or secrets.token_hex())
     with TemporaryDirectory() as folder, duckdb.connect() as database:

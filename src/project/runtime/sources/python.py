@@ -10,9 +10,11 @@ from functools import wraps
 from typing import Any
 
 import dlt
+from dlt.common.configuration.specs.base_configuration import is_secret_hint
 from dlt.common.typing import ConfigValueSentinel, is_subclass
 from dlt.extract import DltResource, DltSource, Incremental, SourceFactory
 
+from project import masking
 from project.errors import RunError, UsageError, suggest
 from project.runtime.modules import import_object
 from project.runtime.sources.declaration import BUILT_IN, Declaration, type_like
@@ -107,6 +109,10 @@ def _typed_arguments(declared: Declaration, target: Any, given: dict[str, Any]) 
     declared.check_keys(declared.written, {*hints, *shared})
     arguments = declared.typed(given, hints)
     for name in arguments.keys() & parameters:
+        if parameters[name].default is dlt.secrets.value or is_secret_hint(hints[name]):
+            masking.remember_all(arguments[name], "credentials")
+            if isinstance(text := arguments[name], str) and len(text.splitlines()) == 1:
+                arguments[name] = text.strip("\r\n")
         if isinstance(parameters[name].default, Incremental):
             arguments[name] = _cursor(declared, parameters[name].default, arguments[name], name)
     return arguments

@@ -35,6 +35,8 @@ SHAPES: dict[Key, Any] = {
     "response_actions": shapes.ResponseActionDict,
     "processing_steps": shapes.ProcessingSteps,
 }
+# A long run of letters and digits, with both, several times over.
+KEY_LIKE = re.compile(r"(?<![\w-])(?=[\w-]{16})(?:[a-zA-Z_-]*\d+[a-zA-Z]){3}[\w-]*")
 LISTS = ("resources", "response_actions", "processing_steps")
 PARAMETER_SHAPES = {
     "resolve": shapes.ResolveParamConfig,
@@ -67,6 +69,7 @@ def build(declared: Declaration) -> DltSource:
 
 def _resources(declared: Declaration, config: dict[str, Any]) -> list[DltResource]:
     client = {**config["client"], "session": open_session()}
+    _remember_keys(client["base_url"], client.get("headers"))
     defaults = config.get("resource_defaults", {})
     try:
         graph, endpoints, parents = build_resource_dependency_graph(defaults, config["resources"])
@@ -88,6 +91,7 @@ def _resources(declared: Declaration, config: dict[str, Any]) -> list[DltResourc
 
 def _guard(name: str, resource: dict[str, Any], shared_paging: Any, declared: Declaration) -> None:
     endpoint = resource["endpoint"]
+    _remember_keys(*map(endpoint.get, ("path", "params", "headers", "json", "data")))
     paging = endpoint.get("paginator")
     if create_paginator(paging) is None:
         paging = shared_paging
@@ -98,6 +102,12 @@ def _guard(name: str, resource: dict[str, Any], shared_paging: Any, declared: De
     # With row_order, dlt stops the generator mid-way, which it cannot do in another thread.
     is_ordered = "'row_order'" in str([endpoint, declared.entity.tables.get(name)])
     resource.setdefault("parallelized", in_thread(declared, name, default=not is_ordered))
+
+
+def _remember_keys(*request_parts: Any) -> None:
+    """A key may go under any name, or in the path: mask whatever looks like one."""
+    for key in KEY_LIKE.findall(str(request_parts)):
+        masking.remember(key)
 
 
 class ConfigReader:

@@ -60,7 +60,7 @@ class CheckedPaginator(BasePaginator):
             detected = PaginatorFactory().create_paginator(response)[0]
             self.paginator = detected if is_list else SinglePagePaginator()
         self.pages += 1
-        content = hash(repr([len(rows), rows[:1], rows[-1:]]))
+        content = hash(repr(rows))
         is_repeat = bool(rows) and content in self.contents
         self.contents.add(content)
         if response.status_code == 204:
@@ -154,18 +154,12 @@ class CheckedPaginator(BasePaginator):
         document = response.json()
         if self.written & OWN_ENDS or isinstance(self.declared, SinglePagePaginator):
             return
-        if isinstance(self.declared, RangePaginator):
-            return
         about = document if isinstance(document, dict) else {}
-        has_more = any(HAS_MORE.fullmatch(key) and about[key] is True for key in about)
-        if has_more or (
-            self.pages == 1
-            and (
-                (announced_total(about) or 0) > self.count
-                or "next" in response.links
-                or find_next_page_path(about)[1]
-            )
-        ):
+        signs = [about[key] is True for key in about if HAS_MORE.fullmatch(key)]
+        if self.pages == 1 and not isinstance(self.declared, RangePaginator):
+            signs += [(announced_total(about) or 0) > self.count, "next" in response.links]
+            signs.append(bool(find_next_page_path(about)[1]))
+        if any(signs):
             raise self._error(
                 f"has more than the {self.count} rows that were read, and its next page was not "
                 "found",

@@ -13,15 +13,18 @@ from project.runtime.sources.rest_http import excerpt, place
 
 ERROR = re.compile(r"err(ors?)?[_ -]?(message|msg|code|description)?|fault|exception", re.I)
 REMARK = re.compile(r"(status_?)?(message|msg)|details?|reason|notes?|information", re.I)
+STATUS = re.compile(r"(status_?)?code|status|success|ok", re.I)
 # Keys that describe a response, not a record.
 ENVELOPE = re.compile(
-    rf"{ERROR.pattern}|{REMARK.pattern}|(status_?)?code|status|success|ok|warnings?|retry.*"
+    rf"{ERROR.pattern}|{REMARK.pattern}|{STATUS.pattern}|warnings?|retry.*"
     r"|request_?id|timestamp|_?meta(data)?|_?links|pag(e|ing|ination)\w*|per_?page|offset|limit"
     r"|next\w*|prev\w*|cursors?|has_?more|total\w*|count",
     re.I,
 )
 TOTAL = re.compile(r"total_?(count|results|items|records|size|elements)?|count", re.I)
-FAILED = ("error", "fail", "failed", "failure", "ko")
+FAILED = re.compile(r"error|fail(ed|ure)?|false|[45]\d\d")
+NO_ERROR = ("0", "ok", "success", "none", "false")
+IDENTITY = re.compile(r"(?!request|trace|correlation)(\w+_)?(uu)?id|name|key", re.I)
 
 
 class RowFinder:
@@ -31,31 +34,28 @@ class RowFinder:
         if selector:
             self.path = jsonpath.compile_path(selector)
             # `data[*].node` finds nothing in an empty list too, so `data` is what must be there.
-            self.container = jsonpath.compile_path(re.split(r"\[|\.\*|\.\.", selector)[0] or "$")
+            before_wildcard = re.split(r"\[(?!['\"])|\.[*.]", selector)[0]
+            self.container = jsonpath.compile_path(before_wildcard or "$")
 
     def __deepcopy__(self, memo: object) -> "RowFinder":
         return self
 
     def rows(self, response: Response) -> tuple[list[Any], bool]:
         """The rows, and whether they came as a list, which more pages may continue."""
-        document = response.json()
         if response.status_code == 204:
             return [], False
+        document = response.json()
         found = self._selected(response) if self.selector else self._detected(response)
-        if found is not document and _reports_failure(document):
+        # A record that was asked for by its path may well say `status: failed` of itself.
+        is_record = self.selector and found and any(map(IDENTITY.fullmatch, _keys(document)))
+        rows = found if isinstance(found, list) else [] if found is None else [found]
+        if (
+            (_reports_failure(document) and not is_record)
+            or not isinstance(found, list | dict | None)
+            or (len(rows) == 1 and _is_bare_error(rows[0]))
+        ):
             raise self._refusal(response)
-        if found is None or isinstance(found, list):
-            if found and isinstance(found[0], dict) and not found[1:] and _is_bare_error(found[0]):
-                raise self._refusal(response)
-            return found or [], True
-        # A record may well say `status: failed` of itself.
-        if not isinstance(found, dict) or _is_bare_error(found) or self._is_error_record(found):
-            raise self._refusal(response)
-        return [found], False
-
-    def _is_error_record(self, record: dict[str, Any]) -> bool:
-        is_named = any(re.fullmatch(r"(?!request|trace).*id|name|key", key, re.I) for key in record)
-        return _reports_failure(record) and not is_named
+        return rows, not isinstance(found, dict)
 
     def _selected(self, response: Response) -> Any:
         document = response.json()
@@ -92,28 +92,22 @@ class RowFinder:
             return ()
 
         def rank(found: tuple[tuple[str, ...], list[Any]]) -> tuple[bool, ...]:
-            key, has_rows = found[0][-1], any(isinstance(row, dict) for row in found[1][:1])
-            return key == self.resource, key in RECORD_KEY_PATTERNS, has_rows
+            key, has_objects = found[0][-1], any(isinstance(row, dict) for row in found[1][:1])
+            is_plain = not ENVELOPE.fullmatch(key)
+            return key == self.resource, key in RECORD_KEY_PATTERNS, has_objects, is_plain
 
-        lists = [
-            found
-            for found in find_all_lists(document, result=[])
-            if rank(found)[0] or ERROR.fullmatch(found[0][0]) is None
-            if any(rank(found)[:2]) or not ENVELOPE.fullmatch(found[0][0]) or rank(found)[2]
-        ]
+        every = find_all_lists(document, result=[])
+        lists = [found for found in every if rank(found)[0] or not ERROR.fullmatch(found[0][0])]
         return max(lists, key=rank)[0] if lists else None
 
     def _absent(self, response: Response, where: str) -> None:
         """Some APIs leave the list out when they count no rows."""
         document = response.json()
-        if _reports_failure(document):
-            raise self._refusal(response)
-        if announced_total(document) != 0:
+        if announced_total(document) != 0 and not _reports_failure(document):
             # Only keys are shown: the values may be personal data.
-            keys = ", ".join(list(document)[:10]) if isinstance(document, dict) else ""
             raise RunError(
                 f"{self.resource}: {place(response.url)} answered with no list of rows at "
-                f"'{where}'" + (f" (it has: {keys})" if keys else ""),
+                f"'{where}'; its keys are {_keys(document)[:10]}",
                 "If the rows are elsewhere, say where with data_selector.",
             )
 
@@ -131,24 +125,26 @@ class RowFinder:
 
 def announced_total(document: Any) -> int | None:
     """How many rows a response says there are in all."""
-    if not isinstance(document, dict):
-        return None
-    counts = (value for key, value in document.items() if TOTAL.fullmatch(key))
+    counts = (document[key] for key in _keys(document) if TOTAL.fullmatch(key))
     return max((count for count in counts if type(count) is int), default=None)
 
 
+def _keys(document: Any) -> list[str]:
+    return list(document) if isinstance(document, dict) else []
+
+
 def _reports_failure(document: Any) -> bool:
-    if not isinstance(document, dict):
-        return False
-    codes = [str(document.get(key)) for key in ("status", "code", "status_code", "statusCode")]
-    return (
-        any(ERROR.fullmatch(key) and value and value != "0" for key, value in document.items())
-        or any(document.get(key) is False for key in ("ok", "success"))
-        or any(code.lower() in FAILED or re.fullmatch(r"[45]\d\d", code) for code in codes)
-    )
+    for key in _keys(document):
+        value = document[key]
+        said = str(value.get("code", value) if isinstance(value, dict) else value).lower()
+        if (ERROR.fullmatch(key) and value and said not in NO_ERROR) or (
+            STATUS.fullmatch(key) and FAILED.fullmatch(said)
+        ):
+            return True
+    return False
 
 
-def _is_bare_error(record: dict[str, Any]) -> bool:
+def _is_bare_error(row: Any) -> bool:
     """Nothing but a remark, as in {"message": "busy"}."""
-    is_remark = _reports_failure(record) or any(REMARK.fullmatch(key) for key in record)
-    return is_remark and all(ENVELOPE.fullmatch(key) for key in record)
+    is_remark = _reports_failure(row) or any(map(REMARK.fullmatch, _keys(row)))
+    return is_remark and all(map(ENVELOPE.fullmatch, _keys(row)))

@@ -12,6 +12,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, NoSuchModuleError
 
 from project import masking
 from project.errors import RunError, UsageError, missing_extra, suggest
+from project.rows.pages import BATCH_ROWS
 from project.runtime.sources import sql_arrow
 from project.runtime.sources.declaration import Declaration
 from project.runtime.sources.hints import with_hints
@@ -185,6 +186,8 @@ def _resource(
         loader = partial(sql_arrow.DuckDbLoader, path=url.database)
     elif url.drivername == "postgresql+psycopg2" and settings.keys().isdisjoint(ROW_BY_ROW):
         loader = sql_arrow.PostgresLoader
+    if loader is not RowLoader:
+        settings = {"chunk_size": BATCH_ROWS} | settings
     if settings.get("backend") == "connectorx":
         loader = None
     # dlt would take its own `schema` section for an argument that is left out.
