@@ -43,7 +43,8 @@ dlt.pipeline("shop", destination=destination, dataset_name="raw").run(orders.wit
 DUCKDB = """
 import sys, duckdb
 
-duckdb.connect("out.duckdb").sql(f"create schema raw; create table raw.orders as from '{sys.argv[1]}'")
+database = duckdb.connect("out.duckdb")
+database.sql(f"create schema raw; create table raw.orders as from '{sys.argv[1]}'")
 """
 
 

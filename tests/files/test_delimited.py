@@ -45,6 +45,7 @@ SPELLINGS = {
     "bare title": "Sales report\n" + CLEAN,
     "title with a comma": "Sales, March 2024\n\n" + CLEAN,
     "export details": "Exported by:,Ann\nDate:,2024-05-01\n\n" + CLEAN,
+    "export details with no gap": "Report,Sales,,\nMade,2024-05-01,,\nRows,3,of 3,\n" + CLEAN,
     "comments": "# made by a tool, v2\n" + CLEAN,
     "empty rows": "\n" + HEADER + "\n   \n" + BODY + ",,,\n,,\n\n",
     "totals": CLEAN + "Total,,1247.49,\n",
@@ -189,3 +190,10 @@ def test_both_parsers_treat_an_odd_line_alike(tmp_path, monkeypatch, line):
             return str(error)
 
     assert outcome(0) == outcome(10**6)
+
+
+def test_a_regular_file_never_needs_the_slow_parser(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK", 200)
+    monkeypatch.setattr(delimited, "SMALL_BLOCK", 0)
+    monkeypatch.delattr(delimited._Reader, "_irregular")
+    assert read(tmp_path, (HEADER + BODY * 10).replace("\n", "\r\n"))["values"] == ROWS * 10

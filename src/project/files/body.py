@@ -94,17 +94,17 @@ def _totals(part: Part, block: pa.Table, is_last: bool, is_whole: bool) -> list[
         suspects = pc.or_kleene(suspects, pc.equal(block["_line"], last_line))
     for line, cells in _rows_at(block, suspects):
         words = [cell for cell in cells if cell and kind_of(cell) not in ("number", "missing")]
-        labelled = len(words) == 1 and re.match(TOTAL, words[0]) is not None
-        gaps = any(
-            not cell and block[i].null_count * 2 < len(block) for i, cell in enumerate(cells)
-        )
-        ends = line == last_line and len(words) < 2 and (labelled or gaps)
-        adds_up = ends and is_whole and _adds_up(block, cells)
+        gaps = any(not c and block[i].null_count * 2 < len(block) for i, c in enumerate(cells))
+        ends = line == last_line
+        alone = len(words) < 2 or (ends and gaps)
+        labelled = alone and any(re.match(TOTAL, word) for word in words[:1])
+        adds_up = ends and is_whole and (labelled or not (words or cells[0]))
+        adds_up = adds_up and _adds_up(block, cells)
         if adds_up and labelled:
             part.note("left out as a totals row", line)
             return [line]
         is_footnote = ends and len(cells) > 2 and not any(cells[1:]) and cells[0].count(" ") > 1
-        unlabelled = adds_up and len(block) > 3 and not cells[0]
+        unlabelled = adds_up and len(block) > 2
         if unlabelled or is_footnote or (labelled and (gaps or (ends and not is_whole))):
             raise part.error(
                 f"looks like a {'footnote' if is_footnote else 'totals row'}, not data",

@@ -117,18 +117,15 @@ class Column:
         elif found == pa.int64() and len(self.proven.get("currency", ())) > 1:
             shapes = [s for s in survey.examples if self.proven["currency"][1] in s]
         elif found != TEXT and not survey.open_orders and not survey.fits_format:
-            self._refuse_mixed_orders(survey)
-            return max(survey.refuted.values(), key=lambda example: example.line)
-        return survey.examples[shapes[0]] if shapes else None
-
-    def _refuse_mixed_orders(self, survey: Survey) -> None:
-        one, other = survey.refuted["dmy"], survey.refuted["mdy"]
-        if one != other and all(_is_date(example.value) for example in (one, other)):
+            one, other = survey.refuted["dmy"], survey.refuted["mdy"]
+            if one == other:
+                return one
             raise survey.part.error(
-                f"column '{self.name}' has the month first in {one} (line {one.line}) "
-                f"and the day first in {other} (line {other.line})",
+                f"column '{self.name}' has {one} on line {one.line} and {other} on line "
+                f"{other.line}, and no order of day and month reads both",
                 "Mend the file. `date_format` says which is meant; `columns` can make it text.",
             )
+        return survey.examples[shapes[0]] if shapes else None
 
     def _number_type(self) -> pa.DataType:
         if self.known == "double" or self.declared.get("data_type") == "bigint":
@@ -243,6 +240,8 @@ class Column:
                 "number, give the column `data_type: date` in the table's `columns`",
                 serial.line,
             )
+        if self.type == pa.null() and not self.name.startswith("column_"):
+            survey.part.note(f"column '{self.name}' has no values; `columns` can give it a type")
         if self.type != TEXT and (shapes := survey.shapes("missing")):
             examples = [survey.examples[shape] for shape in shapes]
             count = survey.counts["missing"]
@@ -251,12 +250,6 @@ class Column:
                 + (f" ({count:,} cells in all)" if count > 1 else ""),
                 examples[0].line,
             )
-
-
-def _is_date(text: str) -> bool:
-    values = pa.array([text])
-    shapes = marked_shapes_of(values).to_pylist()
-    return any(not dates.parse(values, shapes, order).null_count for order in ("dmy", "mdy"))
 
 
 def _booleans(values: pa.Array, everyday: bool) -> pa.Array:

@@ -59,11 +59,16 @@ class File:
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        """The unpacked bytes. Whatever goes wrong while they are read names the file."""
+        """The unpacked bytes."""
+        with self.reading(), self._open() as stream:
+            packed = self.name.lower().endswith(".gz")
+            yield cast(IO[bytes], gzip.GzipFile(fileobj=stream)) if packed else stream
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Whatever goes wrong in the block names the file."""
         try:
-            with self._open() as stream:
-                packed = self.name.lower().endswith(".gz")
-                yield cast(IO[bytes], gzip.GzipFile(fileobj=stream)) if packed else stream
+            yield
         except ProjectError:
             raise
         except Exception as error:  # Each client and each parser has a family of its own.

@@ -64,7 +64,7 @@ def strptime(values: pa.Array, date_format: str) -> pa.Array:
         "try_strptime", ColumnExpression("text"), ConstantExpression(date_format)
     )
     try:
-        rows = engine.cursor().from_arrow(pa.table({"text": values}))
+        rows = engine.connection().from_arrow(pa.table({"text": values}))
         found = rows.select(FunctionExpression("epoch_us", parsed)).to_arrow_table()
     except duckdb.InvalidInputException as error:
         raise UsageError(

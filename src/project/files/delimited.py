@@ -11,6 +11,7 @@ from typing import IO
 
 import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from project.files import engine
 from project.files.body import body, text_block
@@ -78,7 +79,7 @@ class _Reader:
         columns = {f"c{i}": "VARCHAR" for i in range(len(names) + padded)}
         try:
             block = (
-                engine.cursor()
+                engine.connection()
                 .read_csv(
                     BytesIO(text.encode()),
                     auto_detect=False,
@@ -90,10 +91,16 @@ class _Reader:
                 )
                 .to_arrow_table()
             )
-        except duckdb.Error:
+        except duckdb.InvalidInputException:
             return None
         if len(block) != text.count("\n") or (padded and block[-1].null_count < len(block)):
             return None
+        if not self.spare:  # DuckDB passes over spare separators.
+            quoted = sum(
+                pc.sum(pc.count_substring(c, self.delimiter)).as_py() or 0 for c in block.columns
+            )
+            if text.count(self.delimiter) - quoted != len(block) * (len(names) - 1):
+                return None
         self.line += len(block)
         block = pa.table(block.columns[: len(names)], names)
         return numbered(block, self.line - len(block) + 1)

@@ -123,7 +123,7 @@ def _parse(file: File, text: str, first: int, objects: list[Record]) -> Iterator
 
 def _exact(text: str) -> Decimal | float:
     number = Decimal(text)
-    return number if len(text) < 28 and -10 < number.adjusted() < 20 else float(text)
+    return number if len(text) < 40 and -10 < number.adjusted() < 20 else float(text)
 
 
 def _constant(text: str) -> float | None:

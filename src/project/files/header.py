@@ -54,8 +54,9 @@ def _search(part: Part, rows: list[Row]) -> int:
     if len(rows) == 2 and _is_names(rows[1][1]) and len(rows[0][1]) == len(rows[1][1]):
         width = _filled(rows[1][1])
     at = next((i for i in range(len(rows) - 1) if not _is_title(rows, i, width)), len(rows) - 1)
-    if _tops_values(rows[at + 1 :]) and _filled(rows[at][1]) < _filled(rows[at + 1][1]):
-        at += 1  # The row above names groups of columns.
+    full = next(i for i, (_, cells) in enumerate(rows) if _filled(cells) >= width)
+    if at < full < at + 9 and _tops_values(rows[full:]):
+        at = full  # The rows above name groups of columns, or describe the export.
     if at and _is_data(rows[at:]) and len(rows[at - 1][1]) == len(rows[at][1]):
         at -= 1  # Not a title after all, but a header with many blank names.
     line = rows[at][0]

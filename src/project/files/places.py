@@ -37,7 +37,7 @@ class Entry:
 
 class Place:
     def __init__(self, path: str, credentials: Mapping[str, Any] | None) -> None:
-        self.path = path
+        self.path = re.sub("(?<=://)([^/:@]*):[^/]*@", r"\1@", path)  # Without a password.
         self._kept: tuple[str, bytes] = ("", b"")
         with self._reaching():
             self._fs, root = _filesystem(path, credentials or {})

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 import dlt
@@ -18,7 +19,9 @@ from project.files.table import Batch, Table
 from project.rows.naming import Names
 
 log = logging.getLogger("project.files")
-BATCH_ROWS = 50_000
+# DuckDB's row group: it stores batches of just this size at half the cost of any other.
+BATCH_ROWS = 122_880
+BATCH_BYTES = 64 * 2**20
 MAX_NOTES = 20
 
 
@@ -36,6 +39,7 @@ class Feed:
     def survey(self, schema: Schema, record: dict[str, Any], settled: dict) -> dict[str, Table]:
         """Look through the files that `record` does not hold as they are now, and add them."""
         tables: dict[str, Table] = {}
+        naming = Names(schema)
         files, named = record.setdefault("files", {}), record.setdefault("tables", {})
         for entry in self.entries:
             stamp, digest = files.get(entry.name, (None, None))
@@ -48,7 +52,7 @@ class Feed:
                 continue
             self.changed += [entry.name] if digest else []
             for name, part in self._parts(file, named):
-                name = Names(schema).table(name, schema.tables)
+                name = naming.table(name, schema.tables)
                 if name not in tables:
                     tables[name] = Table(name, file.settings, schema, settled.setdefault(name, {}))
                 tables[name].survey(part)
@@ -123,15 +127,14 @@ def _rows(feed: Feed) -> Any:
         _check_matches(feed, replaces="replace" in str(resource.write_disposition))
         feed.read, feed.changed = [], []
         tables = feed.survey(schema, record, settled)
-        own = Names(schema).table(feed.name, schema.tables)
-        if feed.changed:
-            deleted = dlt.current.load_package_state()["state"].setdefault("deleted_rows", {})  # type: ignore[typeddict-item]
-            stored_as = resource.table_name if isinstance(resource.table_name, str) else own
-            for name in {stored_as, *record["tables"].values()}:
-                name = Names(schema).table(name, schema.tables)
-                deleted.setdefault(name, {"column": "_file", "values": []})["values"] += (
-                    feed.changed
-                )
+        own, *others = (
+            Names(schema).table(name, schema.tables)
+            for name in (feed.name, str(resource.table_name), *record["tables"].values())
+        )
+        package: Any = dlt.current.load_package_state()["state"]
+        for name in set(others) if feed.changed else ():
+            deleted = package.setdefault("deleted_rows", {})
+            deleted.setdefault(name, {"column": "_file", "values": []})["values"] += feed.changed
         for name, table in tables.items():
             for batch in _joined(table.batches()):
                 yield batch if name == own else dlt.mark.with_table_name(batch, name)
@@ -153,23 +156,19 @@ def _check_matches(feed: Feed, replaces: bool) -> None:
 
 
 def _joined(batches: Iterator[Batch]) -> Iterator[Batch]:
-    """dlt's cost is by the batch, so the rows of small files travel together."""
-    held: list[Batch] = []
-    count = 0
-    for batch in batches:
-        if held and getattr(batch, "schema", None) != getattr(held[0], "schema", None):
-            yield _join(held)
-            held, count = [], 0
-        held.append(batch)
-        count += len(batch) * (10 if isinstance(batch, list) else 1)
-        if count >= BATCH_ROWS:
-            yield _join(held)
-            held, count = [], 0
-    if held:
-        yield _join(held)
-
-
-def _join(batches: list[Batch]) -> Batch:
-    if isinstance(batches[0], list):
-        return [row for batch in batches for row in batch]
-    return pa.concat_tables([b for b in batches if len(b)] or batches[:1]).combine_chunks()
+    """Each batch has a fixed cost downstream, so the rows of small files travel together."""
+    for schema, alike in groupby(batches, lambda batch: getattr(batch, "schema", None)):
+        if schema is None:
+            yield from alike
+            continue
+        held: list[Any] = []
+        rows = size = 0
+        for batch in alike:
+            held.append(batch)
+            rows, size = rows + len(batch), size + batch.nbytes  # type: ignore[union-attr]
+            while rows >= BATCH_ROWS or size >= BATCH_BYTES:
+                whole = pa.concat_tables(held)
+                yield whole[:BATCH_ROWS].combine_chunks()
+                held = [whole[BATCH_ROWS:]]
+                rows, size = len(held[0]), held[0].nbytes
+        yield pa.concat_tables(held).combine_chunks()

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from datetime import timedelta
+from functools import lru_cache
 from io import BytesIO
 from itertools import chain, islice
 from typing import Any
@@ -35,55 +36,53 @@ def parts(file: File) -> list[Part]:
     if not file.start.startswith((ZIP, OLE)):
         raise file.error("is not an Excel workbook, though its extension says so")
     file.refuse_over(file.size, MAX_IN_MEMORY)
-    with file.open() as stream:
-        content = stream.read()
-        sheets = _workbook(file, content).sheets_metadata
-        found = [
-            Part(file, _read, sheet.name, is_main=sheet.visible == SheetVisibleEnum.Visible)
-            for sheet in sheets
-            if sheet.typ == SheetTypeEnum.WorkSheet
-        ]
-        if len(found) == 1 or file.settings.get("sheet"):
-            return found
-        return [part for part in found if part.is_main and _weigh(part, content)]
+    found = [
+        Part(file, _read, sheet.name, is_main=sheet.visible == SheetVisibleEnum.Visible)
+        for sheet in _opened(file)[0].sheets_metadata
+        if sheet.typ == SheetTypeEnum.WorkSheet
+    ]
+    if len(found) == 1 or file.settings.get("sheet"):
+        return found
+    return [part for part in found if part.is_main and _weigh(part)]
 
 
-def _weigh(part: Part, content: bytes) -> bool:
+def _weigh(part: Part) -> bool:
     """Whether a sheet holds anything. One with a single column may be only a note."""
-    width = max((sum(map(bool, cells)) for _, cells in _rows(part, content)), default=0)
+    width = max((sum(map(bool, cells)) for _, cells in _rows(part)), default=0)
     part.is_main = width > 1
     return width > 0
 
 
-def _workbook(file: File, content: bytes) -> CalamineWorkbook:
-    if content.startswith(ZIP):
-        unpacked = sum(member.file_size for member in ZipFile(BytesIO(content)).infolist())
-        file.refuse_over(unpacked, MAX_IN_MEMORY)
-    try:
-        return CalamineWorkbook.from_filelike(BytesIO(content))
-    except CalamineError:
-        # calamine gives one message for every file that it cannot open.
-        if "EncryptedPackage".encode("utf-16-le") in content:
-            raise file.error("is protected by a password", "Save a copy without one.") from None
-        raise file.error("is damaged, cut short or protected by a password") from None
+@lru_cache(maxsize=1)
+def _opened(file: File) -> tuple[CalamineWorkbook, ZipFile | None]:
+    with file.open() as stream:
+        content = stream.read()
+        if archive := ZipFile(BytesIO(content)) if content.startswith(ZIP) else None:
+            file.refuse_over(sum(member.file_size for member in archive.infolist()), MAX_IN_MEMORY)
+        try:
+            return CalamineWorkbook.from_filelike(BytesIO(content)), archive
+        except CalamineError:
+            # calamine gives one message for every file that it cannot open.
+            if "EncryptedPackage".encode("utf-16-le") in content:
+                raise file.error("is protected by a password", "Save a copy without one.") from None
+            raise file.error("is damaged, cut short or protected by a password") from None
 
 
 def _read(part: Part) -> Iterator[pa.Table]:
-    with part.file.open() as stream:
-        rows = _rows(part, stream.read())
-        head = list(islice(rows, HEAD_ROWS + (part.file.settings.get("header_row") or 0)))
-        part.dialect["sheet"] = part.name
-        if header := find_header(part, head):
-            data = (row for row in chain(head, rows) if row[0] > header.last_line)
-            chunks = chain([[]], iter(lambda: list(islice(data, 50_000)), []))
-            yield from body(part, (text_block(chunk, header.names) for chunk in chunks), {})
+    rows = _rows(part)
+    head = list(islice(rows, HEAD_ROWS + (part.file.settings.get("header_row") or 0)))
+    if header := find_header(part, head):
+        data = (row for row in chain(head, rows) if row[0] > header.last_line)
+        chunks = chain([[]], iter(lambda: list(islice(data, 50_000)), []))
+        yield from body(part, (text_block(chunk, header.names) for chunk in chunks), {})
 
 
-def _rows(part: Part, content: bytes) -> Iterator[Row]:
-    uncalculated, widths = _from_xml(part, content) if content.startswith(ZIP) else ([], {})
-    book = _workbook(part.file, content)
-    sheet = book.get_sheet_by_name(str(part.name), load_merged_cells=True)
-    rows: list[list[Any]] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+def _rows(part: Part) -> Iterator[Row]:
+    with part.file.reading():
+        book, archive = _opened(part.file)
+        uncalculated, widths = _from_xml(part, archive) if archive else ([], {})
+        sheet = book.get_sheet_by_name(str(part.name), load_merged_cells=True)
+        rows: list[list[Any]] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     for (row, column), width in widths.items():
         if isinstance(value := rows[row][column], float) and value.is_integer():
             rows[row][column] = f"{int(value):0{width}}"
@@ -112,10 +111,9 @@ def _text(cell: Any) -> str:
     return str(cell).upper() if isinstance(cell, bool) else str(cell)
 
 
-def _from_xml(part: Part, content: bytes) -> tuple[list[Position], dict[Position, int]]:
+def _from_xml(part: Part, archive: ZipFile) -> tuple[list[Position], dict[Position, int]]:
     """What calamine does not tell: formulas with no saved result, and numbers shown with
     leading zeros. It also fills the sheet's whole rectangle, so that is measured first."""
-    archive = ZipFile(BytesIO(content))
 
     def elements(member: str, path: str) -> list[dict[str, str]]:
         if member not in archive.namelist():
