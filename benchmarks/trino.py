@@ -9,16 +9,14 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
 import yaml
 from harness import PROJECT, QUICK, REPOSITORY, measure, report, same_rows, scratch
 
-# This file's own name would hide the Trino client.
-sys.path[0] = str(REPOSITORY / "tests")
-
-import pytest
-from support.backends import destination
-
 from project import Project
+
+sys.path[0] = str(REPOSITORY / "tests")  # This file's own name would hide the Trino client.
+from support.backends import destination  # noqa: E402
 
 ROWS = 100_000 if QUICK else 10_000_000
 ARTICLES = f'''

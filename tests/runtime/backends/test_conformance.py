@@ -1,7 +1,7 @@
 """What every back end must do alike."""
 
 import shutil
-import threading
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pytest
@@ -194,20 +194,9 @@ def test_a_changed_file_replaces_its_own_rows(lake, tmp_path):
 def test_two_machines_take_turns(lake, tmp_path):
     first = Shop(tmp_path / "first", lake).api()
     second = Shop(tmp_path / "second", lake, project={"lock_timeout": 0}).give(events=[{"id": 1}])
-    holding, done = threading.Event(), threading.Event()
 
-    def hold():
-        with backend(first.context, "lake").lock():
-            holding.set()
-            done.wait()
-
-    (other := threading.Thread(target=hold)).start()
-    try:
-        assert holding.wait(120)
-        refused = second.cli("run")
-    finally:
-        done.set()
-        other.join()
+    with backend(first.context, "lake").lock(), ThreadPoolExecutor() as elsewhere:
+        refused = elsewhere.submit(second.cli, "run").result()
 
     assert refused.exit_code == 1
     assert "destination 'lake', in use by process" in refused.output

@@ -131,7 +131,7 @@ def test_the_next_run_completes_a_load_whose_server_died(lake, server, fatal, tm
         shop.load(events=[{"id": 2, "tags": ["the-new-row"]}, {"id": 3, "tags": ["later"]}])
 
         assert shop.select(
-            "select id, value from events e full join events__tags t on t._dlt_parent_id = e._dlt_id"
+            "select id, value from events e full join events__tags on _dlt_parent_id = e._dlt_id"
         ) == [(1, "old"), (2, "the-new-row"), (3, "later")]
 
 

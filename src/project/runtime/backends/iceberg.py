@@ -54,6 +54,10 @@ class Iceberg(Filesystem):
                 "Remove it: tables lie in <bucket_url>/<dataset>/<table>.",
             )
 
+    @property
+    def is_local(self) -> bool:
+        return super().is_local or "sqlite" in str(self.dlt_settings.get("catalog"))
+
     def catalog(self) -> dict[str, Any] | None:
         given = self.dlt_settings.get("catalog")
         is_rest = isinstance(given, dict) and "uri" in given

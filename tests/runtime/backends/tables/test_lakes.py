@@ -174,7 +174,7 @@ def test_plain_files_keep_their_layout_and_format(tmp_path):
 def test_dbt_builds_on_its_earlier_models(kind, tmp_path):
     models = {
         "seen": "{{ config(materialized='incremental') }} select max(id) as id from raw.events",
-        "shape": "{{ config(schema='marts') }} select sum(id) as total, 'a' as gone from raw.events",
+        "shape": "{{ config(schema='marts') }} select sum(id) as total, 1 as gone from raw.events",
     }
     files = {f"transformations/t/models/{name}.sql": sql for name, sql in models.items()}
     files["transformations/t/dbt_project.yml"] = "{name: t, profile: t}"
