@@ -246,6 +246,13 @@ def test_a_mistake_gets_its_line_and_a_suggestion(make_project, written, said):
         assert said in report
 
 
+def test_tables_may_name_what_a_function_names_as_it_goes(make_project):
+    code = "import dlt\ndef rows(): yield dlt.mark.with_table_name({'id': 1}, 'cl' + 'icks')"
+    project = with_function(make_project, code, "tables: {clicks: {primary_key: id}}")
+    assert mistakes(project) == ""
+    assert read(project) == {"rows": [{"id": 1}]}
+
+
 def test_validate_must_name_a_model(make_project):
     code = "def rows(): return []"
     project = with_function(make_project, code, "tables: {rows: {validate: it.rows}}")

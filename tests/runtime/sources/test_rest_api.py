@@ -147,6 +147,7 @@ def test_an_error_with_status_200_is_not_rows_and_an_empty_list_is_no_error(rest
     for api.routes["items"] in [
         {"error": "busy"},
         {"message": "try again"},
+        {"status": "maintenance"},
         {"errors": [{"message": "denied"}], "data": None},
         {"status": "error", "data": []},
         {"success": False, "data": [{"id": 1}]},
@@ -174,8 +175,16 @@ def test_records_may_speak_of_failure_themselves(rest, api):
     assert read(project) == {"jobs": [job], "job": [job], "me": [api.routes["me"]]}
 
 
-def test_replace_keeps_the_old_rows_whatever_the_error_looks_like(rest, api):
-    project = rest(source="resource_defaults: {write_disposition: replace}")
+def test_a_list_of_one_is_still_rows(rest, api):
+    line = {"message": "disk full", "timestamp": 1}
+    api.routes |= {"log": [line], "ids": {"ids": [7]}}
+    project = rest(resources="log, {name: ids, endpoint: {data_selector: 'ids[*]'}}")
+    assert read(project) == {"log": [line], "ids": [7]}
+
+
+@pytest.mark.parametrize("endpoint", ["{}", "{data_selector: $}"])
+def test_replace_keeps_the_old_rows_whatever_the_error_looks_like(rest, api, endpoint):
+    project = rest(endpoint, source="resource_defaults: {write_disposition: replace}")
     api.routes["items"] = ROWS[:3]
     project.ok("run")
     for api.routes["items"] in [{"error": "busy"}, {"queued": True}]:
@@ -255,6 +264,13 @@ def test_a_key_in_the_query_stays_out_of_errors_and_files(rest, api, is_up):
     assert f"{url}/items" in result.output
     assert SECRET not in result.output
     assert project.files_holding(SECRET) == []
+
+
+def test_a_null_parameter_of_one_endpoint_is_a_secret_or_is_left_out(rest, api, monkeypatch):
+    api.routes["items"] = []
+    monkeypatch.setenv("SOURCES__IT__CREDENTIALS__APPID", SECRET)
+    read(rest("{params: {appid: null, unused: null, draft: false}}"))
+    assert api.requests[0].query == {"appid": SECRET, "draft": "false"}
 
 
 def test_a_key_in_the_path_is_masked(rest, api):

@@ -23,10 +23,8 @@ def build_source(context: Context, name: str) -> DltSource:
         settings.tables(declared)
         source = _module(declared).build(declared)  # It refuses the mistakes so far.
         settings.apply(declared, source, with_args)
-        # A resource that names its table row by row may fill any table.
-        if not any(callable(resource.table_name) for resource in source.resources.values()):
-            names = {n for r in source.resources.values() for n in (r.name, str(r.table_name))}
-            settings.check_tables(declared, names | declared.other_tables)
+        names = {n for r in source.resources.values() for n in (r.name, str(r.table_name))}
+        settings.check_tables(declared, names | declared.other_tables)
     declared.refuse_mistakes()
     return source
 

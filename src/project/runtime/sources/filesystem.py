@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import dlt
-from dlt.extract import DltSource
+from dlt.extract import DltSource, Incremental
 from dlt.extract.exceptions import ResourceExtractionError
 from dlt.sources.filesystem import filesystem
 
@@ -85,7 +85,8 @@ def _listing(declared: Declaration, arguments: dict[str, Any], cursor: dict[str,
             )
 
     resource = dlt.resource(listing, name="filesystem", primary_key="file_url")
-    return declared.source_of([resource.apply_hints(incremental=cursor or None)])
+    resource.apply_hints(incremental=Incremental(**cursor) if cursor else None)
+    return declared.source_of([resource])
 
 
 def _readers(declared: Declaration, arguments: dict[str, Any], cursor: dict[str, Any]) -> DltSource:
@@ -98,7 +99,7 @@ def _readers(declared: Declaration, arguments: dict[str, Any], cursor: dict[str,
     names: dict[str, list[str]] = {reader: [] for reader in READERS}
     low, high = comparable(cursor.get("initial_value")), comparable(cursor.get("end_value"))
     for item in _found(declared, arguments):
-        value = comparable(item.get(cursor.get("cursor_path")))
+        value = comparable(item.get(cursor.get("cursor_path", "")))
         if (low is None or value >= low) and (high is None or value < high):
             names[_reader_for(item["relative_path"])].append(glob.escape(item["relative_path"]))
     selected = [reader for reader in READERS if names[reader]] or [_reader_for(pattern)]

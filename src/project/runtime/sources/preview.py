@@ -46,8 +46,12 @@ def preview(context: Context, name: str, limit: int) -> list[dict[str, Any]]:
 
 def _with_few_parents(source: DltSource, limit: int) -> DltSource:
     """A dependent resource would make a request for every row of its parent's first page."""
+
+    def first_rows(page: Any, meta: Any = None) -> Any:
+        return page[:limit] if type(page) is list else page
+
     for resource in source.resources.extracted:
-        resource.add_step(lambda page, meta=None: page[:limit] if type(page) is list else page)
+        resource.add_step(first_rows)
     return source
 
 

@@ -4,8 +4,9 @@ import ast
 import asyncio
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping, MappingView
+from collections.abc import Callable, Iterator, Mapping, ValuesView
 from contextlib import suppress
+from difflib import get_close_matches
 from functools import wraps
 from typing import Any
 
@@ -19,20 +20,24 @@ from project.errors import RunError, UsageError, suggest
 from project.runtime.modules import import_object
 from project.runtime.sources.declaration import BUILT_IN, Declaration, type_like
 
+NAMES_ITS_TABLES = re.compile(r"with_table_name|with_hints|table_name *= *[^ '\"]")
 
-def check(declared: Declaration) -> set[str] | None:
+
+def check(declared: Declaration) -> set[str]:
     target = _find(declared)
     _typed_arguments(declared, target, declared.written)
-    name = getattr(target, "name", None) or target.__name__
+    code, tables = _module_text(target), declared.entity.tables
+    own = {getattr(target, "name", None) or target.__name__}
+    own |= set(re.findall(r"name *= *['\"](\w+)", code))
+    if NAMES_ITS_TABLES.search(code):
+        return set(tables)
     if not isinstance(target, SourceFactory) and not _returns_source(target):
-        return {name} | _mentioned_tables(declared, target)
+        return own
     # Only a call tells which resources a source has, and a call may need secrets. So a table is
-    # doubted only if nothing mentions it and it is nearly the name of a resource.
-    resources = {function.name for function in _resource_functions(target)}
-    resources |= set(re.findall(r"name *= *['\"](\w+)", _module_text(target)))
-    tables = declared.entity.tables
-    unlike = {table for table in tables if "Did you" not in (suggest(table, resources) or "")}
-    return resources | unlike | _mentioned_tables(declared, target)
+    # doubted only if it is nearly the name of a resource, and nothing quotes it.
+    own |= {function.name for function in _resource_functions(target)}
+    quoted = re.findall(r"['\"](\w+)['\"]", f"{code} {declared.written}")
+    return own | {name for name in tables if name in quoted or not get_close_matches(name, own)}
 
 
 def build(declared: Declaration) -> DltSource:
@@ -49,7 +54,7 @@ def build(declared: Declaration) -> DltSource:
         elif name in declared.context.manifest.sources or isinstance(dlt.config.get(name), Mapping):
             # dlt would look further out, and take a section of that name for the value.
             arguments[name] = parameter.default
-    if re.search(r"with_table_name|with_hints", _module_text(target)):
+    if NAMES_ITS_TABLES.search(_module_text(target)):
         declared.other_tables = set(declared.entity.tables)
     return _call(declared, target, arguments)
 
@@ -181,7 +186,7 @@ def _yielding(function: Callable[..., Any]) -> Callable[..., Any]:
         if isinstance(result, Iterator):
             yield from result
         else:
-            yield list(result) if isinstance(result, tuple | MappingView) else result
+            yield list(result) if isinstance(result, tuple | ValuesView) else result
 
     return rows
 
@@ -203,13 +208,3 @@ def _resource_functions(target: Any) -> list[ast.FunctionDef | ast.AsyncFunction
             re.match(r"(dlt\.)?(resource|transformer)", ast.unparse(d)) for d in node.decorator_list
         )
     ]
-
-
-def _mentioned_tables(declared: Declaration, target: Any) -> set[str]:
-    """The names under `tables` that the code or the arguments quote, or could compute."""
-    text = f"{_module_text(target)} {declared.written}"
-    is_computed = re.search(r"with_table_name|with_hints|table_name *= *[^ '\"]", text)
-    tables = declared.entity.tables
-    return {
-        name for name in tables if is_computed or re.search(f"['\"]{re.escape(name)}['\"]", text)
-    }

@@ -2,6 +2,7 @@
 
 import re
 from base64 import b64encode
+from contextlib import nullcontext, suppress
 from graphlib import CycleError
 from typing import Any, get_type_hints
 
@@ -35,7 +36,7 @@ SHAPES: dict[Key, Any] = {
     "response_actions": shapes.ResponseActionDict,
     "processing_steps": shapes.ProcessingSteps,
 }
-# A long run of letters and digits, with both, several times over.
+# At least 16 characters, with letters and digits mixed.
 KEY_LIKE = re.compile(r"(?<![\w-])(?=[\w-]{16})(?:[a-zA-Z_-]*\d+[a-zA-Z]){3}[\w-]*")
 LISTS = ("resources", "response_actions", "processing_steps")
 PARAMETER_SHAPES = {
@@ -95,7 +96,7 @@ def _guard(name: str, resource: dict[str, Any], shared_paging: Any, declared: De
     paging = endpoint.get("paginator")
     if create_paginator(paging) is None:
         paging = shared_paging
-    rows = RowFinder(name, endpoint.get("data_selector"))
+    rows = RowFinder(name, endpoint["path"], endpoint.get("data_selector"))
     written = set(paging) if isinstance(paging, dict) else set()
     endpoint["paginator"] = CheckedPaginator(create_paginator(paging), written, rows)
     endpoint["data_selector"] = "$"
@@ -208,15 +209,17 @@ class ConfigReader:
         # No variable can name an item of a list, so an endpoint's secret sits further out.
         place = ("credentials",) if "resources" in keys else tuple(map(str, keys))
         for section in (place, ("credentials",), ()):
-            if (value := self.declared.value(*section, field)) is not None:
+            if isinstance(value := self.declared.value(*section, field), str | int):
                 return str(value).strip()
         raise self.declared.missing(*place, field)
 
     def _request_values(self, given: dict[str, Any], *keys: Key) -> dict[str, Any]:
         found = {}
         for name, value in given.items():
-            if value is None and self.with_secrets and "resources" not in keys:
-                value = self._secret(name, keys)
+            if value is None and self.with_secrets:
+                # On one endpoint, null is also dlt's way to leave a default out.
+                with suppress(UsageError) if "resources" in keys else nullcontext():
+                    value = self._secret(name, keys)
             if isinstance(value, dict):
                 kind, _ = self._choice(value, PARAMETER_SHAPES, "", *keys, name)
                 value = self._mapping(value, get_type_hints(PARAMETER_SHAPES[kind]), *keys, name)

@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 from decimal import Decimal
-from functools import cache, partial
+from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -125,23 +125,26 @@ class PoliteAdapter(HTTPAdapter):
         response = super().build_response(req, resp)
         if "charset" not in response.headers.get("Content-Type", "").lower():
             response.encoding = "utf-8"  # requests takes text/plain for Latin-1.
-        response.json = cache(partial(_document, response))  # type: ignore[method-assign]
+        response.__class__ = ExactResponse
         return response
 
 
-def _document(response: Response) -> Any:
-    if response.status_code == 204:
-        return []
-    try:
-        text = response.content.decode(response.encoding or "utf-8").removeprefix("\ufeff")
-        return json.loads(text, parse_float=exact_number)
-    except (ValueError, LookupError):
-        kind = response.headers.get("Content-Type", "no content type")
-        raise RunError(
-            f"{place(response.url)} did not answer with valid JSON ({kind}, "
-            f"{len(response.content)} bytes)",
-            "It may be a sign-in or maintenance page. Check the URL and the auth.",
-        ) from None
+class ExactResponse(Response):
+    parsed: tuple[bytes | None, Any] = (None, None)
+
+    def json(self, **_: Any) -> Any:
+        # A response action may have replaced the content since it was last parsed.
+        if self.parsed[0] is not self.content and self.status_code != 204:
+            try:
+                text = self.content.decode(self.encoding or "utf-8").removeprefix("\ufeff")
+                self.parsed = self.content, json.loads(text, parse_float=exact_number)
+            except (ValueError, LookupError):
+                kind = self.headers.get("Content-Type", "no content type")
+                raise RunError(
+                    f"{place(self.url)} did not answer with valid JSON ({kind})",
+                    "It may be a sign-in or maintenance page. Check the URL and the auth.",
+                ) from None
+        return self.parsed[1]
 
 
 def exact_number(text: str) -> float | Decimal:

@@ -2,6 +2,7 @@
 
 import re
 from typing import Any
+from zlib import crc32
 
 import dlt
 from dlt.common import jsonpath
@@ -28,14 +29,14 @@ IDENTITY = re.compile(r"(?!request|trace|correlation)(\w+_)?(uu)?id|name|key", r
 
 
 class RowFinder:
-    def __init__(self, resource: str, selector: str | None) -> None:
-        self.resource = resource
-        self.selector = selector
+    def __init__(self, resource: str, path: str, selector: str | None) -> None:
+        self.resource, self.selector = resource, selector
+        # The path may hold a key, and this goes into the state.
+        self.endpoint = f"{resource} {crc32(path.encode()):x}"
         if selector:
-            self.path = jsonpath.compile_path(selector)
             # `data[*].node` finds nothing in an empty list too, so `data` is what must be there.
-            before_wildcard = re.split(r"\[(?!['\"])|\.[*.]", selector)[0]
-            self.container = jsonpath.compile_path(before_wildcard or "$")
+            container, *self.wildcards = re.split(r"\[(?!['\"])|\.[*.]", selector)
+            self.container, self.path = map(jsonpath.compile_path, (container or "$", selector))
 
     def __deepcopy__(self, memo: object) -> "RowFinder":
         return self
@@ -45,46 +46,52 @@ class RowFinder:
         if response.status_code == 204:
             return [], False
         document = response.json()
-        found = self._selected(response) if self.selector else self._detected(response)
+        find = self._detected if self.selector in (None, "$") else self._selected
+        found = find(response)
+        if self._is_error(document, found):
+            raise self._refusal(response)
+        return ([found], False) if isinstance(found, dict) else (found or [], True)
+
+    def _is_error(self, document: Any, found: Any) -> bool:
+        if isinstance(document, list):
+            return len(document) == 1 and _reports_failure(document[0]) and _is_bare(document[0])
         # A record that was asked for by its path may well say `status: failed` of itself.
         is_record = self.selector and found and any(map(IDENTITY.fullmatch, _keys(document)))
-        rows = found if isinstance(found, list) else [] if found is None else [found]
-        if (
-            (_reports_failure(document) and not is_record)
-            or not isinstance(found, list | dict | None)
-            or (len(rows) == 1 and _is_bare_error(rows[0]))
-        ):
-            raise self._refusal(response)
-        return rows, not isinstance(found, dict)
+        if _reports_failure(document) and not is_record:
+            return True
+        if isinstance(found, dict):
+            is_remark = _reports_failure(found) or any(map(REMARK.fullmatch, found))
+            return _is_bare(found) and (is_remark or not self.selector)
+        return not isinstance(found, list | None)
 
     def _selected(self, response: Response) -> Any:
         document = response.json()
         if not self.container.find(document):
             return self._absent(response, str(self.selector))
         values = [match.value for match in self.path.find(document)]
-        return values[0] if len(values) == 1 else values
+        is_one = len(values) == 1 and (not self.wildcards or isinstance(values[0], list))
+        return values[0] if is_one else values
 
     def _detected(self, response: Response) -> Any:
         """The list is looked for where earlier pages and runs had it: an error has none there."""
-        document = response.json()
+        found = document = response.json()
         known = dlt.current.source_state().setdefault("rows_at", {})
-        path = known.get(self.resource)
-        if path is None:
+        path = known.get(self.endpoint)
+        if self.selector and path != []:
+            path = None if isinstance(document, dict) else ()
+        elif path is None:
             path = self._guess(document)
         if path is None:
-            is_blank = (None in document.values() or announced_total(document) == 0) and all(
-                value is None or ENVELOPE.fullmatch(key) for key, value in document.items()
-            )
-            return None if is_blank or not document else document
-        found = document
+            present = {key: value for key, value in document.items() if value is not None}
+            says_none = present != document or announced_total(document) == 0 or not document
+            is_empty = says_none and _is_bare(present) and not any(map(REMARK.fullmatch, present))
+            return None if is_empty else document
         for key in path:
-            if not isinstance(found, dict) or key not in found:
-                return self._absent(response, ".".join(path))
-            found = found[key]
-        if found is not None and not isinstance(found, list):
-            return self._absent(response, ".".join(path) or "the top")
+            found = found[key] if key in _keys(found) else False
+        if not isinstance(found, list | None):
+            return self._absent(response, ".".join(path) or "$")
         if found:
-            known[self.resource] = list(path)
+            known[self.endpoint] = list(path)
         return found
 
     def _guess(self, document: Any) -> tuple[str, ...] | None:
@@ -144,7 +151,6 @@ def _reports_failure(document: Any) -> bool:
     return False
 
 
-def _is_bare_error(row: Any) -> bool:
-    """Nothing but a remark, as in {"message": "busy"}."""
-    is_remark = _reports_failure(row) or any(map(REMARK.fullmatch, _keys(row)))
-    return is_remark and all(map(ENVELOPE.fullmatch, _keys(row)))
+def _is_bare(document: Any) -> bool:
+    """Whether it has no key of a record, like {"message": "busy"}."""
+    return all(map(ENVELOPE.fullmatch, _keys(document)))

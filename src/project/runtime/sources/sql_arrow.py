@@ -117,7 +117,8 @@ def _is_decimal(kind: Any) -> bool:
 def _with_decimals(batch: pa.Table, table: sa.Table) -> pa.Table:
     """Numbers that need another type stay text, to be looked at one by one."""
     for at, column in enumerate(table.c):
-        if _is_decimal(kind := column.type):
+        kind: Any = column.type
+        if _is_decimal(kind):
             size = (kind.precision, kind.scale or 0) if kind.precision else USUAL_DECIMAL
             with suppress(ValueError):
                 batch = batch.set_column(at, column.name, batch[at].cast(pa.decimal128(*size)))

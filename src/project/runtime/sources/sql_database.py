@@ -183,7 +183,7 @@ def _resource(
     cursor = Incremental(**settings["incremental"]) if settings.get("incremental") else None
     loader: Any = RowLoader
     if url.drivername == "duckdb":
-        loader = partial(sql_arrow.DuckDbLoader, path=url.database)
+        loader = partial(sql_arrow.DuckDbLoader, path=str(url.database))
     elif url.drivername == "postgresql+psycopg2" and settings.keys().isdisjoint(ROW_BY_ROW):
         loader = sql_arrow.PostgresLoader
     if loader is not RowLoader:

@@ -69,7 +69,7 @@ class RowLoader(TableLoader):
             return connection.scalar(query)
 
     def make_query(self) -> Any:
-        query = super().make_query()
+        query: Any = super().make_query()
         if self.query_adapter_callback or self.backend != "sqlalchemy":
             return query
         return query.with_only_columns(*(self.read_as(c).label(c.name) for c in self.table.c))
