@@ -82,6 +82,8 @@ class Dataset:
                 else self.lake.backend.reader(self.name, snapshot)
             )
             with opening as reader:
+                manifest = self.project.manifest
+                reader.find_files_in(map(manifest.transformation_path, manifest.transformations))
                 if not reader.tables():
                     raise RunError(
                         f"dataset '{self.name}' has no tables in profile "

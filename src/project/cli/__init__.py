@@ -11,6 +11,8 @@ for module in pkgutil.iter_modules(__path__):
 
 
 def main() -> None:
+    # Importing dlt makes many objects and little garbage; searching them often is wasted time.
+    gc.set_threshold(100_000, 50, 100)
     try:
         app(prog_name="project", windows_expand_args=False)
     finally:

@@ -98,7 +98,7 @@ class Context(RunContext, ProfilesRunContext):
     @cached_property
     def _weak_providers(self) -> list[ConfigProvider]:
         defaults = Layer(
-            "defaults", merge([DEFAULTS, rows.DEFAULTS, commit.DEFAULTS]), holds_secrets=False
+            "defaults", merge([DEFAULTS, rows.DEFAULTS, commit.DEFAULTS]), holds_secrets=True
         )
         return [
             providers.LayerProvider(self.settings.declared, self.settings),

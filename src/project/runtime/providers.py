@@ -1,6 +1,8 @@
 """The configuration order, served to dlt."""
 
+import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from dlt.common.configuration.providers import (
@@ -8,16 +10,20 @@ from dlt.common.configuration.providers import (
     CustomLoaderDocProvider,
     EnvironProvider,
 )
+from dlt.common.configuration.providers.environ import SECRET_STORAGE_PATH
 from dlt.common.configuration.specs.base_configuration import is_secret_hint
 
 from project import masking
 from project.runtime.config import Layer, Settings, dig, merge
 
+# Docker and Kubernetes mount secrets here. Where they do not, dlt's slow look for them is spared.
+HAS_MOUNTED_SECRETS = Path(SECRET_STORAGE_PATH).parent.is_dir()
+
 Found = tuple[Any, str]
 
 
 def _remembering(found: Found, key: str, hint: Any) -> Found:
-    if is_secret_hint(hint):
+    if found[0] is not None and is_secret_hint(hint):
         masking.remember_all(found[0], key, confidential=True)
     return found
 
@@ -27,24 +33,28 @@ class LayerProvider(CustomLoaderDocProvider):
 
     def __init__(self, layer: Layer, settings: Settings) -> None:
         super().__init__(layer.name, lambda: layer.data, layer.holds_secrets, [layer.name])
+        self.layer = layer
         self.settings = settings
 
     def get_value(self, key: str, hint: Any, pipeline_name: str | None, *sections: str) -> Found:
-        value, name = super().get_value(key, hint, pipeline_name or "", *sections)
+        keys = self.get_key_path(key, pipeline_name, *sections)
+        if keys[0] not in self.layer.data:  # dlt asks thousands of times a run, mostly in vain.
+            return None, ".".join(keys)
+        value = dig(self.layer.data, keys)
         if isinstance(value, Mapping):
-            keys = self.get_key_path(key, pipeline_name, *sections)
             value = merge([self.settings.get(*keys), value])
-        return _remembering((value, name), key, hint)
+        return _remembering((value, ".".join(keys)), key, hint)
 
 
 class QualifiedVariables(EnvironProvider):
     """The environment, less bare names: a stray DATASET_NAME must not redirect a load."""
 
     def get_value(self, key: str, hint: Any, pipeline_name: str | None, *sections: str) -> Found:
-        if pipeline_name or (sections and sections[0] != "credentials"):
-            found = super().get_value(key, hint, pipeline_name or "", *sections)
-            return _remembering(found, key, hint)
-        return None, self.get_key_name(key, *sections)
+        name = self.get_key_name(key, pipeline_name or "", *sections)
+        is_bare = not pipeline_name and (not sections or sections[0] == "credentials")
+        if is_bare or not (name in os.environ or HAS_MOUNTED_SECRETS):
+            return None, name
+        return _remembering(super().get_value(key, hint, pipeline_name or "", *sections), key, hint)
 
 
 class BareSecrets(EnvironProvider):
@@ -56,7 +66,7 @@ class BareSecrets(EnvironProvider):
 
     def get_value(self, key: str, hint: Any, pipeline_name: str | None, *sections: str) -> Found:
         if pipeline_name or sections or key == "credentials" or not is_secret_hint(hint):
-            return None, self.get_key_name(key, pipeline_name or "", *sections)
+            return None, key
         return _remembering(super().get_value(key, hint, ""), key, hint)
 
 
@@ -76,7 +86,7 @@ class DestinationSettings(CustomLoaderDocProvider):
         return False
 
     def get_value(self, key: str, hint: Any, pipeline_name: str | None, *sections: str) -> Found:
-        name = self.get_key_name(key, pipeline_name or "", *sections)
+        name = ".".join([*sections, key])
         if pipeline_name or len(sections) < 2 or sections[0] != "destination":
             return None, name
         return dig(self.settings_of(sections[1]), [*sections[2:], key]), name

@@ -133,12 +133,8 @@ class Backend:
 
     def name_clashes(self, database: str, rename: str) -> Iterator[ProjectError]:
         """DuckDB cannot tell a schema from a database of the same name."""
-        manifest = self.context.manifest
-        here = {p.dataset_name for p in manifest.pipelines.values() if p.destination == self.name}
-        here |= {n for n, d in manifest.datasets.items() if self.name in (d.destination or [])}
-        here |= {t.output for t in manifest.transformations.values() if here & set(t.inputs or [])}
-        for dataset in filter(None, here):
-            if dataset.lower() == database.lower():
+        for dataset, entry in self.context.manifest.datasets.items():
+            if dataset.lower() == database.lower() and self.name in entry.destination:
                 yield self.error(
                     "type",
                     f"cannot hold dataset '{dataset}': DuckDB finds the shared name ambiguous",

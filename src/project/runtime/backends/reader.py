@@ -1,8 +1,9 @@
 """Read-only SQL on one dataset: dlt's tables and dbt's models alike."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -44,6 +45,9 @@ class Reader(ABC):
     def qualified(self, table: str) -> str:
         return f"{self.quote(self.schema)}.{self.quote(table)}"
 
+    def find_files_in(self, folders: Iterable[Path]) -> None:  # noqa: B027
+        """Where to look for the files that dbt's views name by a relative path."""
+
     def stamp(self, table: str) -> str | None:
         """Metadata that changes whenever the table does, for databases that bill a scan."""
         return None
@@ -71,6 +75,9 @@ class DuckDbReader(Reader):
         connection.execute("set TimeZone = 'UTC'; set python_enable_replacements = false")
         if self.tables():
             connection.execute("set search_path = ?", [self.quote(schema)])
+
+    def find_files_in(self, folders: Iterable[Path]) -> None:
+        self.connection.execute("set file_search_path = ?", [",".join(map(str, folders))])
 
     def tables(self) -> list[str]:
         found = self.connection.execute(
