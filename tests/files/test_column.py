@@ -33,6 +33,7 @@ def exact(*numbers):
         (["1\xa0234,5", "0,125"], "decimal", exact("1234.5", "0.125")),
         (["1'234.5", "12,34,567.5"], "decimal", exact("1234.5", "1234567.5")),
         (["1,234,567", "1,000"], "bigint", [1234567, 1000]),
+        (["-0,125"], "decimal", exact("-0.125")),
         (["1.234"], "decimal", exact("1.234")),
         (["(5.25)", "3.5-", "−2", "(1)"], "decimal", exact("-5.25", "-3.5", "-2", "-1")),
         (["$1,234.50", "-$0.50", "$-2"], "decimal", exact("1234.5", "-0.5", "-2")),
@@ -160,6 +161,10 @@ def test_other_columns_and_files_settle_what_one_leaves_open(tmp_path):
     first, second = read(tmp_path, files)["rows"]
     assert (first["day"], first["qty"]) == (date(2024, 4, 3), 1200)
     assert first["unit_price"] == second["unit_price"] == Decimal("2.5")
+
+
+def test_day_numbers_are_pointed_out(tmp_path):
+    assert "`data_type: date`" in read(tmp_path, "id,Due date\n1,45365\n")["notes"][0]
 
 
 def test_a_hidden_column_is_never_quoted(tmp_path):

@@ -43,6 +43,10 @@ def test_text_that_only_looks_like_an_open_number_is_left_alone(tmp_path):
     assert read(tmp_path, '[{"a": "1,234"}]', "a.json")["values"] == [("1,234",)]
 
 
+def test_half_an_emoji_is_passed_on(tmp_path):
+    assert read(tmp_path, '[{"a": "\\ud83d"}]', "a.json")["values"] == [("\ud83d",)]
+
+
 def test_a_record_is_not_taken_for_a_wrapper(tmp_path):
     found = read(tmp_path, f'{{"order": 7, "lines": {ARRAY}}}', "a.json")
     assert found["rows"][0]["order"] == 7

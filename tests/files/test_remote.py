@@ -1,11 +1,12 @@
 import json
 
 import pytest
+from dlt.common.storages.fsspec_filesystem import prepare_fsspec_args
 from support.sharepoint import graph
 from support.sheets import fill, xlsx
 
 from project.errors import RunError, UsageError
-from project.files import describe, places
+from project.files import describe, places, remote
 
 MANIFEST = """
 sources:
@@ -39,6 +40,27 @@ def test_s3(make_project, bucket, monkeypatch):
         describe(f"{bucket.url}/outbox", None, bucket.credentials)
     with pytest.raises(RunError, match="`credentials`"):
         describe(bucket.url, None, bucket.credentials | {"aws_secret_access_key": "wrong"})
+
+
+@pytest.mark.parametrize(
+    ("url", "credentials", "passed"),
+    [
+        (
+            "az://box/in",
+            {"azure_storage_account_name": "shop", "azure_storage_account_key": "a2V5"},
+            ("account_key", "a2V5"),
+        ),
+        (
+            "gs://box/in",
+            {"project_id": "shop", "private_key": "key\n", "client_email": "a@shop.test"},
+            ("project", "shop"),
+        ),
+    ],
+)
+def test_azure_and_gcs_get_their_credentials(monkeypatch, url, credentials, passed):
+    """No server stands in for these two, so this stops short of connecting."""
+    monkeypatch.setattr(remote, "fsspec_from_config", prepare_fsspec_args)
+    assert passed in remote.connect(url, credentials).items()
 
 
 def login(sftp, known_hosts):

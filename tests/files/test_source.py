@@ -31,8 +31,10 @@ def shop(make_project):
     return make
 
 
-@pytest.mark.parametrize("destination", ["duckdb", "ducklake"])
+@pytest.mark.parametrize("destination", ["duckdb", "ducklake", "delta", "iceberg"])
 def test_every_row_once_as_files_come_change_and_go(shop, destination, monkeypatch):
+    if destination in ("delta", "iceberg"):
+        pytest.importorskip({"delta": "deltalake", "iceberg": "pyiceberg"}[destination])
     project = shop("{t: {glob: '*.csv'}}", {"a.csv": "n\n1\n", "c.csv": "n\n5\n"}, destination)
     project.ok("run")
     os.utime(project.write("inbox/b.csv", "n\n3\n"), (0, 0))
@@ -186,6 +188,12 @@ def test_check_shows_what_would_be_read(shop):
     project = shop("{}", {"t.csv": "Report\n\nid;Sum\n1;2,5\n"})
     shown = project.ok("source", "shop", "check").stdout
     assert all(word in shown for word in ("t.csv", "utf-8", ";", "decimal", "2.5"))
+
+
+def test_a_rejected_json_record_names_its_line(shop):
+    project = shop("{t: {primary_key: id}}", {"t.json": '[\n{"id": 1},\n{"id": 2},\n\n{"a": {}}]'})
+    project.ok("run")
+    assert "t.json, line 5" in project.rows("raw", "select error from _rejected")[0][0]
 
 
 def test_a_missing_folder_is_an_error(shop):

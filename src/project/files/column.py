@@ -30,6 +30,7 @@ FROM_DLT = {
 }
 BOOLEANS = {"true": True, "false": False, "yes": True, "no": False, "y": True, "n": False}
 BOOLEANS |= {"t": True, "f": False, "1": True, "0": False}
+DATE_NAME = r"(?i)(\b|_)(date|datum|day|at|on)(\b|_)"
 Hints = Mapping[str, Any]
 
 
@@ -94,11 +95,10 @@ class Column:
         found = next((type_ for type_, takes in TAKES.items() if kinds <= takes), TEXT)
         for survey in self.surveys:
             if odd := self._odd_value(survey, found):
-                survey.part.note(
-                    f"column '{self.name}' is loaded as text because of {odd}; "
-                    "set its type in the table's `columns` if it is not text",
-                    odd.line,
-                )
+                cause = f"is loaded as text because of {odd}; `columns` can give it another type"
+                if survey.part.file.format == "JSON":  # Its text is still dlt's to judge.
+                    cause = f"has {odd}, which is written unlike its other dates"
+                survey.part.note(f"column '{self.name}' {cause}", odd.line)
                 return TEXT
         shapes = {shape for survey in self.surveys for shape in survey.examples}
         is_code = len(shapes) == 1 and re.fullmatch("999([. ]999){2,}", min(shapes))
@@ -233,8 +233,9 @@ class Column:
         return typed
 
     def report(self, survey: Survey) -> None:
-        serial = survey.examples.get("99999") if len(survey.examples) == 1 else None
-        if serial and not self.known and re.search(r"(?i)(\b|_)(date|datum)(\b|_)", self.name):
+        serial = next(iter(survey.examples.values()), None)
+        is_serial = serial and re.fullmatch(rf"4\d{{4}}(\.\d+{NATIVE}?)?", serial.value)
+        if serial and is_serial and not self.known and re.search(DATE_NAME, self.name):
             survey.part.note(
                 f"column '{self.name}' is loaded as numbers; if {serial} is a spreadsheet's day "
                 "number, give the column `data_type: date` in the table's `columns`",

@@ -29,6 +29,7 @@ SIGNATURES = {
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
     b"PAR1\x15": "Parquet",
     b"\x1f\x8b": "packed with gzip",
+    b"\0\0\0\0": "zero bytes",
     b"%PDF": "a PDF",
     b"\x89PNG": "an image",
     b"<!": "HTML",

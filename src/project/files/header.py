@@ -34,7 +34,7 @@ def find_header(part: Part, head: list[Row]) -> Header | None:
         return Header([""] * len(rows[0][1]), 0)
     at = _search(part, rows) if line is None else _position(part, rows, line)
     part.dialect["header_row"] = line = rows[at][0]
-    names = [name.removesuffix(NATIVE) for name in rows[at][1]]
+    names = [re.sub("^_line$", "_line_2", name.removesuffix(NATIVE)) for name in rows[at][1]]
     if at and rows[at - 1][0] == line - 1:
         names = _under_groups(rows[at - 1][1], names)
     if "skip_rows" not in part.file.settings and _has_units(part, rows[at + 1 :]):
@@ -60,8 +60,7 @@ def _search(part: Part, rows: list[Row]) -> int:
     if at and _is_data(rows[at:]) and len(rows[at - 1][1]) == len(rows[at][1]):
         at -= 1  # Not a title after all, but a header with many blank names.
     line = rows[at][0]
-    split_title = at == 1 and line == 2 and len(rows[0][1]) == 1 and not _tops_values(rows[1:])
-    if _is_data(rows[at:]) or split_title:
+    if _is_data(rows[at:]) or (_is_doubtful(rows, at, width) and not _tops_values(rows[at:])):
         raise part.error(
             "cannot tell whether this row holds column names or data",
             "Set the table's `header_row` to the line of the names, or to 0 if there is none.",
@@ -70,6 +69,13 @@ def _search(part: Part, rows: list[Row]) -> int:
     if any(_filled(above) > 1 for _, above in rows[:at]):
         part.note("taken as the header, and the rows above it left out (see `header_row`)", line)
     return at
+
+
+def _is_doubtful(rows: list[Row], at: int, width: int) -> bool:
+    """A title looks just like a header above ragged rows, or above one column with a gap."""
+    if width == 1:
+        return len(rows) > 2 and rows[1][0] > rows[0][0] + 1 and _is_names(rows[1][1])
+    return at == 1 and rows[1][0] == rows[0][0] + 1 and len(rows[0][1]) < len(rows[1][1])
 
 
 def _is_title(rows: list[Row], at: int, width: int) -> bool:
@@ -137,7 +143,8 @@ def _has_units(part: Part, rows: list[Row]) -> bool:
     if len(rows) < 2 or any(kind_of(cell) not in ("text", "missing") for cell in rows[0][1]):
         return False
     (line, cells), words = rows[0], list(filter(_is_word, _over_values(rows)))
-    if words and all(UNIT.fullmatch(cell) for cell in cells if cell):
+    dashes = not "".join(cells).strip("-")
+    if dashes or (words and all(UNIT.fullmatch(cell) for cell in cells if cell)):
         part.note("left out as a row of units", line)
         return True
     if len(words) > 1 or (words and ("" in cells or UNIT.fullmatch(words[0]))):

@@ -45,14 +45,15 @@ def shapes_of(values: pa.Array) -> pa.Array:
 
 def marked_shapes_of(values: pa.Array) -> pa.Array:
     """As `shapes_of`, but a leading zero stays: it tells a code from a number."""
-    shapes, zero = shapes_of(values), pc.starts_with(values, "0")
-    if not pc.any(zero).as_py():
-        return shapes
-    return pc.if_else(zero, pc.binary_replace_slice(shapes, 0, 1, "0"), shapes)
+    shapes = shapes_of(values)
+    for start in ("0", "-0"):
+        if (zero := pc.starts_with(values, start)).true_count:
+            shapes = pc.if_else(zero, pc.binary_replace_slice(shapes, 0, len(start), start), shapes)
+    return shapes
 
 
 def shape_of(cell: str) -> str:
-    return re.sub("[1-8]|(?<!^)0", "9", cell)
+    return re.sub("[1-8]|(?<!^)(?<!^-)0", "9", cell)
 
 
 @lru_cache(maxsize=4096)
@@ -82,7 +83,7 @@ def kind(shape: str) -> str:
         if not match["date"]:
             return "time"
         return "instant" if match["zone"] else "timestamp" if match["time"] else "date"
-    return "code" if re.fullmatch(r"09+([.,]9+)?|\+9+", shape) else "text"
+    return "code" if re.fullmatch(r"-?09+([.,]9+)?|\+9+", shape) else "text"
 
 
 def kind_of(cell: str) -> str:

@@ -185,7 +185,8 @@ def _draining(batches: list[Batch]) -> Iterator[Batch]:
 
 def _texts(rows: list[dict[str, Any]], key: str) -> pa.Array:
     values = (row.get(key) for row in rows)
-    return pa.array([v[:64] if v and isinstance(v, str) else None for v in values], TEXT)
+    texts = [v[:64].encode(errors="replace") if v and isinstance(v, str) else None for v in values]
+    return pa.array(texts, TEXT)
 
 
 def _strings(rows: list[dict[str, Any]]) -> pa.Table:
