@@ -229,6 +229,17 @@ def test_databricks_sign_in(project_on, given, expected):
     assert found.connection_parameters["enable_telemetry"] is False
 
 
+def test_databricks_login_that_the_sdk_finds(project_on, monkeypatch):
+    folder = project_on("databricks", WORKSPACE)
+    from databricks.sdk.config import Config
+
+    # The SDK would ask the host what kind of workspace it is.
+    monkeypatch.setattr(Config, "_resolve_host_metadata", lambda _: None)
+    monkeypatch.setenv("DATABRICKS_HOST", "https://127.0.0.1")
+    monkeypatch.setenv("DATABRICKS_TOKEN", "s3cr3t-found")
+    assert judged(folder).token == "s3cr3t-found"
+
+
 @pytest.mark.parametrize(
     ("kind", "credentials"),
     [

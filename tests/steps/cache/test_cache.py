@@ -27,7 +27,7 @@ def populate(folder):
     return {name: counts["loaded"] for name, counts in tables.items()}
 
 
-def crosses_to_the_warehouse(folder, changed_items=1):
+def crosses_to_the_warehouse(folder):
     assert populate(folder) == {"sales": 2, "items": 3}
     assert populate(folder) == {"sales": 0, "items": 0}
     shop.load(folder, [{**shop.ORDERS[0], "amount": 11, "items": [{"sku": "z"}]}])
@@ -50,7 +50,14 @@ def test_changes_cross_from_one_destination_to_another(make_project, kind):
 
 def test_changes_cross_from_postgres(make_project, postgres):  # noqa: F811
     destination = f"{{type: postgres, credentials: '{postgres.url}'}}"
-    crosses_to_the_warehouse(shop.load(make_project(shop.manifest(CACHE, destination))))
+    folder = shop.load(make_project(shop.manifest(CACHE, destination)))
+    crosses_to_the_warehouse(folder)
+
+    # A bare numeric, as dbt's sums and averages are, has no scale but that of its values.
+    for edit in ("alter table {} alter amount type numeric", "update {} set amount = amount / 8"):
+        postgres.execute(edit.format("shop_raw.orders"))
+        populate(folder)
+    assert cached(folder, "select amount from _inputs.sales order by 1") == [(1.375,), (2.5,)]
 
 
 def test_a_database_with_no_hash_function_is_copied_whole_when_it_changes(make_project):

@@ -14,7 +14,10 @@ from project.runtime.config import merge
 class DatabricksReader(SqlClientReader):
     def row_hash(self, columns: pa.Schema) -> str:
         # xxhash64 skips nulls, so on its own it would miss a value that moves to the next column.
-        return f"xxhash64(to_json(struct({', '.join(map(self.quote, columns.names))})))"
+        parts = (
+            f"cast({name} as string), {name} is null" for name in map(self.quote, columns.names)
+        )
+        return f"xxhash64({', '.join(parts)})"
 
     def stamp(self, table: str) -> str | None:
         with suppress(DatabaseException):  # A view has no history.

@@ -11,14 +11,14 @@ from dlt.extract import DltResource, DltSource
 
 from project.errors import RunError, UsageError, suggest
 from project.outcome import Outcome
-from project.runtime.backends.reader import BATCH_ROWS
 from project.runtime.context import Context
 from project.runtime.pipelines import writer
-from project.steps.cache.store import INPUTS, Store, Table, identifier
+from project.steps.cache.store import INPUTS, Store, Table, identifier, limit_memory
 from project.steps.load import write
 
 # A table hint that keeps, in the destination, which columns and types were last flushed.
 SHAPE = "x-cache-columns"
+BATCH_ROWS = 16_384
 
 
 def flush(
@@ -83,8 +83,9 @@ def _resource(connection: duckdb.DuckDBPyConnection, table: Table, name: str) ->
     )
 
     def batches() -> Iterator[pa.RecordBatch]:
-        # dlt reads its resources in turns, and a connection has one open result.
+        # A connection has one open result, and dlt may read resources in turns.
         with connection.cursor() as cursor:
+            limit_memory(cursor, len(columns))
             cursor.execute(f"select {listed} from {identifier(*table)}")
             rows = cursor.to_arrow_reader(BATCH_ROWS)
             # An empty table is still created, or emptied.

@@ -3,14 +3,24 @@
 import logging
 
 import duckdb
+import pyarrow as pa
 
 from project.errors import UsageError
 from project.outcome import Outcome, TableCounts
 from project.runtime.backends import backend
 from project.runtime.backends.extensions import literal
-from project.runtime.backends.reader import Reader
+from project.runtime.backends.reader import DuckDbReader, Reader
 from project.runtime.context import Context
-from project.steps.cache.store import COPIES, INPUTS, LOADS, MIRRORS, Store, Table, identifier
+from project.steps.cache.store import (
+    COPIES,
+    INPUTS,
+    LOADS,
+    MIRRORS,
+    Store,
+    Table,
+    identifier,
+    limit_memory,
+)
 from project.steps.digest import any_digest, columns_of, text_digest
 
 ROW_HASH = "_cache_row_hash"
@@ -56,7 +66,9 @@ class Copy:
         self.here = identifier(COPIES, self.name)
         self.there = reader.qualified(table)
         columns = columns_of(reader, table)
-        self.shape = text_digest([columns])
+        limit_memory(connection, len(columns))
+        if isinstance(reader, DuckDbReader):
+            limit_memory(reader.connection, len(columns))
         self.row_hash = reader.row_hash(columns)
         self.digest = any_digest(reader, table)
         self.select = f"select t.*, {self.row_hash or 0} as {ROW_HASH} from {self.there} as t"
@@ -70,39 +82,39 @@ class Copy:
         shape, digest = noted[0][0].split() if noted else (None, None)
         if digest == self.digest:
             return 0, 0
-        if self.row_hash and shape == self.shape:
-            counts = self._copy_changes()
+        rows = self._differing_rows() if self.row_hash and noted else None
+        # Some databases show a column's type only in its values, so the rows themselves decide.
+        if rows and text_digest([rows.schema]) == shape:
+            differing = f"where {ROW_HASH} in (from differing)"
+            removed = self._count(f"delete from {self.here} {differing}")
+            copied = self._count(f"insert into {self.here} from incoming {differing}", rows)
         else:
-            counts = self._receive(f"create or replace table {self.here} as", self.select), 0
-        self.connection.execute(f"comment on table {self.here} is '{self.shape} {self.digest}'")
-        return counts
+            rows = self.reader.query(self.select)
+            removed, shape = 0, text_digest([rows.schema])
+            copied = self._count(f"create or replace table {self.here} as from incoming", rows)
+        self.connection.execute(f"comment on table {self.here} is '{shape} {self.digest}'")
+        return copied, removed
 
-    def _copy_changes(self) -> tuple[int, int]:
-        # Equal rows share a hash, so what differs is how often each hash occurs.
-        self._receive(
+    def _differing_rows(self) -> pa.RecordBatchReader:
+        """List in `differing` the hashes that one side has more often, and fetch their rows."""
+        count = self._count(
             "create or replace temp table differing as select hash from"
-            f" (select {ROW_HASH} as hash, -1 as n from {self.here} union all select hash, 1",
-            f"select {self.row_hash} as hash from {self.there}",
-            ") group by hash having sum(n) <> 0",
+            f" (select {ROW_HASH} as hash, -1 as n from {self.here}"
+            " union all select *, 1 from incoming) group by hash having sum(n) <> 0",
+            self.reader.query(f"select {self.row_hash} from {self.there}"),
         )
-        is_differing = f"where {ROW_HASH} in (select hash from differing)"
-        [(removed,)] = self.connection.execute(f"delete from {self.here} {is_differing}").fetchall()
-        hashes = self.connection.execute(
-            f"select hash from differing limit {MOST_HASHES_LISTED + 1}"
-        ).fetchall()
-        select = self.select
-        if len(hashes) <= MOST_HASHES_LISTED:
-            listed = ", ".join(str(row_hash) for (row_hash,) in hashes) or "null"
-            select += f" where {self.row_hash} in ({listed})"
-        return self._receive(f"insert into {self.here}", select, is_differing), removed
+        if count > MOST_HASHES_LISTED:
+            return self.reader.query(self.select)
+        hashes = self.connection.execute("from differing").fetchall()
+        listed = ", ".join(str(row_hash) for (row_hash,) in hashes) or "null"
+        return self.reader.query(f"{self.select} where {self.row_hash} in ({listed})")
 
-    def _receive(self, before: str, select: str, after: str = "") -> int:
-        """Stream the rows of `select` from the dataset into a statement in the cache."""
-        # A bare stream: with a reader, DuckDB has pyarrow read far ahead and apply its filters.
-        self.connection.register("incoming", self.reader.query(select).__arrow_c_stream__())
-        [(count,)] = self.connection.execute(f"{before} from incoming {after}").fetchall()
-        self.connection.unregister("incoming")
-        return int(count)
+    def _count(self, statement: str, incoming: pa.RecordBatchReader | None = None) -> int:
+        """Run a statement in the cache, and return the number of rows that it wrote."""
+        if incoming:
+            # A bare stream: with a reader, DuckDB has pyarrow read far ahead and apply its filters.
+            self.connection.register("incoming", incoming.__arrow_c_stream__())
+        return int(self.connection.execute(statement).fetchall()[0][0])
 
 
 def _present(

@@ -26,8 +26,6 @@ BOOKKEEPING = ("_dlt_", "_rejected")
 MIRRORS = (
     "select schema_name, view_name, comment[9:] from duckdb_views() where comment ^@ 'mirrors '"
 )
-# Past this DuckDB spills to disk; its own default is most of the machine's memory.
-SETTINGS = {"memory_limit": "400MB", "threads": 2, "TimeZone": "UTC"}
 
 # A schema or a dataset, and a name in it.
 Table = tuple[str, str]
@@ -35,6 +33,11 @@ Table = tuple[str, str]
 
 def identifier(*parts: str) -> str:
     return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
+
+
+def limit_memory(connection: duckdb.DuckDBPyConnection, columns: int) -> None:
+    """By default DuckDB keeps whatever it has read, until most of the machine's memory is full."""
+    connection.execute(f"set memory_limit = '{256 + 8 * columns}MB'; set threads = 2")
 
 
 class Store:
@@ -64,8 +67,7 @@ class Store:
                     f"Close any program that has it open, or run: project cache {self.name} drop",
                 ) from None
             with connection:
-                for setting, value in SETTINGS.items():
-                    connection.execute(f"set global {setting} = '{value}'")
+                connection.execute("set global TimeZone = 'UTC'")
                 # A dbt view may read a file beside its project.
                 folders = map(self.context.manifest.transformation_path, self.transformations)
                 connection.execute("set global file_search_path = ?", [",".join(map(str, folders))])
