@@ -132,7 +132,7 @@ def test_an_ambiguous_value_asks_for_the_key_that_settles_it(
 
 
 def test_dates_that_contradict_each_other_or_the_setting(tmp_path):
-    with pytest.raises(RunError, match=r"'04/13/2024' on line 3 and '13/04/2024' on line 2"):
+    with pytest.raises(RunError, match=r"line 3: .*'04/13/2024', and '13/04/2024' on line 2"):
         column(tmp_path, ["13/04/2024", "04/13/2024"])
     with pytest.raises(RunError, match="line 2: column 'x' has '04/13/2024'"):
         column(tmp_path, ["04/13/2024"], date_format="%d/%m/%Y")

@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from functools import cache
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from project.files import dates, numbers
-from project.files.shapes import CURRENCY, ERROR, NATIVE, kind, marked_shapes_of, marks
+from project.files import dates, numbers, proof
+from project.files.shapes import ERROR, NATIVE, kind, marked_shapes_of, marks
 from project.files.survey import MOMENTS, Example, Survey, only
 
 TEXT, NAIVE, ZONED = pa.string(), pa.timestamp("us"), pa.timestamp("us", "UTC")
@@ -30,41 +29,27 @@ FROM_DLT = {
 }
 BOOLEANS = {"true": True, "false": False, "yes": True, "no": False, "y": True, "n": False}
 BOOLEANS |= {"t": True, "f": False, "1": True, "0": False}
-DATE_NAME = r"(?i)(\b|_)(date|datum|day|at|on)(\b|_)"
+DATE_NAME = re.compile(r"(?i)(\b|_)(date|datum|day|at|on)(\b|_)")
+DAY_NUMBER = re.compile(rf"4\d{{4}}(\.\d+{NATIVE}?)?")
 Hints = Mapping[str, Any]
 
 
 class Column:
-    """`declared` and `stored` are dlt column hints. `proven` holds, and is given, the date
-    orders, decimal marks and currencies that the column's files have shown."""
+    """`declared` and `stored` are dlt column hints."""
 
     def __init__(
-        self, name: str, declared: Hints, stored: Hints, date_format: str | None, proven: dict
+        self, declared: Hints, stored: Hints, date_format: str | None, proven: proof.Proven
     ) -> None:
-        self.name, self.declared, self.stored = name, declared, stored
+        self.declared, self.stored = declared, stored
         self.date_format, self.proven = date_format, proven
         self.known = declared.get("data_type") or stored.get("data_type")
         self.surveys: list[Survey] = []
         self.type: pa.DataType = pa.null()
         self.takes: set[str] = set()
-        self.mark = cache(self._mark)
-        self.file_marks: dict[int, set[str]] = {}
 
-    def learn(self, survey: Survey, file_marks: set[str]) -> None:
-        """`file_marks` is shared by a file's columns: each adds the decimal mark it proves."""
+    def learn(self, survey: Survey) -> None:
         self.surveys.append(survey)
-        self.file_marks[id(survey)] = file_marks
-        if survey.kinds == {"number"} and len(survey.marks) == 1:
-            file_marks |= survey.marks
-            self._prove("decimal", *survey.marks)
-        if survey.kinds <= MOMENTS and survey.orders and len(survey.open_orders) == 1:
-            self._prove("order", *survey.open_orders)
-        for currency in re.findall(CURRENCY, "".join(survey.shapes("number"))):
-            self._prove("currency", currency)
-
-    def _prove(self, what: str, value: str) -> None:
-        if value not in self.proven.setdefault(what, []):
-            self.proven[what].append(value)
+        proof.learn(survey, self.proven)
 
     def decide(self) -> None:
         kinds = set().union(*(survey.kinds for survey in self.surveys))
@@ -98,7 +83,7 @@ class Column:
                 cause = f"is loaded as text because of {odd}; `columns` can give it another type"
                 if survey.part.file.format == "JSON":  # Its text is still dlt's to judge.
                     cause = f"has {odd}, which is written unlike its other dates"
-                survey.part.note(f"column '{self.name}' {cause}", odd.line)
+                survey.note(odd, cause)
                 return TEXT
         shapes = {shape for survey in self.surveys for shape in survey.examples}
         is_code = len(shapes) == 1 and re.fullmatch("999([. ]999){2,}", min(shapes))
@@ -120,9 +105,9 @@ class Column:
             one, other = survey.refuted["dmy"], survey.refuted["mdy"]
             if one == other:
                 return one
-            raise survey.part.error(
-                f"column '{self.name}' has {one} on line {one.line} and {other} on line "
-                f"{other.line}, and no order of day and month reads both",
+            raise survey.error(
+                one,
+                f"and {other} on line {other.line}: no order of day and month reads both",
                 "Mend the file. `date_format` says which is meant; `columns` can make it text.",
             )
         return survey.examples[shapes[0]] if shapes else None
@@ -134,7 +119,7 @@ class Column:
             return pa.decimal128(self.declared["precision"], self.declared.get("scale", 0))
         sizes = [(1, self.stored.get("scale", 9) if self.known == "decimal" else 0)]
         for survey in self.surveys:
-            mark = self.mark(survey)
+            mark = proof.decimal_mark(survey, self.proven)
             shapes = [s for s in survey.shapes("number", "code") if not numbers.needs_values(s)]
             sizes += [survey.measured[mark], *(numbers.digits(shape, mark) for shape in shapes)]
         whole, places = map(max, zip(*sizes, strict=True))
@@ -143,45 +128,6 @@ class Column:
         whole = max(whole, 19 if self.known == "decimal" and not places else 0)
         return numbers.smallest_type(whole, places) or (
             pa.decimal128(38, 0) if self.known else TEXT
-        )
-
-    def _mark(self, survey: Survey) -> str:
-        """A file's decimal mark: as set, else as proven by the nearest evidence."""
-        open_shapes = [
-            s for s in survey.shapes("number") if re.search("[.,]", s) and NATIVE not in s
-        ]
-        if given := survey.part.file.settings.get("decimal"):
-            return given
-        for proof in survey.marks, self.file_marks[id(survey)], self.proven.get("decimal", ()):
-            if len(proof) == 1:
-                return min(proof)
-        has_comma = any("," in shape for shape in open_shapes)
-        usual = not has_comma and survey.part.dialect.get("delimiter") != ";"
-        if not open_shapes or usual or not survey.marks:
-            return "."
-        example = survey.examples[open_shapes[0]]
-        raise survey.part.error(
-            f"column '{self.name}' has {example}, which could be a fraction or thousands",
-            'Set the table\'s `decimal` to the decimal mark: "." or ",".',
-            example.line,
-        )
-
-    def _order(self, survey: Survey) -> str:
-        if survey.date_format and len(given := dates.order_of(survey.date_format)) == 3:
-            return given
-        proven, orders = self.proven.get("order", []), survey.open_orders
-        if len(proven) == 1 and len(orders) != 1 and proven[0] in (orders or proven):
-            return proven[0]
-        if len(orders) < 2 or not survey.two_ways:
-            return (orders or ["dmy"])[0]
-        mark = re.sub(r"\d", "", survey.two_ways.value)[0]
-        year = "%Y" if re.search(r"\d{4}", survey.two_ways.value[:10]) else "%y"
-        raise survey.part.error(
-            f"column '{self.name}' has {survey.two_ways}, and no value in it shows whether the "
-            "day or the month comes first",
-            f'Set the table\'s `date_format` to "%d{mark}%m{mark}{year}" or '
-            f'"%m{mark}%d{mark}{year}".',
-            survey.two_ways.line,
         )
 
     def cast(self, values: pa.Array, survey: Survey | None) -> tuple[pa.Array, pa.Array | None]:
@@ -193,7 +139,7 @@ class Column:
         present = usable = values
         shapes, mark = list(survey.examples), "."
         if is_number := "number" in self.takes:
-            mark = self.mark(survey)
+            mark = proof.decimal_mark(survey, self.proven)
         fitting = [s for s in survey.shapes(*self.takes) if not is_number or self._reads(s, mark)]
         if fitting != shapes:
             shaped = marked_shapes_of(values)
@@ -222,7 +168,7 @@ class Column:
     ) -> pa.Array:
         moments = pa.nulls(len(present), NAIVE)
         if shapes and not survey.fits_format:
-            moments = dates.parse(usable, shapes, self._order(survey))
+            moments = dates.parse(usable, shapes, proof.date_order(survey, self.proven))
         if survey.date_format and moments.null_count > present.null_count:
             moments = pc.coalesce(moments, dates.strptime(present, survey.date_format))
         if self.known and "number" in survey.kinds:
@@ -233,24 +179,16 @@ class Column:
         return typed
 
     def report(self, survey: Survey) -> None:
-        serial = next(iter(survey.examples.values()), None)
-        is_serial = serial and re.fullmatch(rf"4\d{{4}}(\.\d+{NATIVE}?)?", serial.value)
-        if serial and is_serial and not self.known and re.search(DATE_NAME, self.name):
-            survey.part.note(
-                f"column '{self.name}' is loaded as numbers; if {serial} is a spreadsheet's day "
-                "number, give the column `data_type: date` in the table's `columns`",
-                serial.line,
-            )
-        if self.type == pa.null() and not self.name.startswith("column_"):
-            survey.part.note(f"column '{self.name}' has no values; `columns` can give it a type")
-        if self.type != TEXT and (shapes := survey.shapes("missing")):
-            examples = [survey.examples[shape] for shape in shapes]
+        if self.type == pa.null() and not survey.name.startswith("column_"):
+            survey.part.note(f"column '{survey.name}' has no values; `columns` can give it a type")
+        if self.type != TEXT and (found := [survey.examples[s] for s in survey.shapes("missing")]):
             count = survey.counts["missing"]
-            survey.part.note(
-                f"column '{self.name}' has {', '.join(map(str, examples))}, loaded as null"
-                + (f" ({count:,} cells in all)" if count > 1 else ""),
-                examples[0].line,
-            )
+            more = f" ({count:,} cells in all)" if count > 1 else ""
+            survey.note(found[0], f"has {', '.join(map(str, found))}, loaded as null{more}")
+        if not self.known and DATE_NAME.search(survey.name):
+            for day in [e for e in survey.examples.values() if DAY_NUMBER.fullmatch(e.value)][:1]:
+                hint = "if that counts days as in Excel, set `data_type: date` in `columns`"
+                survey.note(day, f"has the number {day}; {hint}")
 
 
 def _booleans(values: pa.Array, everyday: bool) -> pa.Array:

@@ -127,7 +127,7 @@ class File:
                 size += len(block)
                 self.refuse_over(size, max(limit, self.size))
                 if is_text and len(self._sample) < 2**16 and _is_telling(block):
-                    self._sample += b"".join(filter(_is_telling, block.splitlines(True)))
+                    self._sample += b"".join(x for x in block.splitlines(True) if _is_telling(x))
         self.size = size
         return digest.hexdigest()[:24]
 
@@ -158,7 +158,7 @@ def _is_telling(content: bytes) -> bool:
 class Part:
     """A table's worth of a file: all of it, a sheet, or a list in a JSON document.
 
-    Each call of `read` gives its rows afresh, in blocks whose last column is `_line`.
+    Each call of `read` gives its rows afresh: Arrow blocks that end in `_line`, or lists of dicts.
     """
 
     file: File
@@ -166,6 +166,7 @@ class Part:
     name: str | None = None
     is_main: bool = True  # False for a sheet of notes.
     dialect: dict[str, Any] = field(default_factory=dict)
+    marks: set[str] = field(default_factory=set)  # The decimal marks that its columns prove.
 
     def where(self, line: int | None = None) -> str:
         is_sheet = self.file.format == "Excel"

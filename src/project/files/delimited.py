@@ -42,12 +42,13 @@ class _Reader:
     def __init__(self, part: Part, stream: IO[str]) -> None:
         self.part, self.stream = part, stream
         self.line = 0  # The last one taken from the stream.
+        self.last_text = ""
         self.ragged: dict[int, str] = {}
         start = stream.tell()
         count = HEAD_ROWS + (part.file.settings.get("header_row") or 0)
         lines = list(islice(self._lines(stream), count))
         given = part.file.settings.get("delimiter")
-        self.delimiter = NAMED.get(given, given) if given else _delimiter(lines)
+        self.delimiter: str = (NAMED.get(given) or given) if given else _delimiter(lines)
         part.dialect.update(encoding=part.file.encoding, delimiter=self.delimiter)
         self.head = _head(lines, self.delimiter)
         stream.seek(start)

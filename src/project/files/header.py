@@ -1,6 +1,7 @@
 """Finds the column names among the first rows of a CSV file or a sheet."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import accumulate, zip_longest
 
@@ -131,7 +132,7 @@ def _under_groups(above: list[str], names: list[str]) -> list[str]:
     """Tell repeated and blank names apart by a row of group names above them."""
     if len(above) != len(names) or _filled(above) < 2 or above[0].endswith(":"):
         return names
-    groups = accumulate(above, lambda left, cell: cell or left)
+    groups: Iterable[str] = accumulate(above, lambda left, cell: cell or left)
     return [
         f"{group} {name}".strip() if name and names.count(name) > 1 else name or top
         for top, group, name in zip(above, groups, names, strict=True)

@@ -44,9 +44,10 @@ def _contents(table: Table, limit: int) -> tuple[dict[str, str], list[dict[str, 
     rows: list[dict[str, Any]] = []
     for batch in table.batches():
         if isinstance(batch, pa.Table):
-            columns |= {
-                f.name: get_column_type_from_py_arrow(f.type).get("data_type") for f in batch.schema
-            }  # type: ignore[misc]
+            for field in batch.schema:
+                columns[field.name] = str(
+                    get_column_type_from_py_arrow(field.type).get("data_type")
+                )
             batch = batch.slice(0, limit - len(rows)).to_pylist()
         for row in batch:
             for key, value in row.items():

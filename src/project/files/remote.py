@@ -45,7 +45,7 @@ def _bucket(url: str, credentials: Mapping[str, Any]) -> Connection:
 
 
 def _sftp(url: str, credentials: Mapping[str, Any]) -> Connection:
-    import paramiko
+    import paramiko  # type: ignore[import-untyped]
     from fsspec.implementations.sftp import SFTPFileSystem
 
     address = urlsplit(url)

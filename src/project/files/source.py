@@ -108,12 +108,13 @@ def files(
     which is slower and cannot clear the rows of a file that has become empty.
     """
     for feed in feeds(path, tables, credentials):
-        key = (feed.settings or {}).get("primary_key")
+        key: Any = (feed.settings or {}).get("primary_key")
+        disposition: Any = "merge" if key or not deletes_rows else "append"
         resource = dlt.resource(
             _rows(feed),
             name=feed.name,
             primary_key=key,
-            write_disposition="merge" if key or not deletes_rows else "append",
+            write_disposition=disposition,
         )
         yield resource if deletes_rows else resource.apply_hints(merge_key="_file")
 
@@ -165,7 +166,7 @@ def _joined(batches: Iterator[Batch]) -> Iterator[Batch]:
         rows = size = 0
         for batch in alike:
             held.append(batch)
-            rows, size = rows + len(batch), size + batch.nbytes  # type: ignore[union-attr]
+            rows, size = rows + len(batch), size + batch.nbytes
             while rows >= BATCH_ROWS or size >= BATCH_BYTES:
                 whole = pa.concat_tables(held)
                 yield whole[:BATCH_ROWS].combine_chunks()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from project.errors import RunError
 from project.files import dates, numbers
 from project.files.content import Part
 from project.files.shapes import NATIVE, kind, marked_shapes_of, marks
@@ -25,9 +26,9 @@ class Example:
         return repr(self.value.removesuffix(NATIVE)[:60])
 
 
-def first(mask: pa.Array, values: pa.Array, lines: pa.ChunkedArray) -> Example | None:
+def first(mask: pa.Array, values: pa.Array, lines: pa.ChunkedArray) -> Example:
     at = pc.index(mask, True).as_py()
-    return None if at < 0 else Example(lines[at].as_py(), values[at].as_py())
+    return Example(lines[at].as_py(), values[at].as_py())
 
 
 def only(values: pa.Array, shaped: pa.Array, shapes: Collection[str]) -> pa.Array:
@@ -35,8 +36,9 @@ def only(values: pa.Array, shaped: pa.Array, shapes: Collection[str]) -> pa.Arra
 
 
 class Survey:
-    def __init__(self, part: Part, date_format: str | None, may_be_text: bool) -> None:
-        self.part, self.date_format, self._may_be_text = part, date_format, may_be_text
+    def __init__(self, part: Part, name: str, date_format: str | None, may_be_text: bool) -> None:
+        self.part, self.name = part, name
+        self.date_format, self._may_be_text = date_format, may_be_text
         self.examples: dict[str, Example] = {}  # By shape.
         self.counts: Counter[str] = Counter()  # By kind.
         self.is_free_text = False
@@ -45,6 +47,12 @@ class Survey:
         self.refuted: dict[str, Example] = {}  # For a date order, a value that it cannot read.
         self.two_ways: Example | None = None  # A date that depends on the order.
         self.orders: list[str] = []
+
+    def error(self, example: Example, cause: str, hint: str) -> RunError:
+        return self.part.error(f"column '{self.name}' has {example}, {cause}", hint, example.line)
+
+    def note(self, example: Example, text: str) -> None:
+        self.part.note(f"column '{self.name}' {text}", example.line)
 
     def shapes(self, *kinds: str) -> list[str]:
         return [shape for shape in self.examples if kind(shape) in kinds]
@@ -103,15 +111,16 @@ class Survey:
 
     def _try_orders(self, values: pa.Array, shapes: list[str], lines: pa.ChunkedArray) -> None:
         self.orders = max([self.orders, *map(dates.orders, shapes)], key=len)
-        readings = []
+        readings: list[pa.Array] = []
         for order in ("dmy", "mdy", "ymd") if len(self.orders) > 2 else ("dmy", "mdy"):
             if not readings or self.orders:
                 readings.append(dates.parse(values, shapes, order))
             if order not in self.refuted and readings[-1].null_count > values.null_count:
                 unread = pc.and_(values.is_valid(), readings[-1].is_null())
-                self.refuted[order] = first(unread, values, lines)  # type: ignore[assignment]
+                self.refuted[order] = first(unread, values, lines)
         for other in readings[1:]:
-            self.two_ways = self.two_ways or first(pc.not_equal(readings[0], other), values, lines)
+            if not self.two_ways and (differs := pc.not_equal(readings[0], other)).true_count:
+                self.two_ways = first(differs, values, lines)
 
     @property
     def open_orders(self) -> list[str]:

@@ -18,7 +18,7 @@ from project.rows.naming import Names, fold
 
 # Parsed rows up to this size wait in memory for the second reading.
 KEPT_BYTES = 160 * 2**20
-Batch = pa.Table | list[dict[str, Any]]
+Batch = Any  # An Arrow table, or a list of dicts.
 
 
 @dataclass
@@ -34,7 +34,8 @@ class Table:
 
     def __init__(self, name: str, settings: Settings, schema: Schema, memory: dict) -> None:
         self.settings, self._memory = settings, memory
-        self._naming, self._stored = Names(schema), schema.tables.get(name, {})
+        self._naming = Names(schema)
+        self._stored: Any = schema.tables.get(name, {})
         self._declared = _declared(settings)
         self.hashed, self.dropped = (
             {fold(name.removeprefix("$.")) for name in settings.get(key) or ()}
@@ -61,9 +62,8 @@ class Table:
                     survey.add(text[name].combine_chunks(), text["_line"])
             self._room -= 2000 * len(batch) if is_json else batch.nbytes
             reading.kept = [*(reading.kept or ()), batch] if self._room > 0 else None
-        file_marks: set[str] = set()
         for name, survey in reading.surveys.items():
-            self.columns[name].learn(survey, file_marks)
+            self.columns[name].learn(survey)
 
     def batches(self) -> Iterator[Batch]:
         for column in self.columns.values():
@@ -100,7 +100,7 @@ class Table:
         is_json = reading.part.file.format == "JSON"
         as_it_is = column.known not in (None, "date", "timestamp") if is_json else False
         if name not in reading.surveys and column.known != "text" and not as_it_is:
-            reading.surveys[name] = Survey(reading.part, column.date_format, not column.known)
+            reading.surveys[name] = Survey(reading.part, name, column.date_format, not column.known)
         return reading.surveys.get(name)
 
     def _column(self, name: str, stored_name: str) -> Column:
@@ -114,7 +114,6 @@ class Table:
         given = self.settings.get("date_format")
         given = among(given) if isinstance(given, Mapping) else given
         return Column(
-            name,
             declared or {},
             self._stored.get("columns", {}).get(stored_name, {}),
             given and dates.as_strptime(given),
@@ -132,8 +131,14 @@ class Table:
             if part.file.format == "Excel" and (mask is not None or columns[name].type == TEXT):
                 values = pc.replace_substring(values, NATIVE, "")
                 columns[name] = values if mask is None else columns[name]
-            if mask is not None:
-                misfits[name] = self._misfits(reading, name, mask, values, block["_line"])
+            if mask is not None and not column.known:
+                raise reading.surveys[name].error(
+                    first(mask, values, block["_line"]),
+                    "which does not fit the rest of it",
+                    "Check the table's `decimal` and `date_format`, or set its type in `columns`.",
+                )
+            if mask is not None:  # They go on as text, for the table's contract to judge.
+                misfits[name] = pc.if_else(mask, values, None)
             if columns[name].type == pa.null():
                 del columns[name]
         for name, value in self._origin(part).items():
@@ -146,18 +151,6 @@ class Table:
             for row, text in zip(rows, texts.to_pylist(), strict=True):
                 row[name] = text or row[name]
         return rows
-
-    def _misfits(
-        self, reading: _Reading, name: str, mask: pa.Array, values: pa.Array, lines: pa.ChunkedArray
-    ) -> pa.Array:
-        """Against a stored or declared type they go on as text, for the contract to judge."""
-        if not self.columns[name].known and (example := first(mask, values, lines)):
-            raise reading.part.error(
-                f"column '{name}' has {example}, which does not fit the rest of it",
-                "Check the table's `decimal` and `date_format`, or give it a type in `columns`.",
-                example.line,
-            )
-        return pc.if_else(mask, values, None)
 
     def _with_dates(self, reading: _Reading, rows: list[dict[str, Any]]) -> Batch:
         """JSON has types of its own, but none for dates."""

@@ -1,0 +1,56 @@
+"""Settles `1.234` and `03/04/2024` from what other values prove, or asks."""
+
+import re
+
+from project.files import dates
+from project.files.shapes import CURRENCY, NATIVE
+from project.files.survey import MOMENTS, Survey
+
+# For a column, the decimal marks, date orders and currencies that its files have shown.
+Proven = dict[str, list[str]]
+
+
+def learn(survey: Survey, proven: Proven) -> None:
+    found = {"currency": re.findall(CURRENCY, "".join(survey.shapes("number")))}
+    if survey.kinds == {"number"} and len(survey.marks) == 1:
+        found["decimal"] = list(survey.marks)
+        survey.part.marks |= survey.marks
+    if survey.kinds <= MOMENTS and survey.orders and len(survey.open_orders) == 1:
+        found["order"] = survey.open_orders
+    for what, values in found.items():
+        if values:
+            proven[what] = list(dict.fromkeys([*proven.get(what, ()), *values]))
+
+
+def decimal_mark(survey: Survey, proven: Proven) -> str:
+    if given := survey.part.file.settings.get("decimal"):
+        return given
+    for marks in survey.marks, survey.part.marks, proven.get("decimal", ()):
+        if len(marks) == 1:
+            return min(marks)
+    unclear = [s for s in survey.shapes("number") if re.search("[.,]", s) and NATIVE not in s]
+    is_usual = "," not in "".join(unclear) and survey.part.dialect.get("delimiter") != ";"
+    if not unclear or is_usual or not survey.marks:
+        return "."
+    raise survey.error(
+        survey.examples[unclear[0]],
+        "which could be a fraction or thousands",
+        'Set the table\'s `decimal` to the decimal mark: "." or ",".',
+    )
+
+
+def date_order(survey: Survey, proven: Proven) -> str:
+    if survey.date_format and len(given := dates.order_of(survey.date_format)) == 3:
+        return given
+    known, orders = proven.get("order", []), survey.open_orders
+    if len(known) == 1 and known[0] in (orders or known):
+        return known[0]
+    if len(orders) < 2 or not survey.two_ways:
+        return (orders or ["dmy"])[0]
+    mark = re.sub(r"\d", "", survey.two_ways.value)[0]
+    year = "%Y" if re.search(r"\d{4}", survey.two_ways.value[:10]) else "%y"
+    raise survey.error(
+        survey.two_ways,
+        "and no value in it shows whether the day or the month comes first",
+        f'Set the table\'s `date_format` to "%d{mark}%m{mark}{year}" or "%m{mark}%d{mark}{year}".',
+    )
