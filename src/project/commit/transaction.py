@@ -6,10 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from dlt.common.configuration.container import Container
 from dlt.common.runtime.signals import raise_if_signalled
 from dlt.common.schema.utils import get_nested_tables, get_root_table, has_table_seen_data
-from dlt.common.storages.load_package import LoadPackageStateInjectableContext
 from dlt.common.storages.load_storage import ParsedLoadJobFileName
 from dlt.destinations.exceptions import DatabaseException, DatabaseUndefinedRelation
 
@@ -25,8 +23,7 @@ class Transaction:
     `delete_overlap`. `keys_are_unique` spares a merge the search for repeated keys.
     """
 
-    def __init__(self, client: Any) -> None:
-        package = Container()[LoadPackageStateInjectableContext]
+    def __init__(self, client: Any, package: Any) -> None:
         self.client, self.sql, self.schema = client, client.sql_client, client.schema
         self.load_id: str = package.load_id
         self.orders: Any = package.state
