@@ -128,6 +128,19 @@ def test_replace_reads_all_files_and_refuses_none(shop):
     assert project.rows("raw", "select n from t order by 1") == [(1,), (2,)]
 
 
+def test_history_and_cursors_lose_no_rows_to_a_changed_file(shop):
+    tables = """{kept: {write_disposition: {disposition: merge, strategy: scd2}},
+                 log: {incremental: {cursor_path: n}}}""".replace("\n", "")
+    project = shop(tables, {"kept1.csv": "n\n1\n", "kept2.csv": "n\n2\n", "log.csv": "n\n1\n2\n"})
+    project.ok("run")
+    project.write("inbox/kept1.csv", "n\n3\n")
+    project.write("inbox/log.csv", "n\n1\n2\n3\n")
+    project.ok("run")
+    current = project.rows("raw", "select n, _dlt_valid_to is null from kept order by n")
+    assert current == [(1, False), (2, True), (3, True)]
+    assert project.rows("raw", "select n from log order by n") == [(1,), (2,), (3,)]
+
+
 MODEL = """
 from decimal import Decimal
 from pydantic import BaseModel, Field

@@ -1,6 +1,7 @@
 """The dlt source, and its record of the files that it has loaded."""
 
 import logging
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -16,6 +17,7 @@ from project.files import selection
 from project.files.content import File, Part, Settings
 from project.files.places import Entry, Place
 from project.files.table import Batch, Table
+from project.rows import incremental_of
 from project.rows.naming import Names
 
 log = logging.getLogger("project.files")
@@ -122,20 +124,21 @@ def files(
 def _rows(feed: Feed) -> Any:
     def rows() -> Iterator[Any]:
         schema, resource = dlt.current.source_schema(), dlt.current.resource()
-        # dlt clears a resource's state on `replace`, so that every file is read again.
+        # These take each load for the whole table, so every file is read every time.
+        is_snapshot = bool(re.search("replace|scd2|cdc", str(resource.write_disposition)))
+        _check_matches(feed, is_snapshot)
         record = dlt.current.resource_state()
-        settled = dlt.current.source_state().setdefault("settled", {})
-        _check_matches(feed, replaces="replace" in str(resource.write_disposition))
+        if is_snapshot:
+            record.pop("files", None)
         feed.read, feed.changed = [], []
-        tables = feed.survey(schema, record, settled)
-        own, *others = (
+        tables = feed.survey(schema, record, dlt.current.source_state().setdefault("settled", {}))
+        own, *stored = (
             Names(schema).table(name, schema.tables)
             for name in (feed.name, str(resource.table_name), *record["tables"].values())
         )
-        package: Any = dlt.current.load_package_state()["state"]
-        for name in set(others) if feed.changed else ():
-            deleted = package.setdefault("deleted_rows", {})
-            deleted.setdefault(name, {"column": "_file", "values": []})["values"] += feed.changed
+        # A cursor would keep a changed file's older rows from coming back.
+        if feed.changed and not incremental_of(resource):
+            _delete_rows(set(stored), feed.changed)
         for name, table in tables.items():
             for batch in _joined(table.batches()):
                 yield batch if name == own else dlt.mark.with_table_name(batch, name)
@@ -145,12 +148,19 @@ def _rows(feed: Feed) -> Any:
     return rows
 
 
-def _check_matches(feed: Feed, replaces: bool) -> None:
+def _delete_rows(tables: set[str], files: list[str]) -> None:
+    package: Any = dlt.current.load_package_state()["state"]
+    for table in tables:
+        order = {"column": "_file", "values": []}
+        package.setdefault("deleted_rows", {}).setdefault(table, order)["values"] += files
+
+
+def _check_matches(feed: Feed, is_snapshot: bool) -> None:
     if any(entry.size for entry in feed.entries):
         return
     wanted = (feed.settings or {}).get("glob") or f"the name '{feed.name}'"
     cause = f"table '{feed.name}': no file with content in {feed.place.path} matches {wanted}"
-    if replaces:
+    if is_snapshot:
         raise RunError(cause, "Its rows stay as they are. Check `path` and the table's `glob`.")
     if not feed.entries:
         log.warning(cause)
