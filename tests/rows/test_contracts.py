@@ -19,33 +19,36 @@ def start(store, *names):
     store.load({name: [{"id": 0, "n": 0}] for name in names})
 
 
-def test_evolving_and_discarding(any_store):
+def test_evolving_and_discarding(store):
     cases = {
         f"{form}_{entity}_{mode}": (form, entity, mode)
         for form in FORMS
         for entity in CHANGES
         for mode in KEPT
     }
-    start(any_store, *(name for name, case in cases.items() if case[1] != "tables"))
+    start(store, *(name for name, case in cases.items() if case[1] != "tables"))
     data = {name: FORMS[form](CHANGES[entity]) for name, (form, entity, _) in cases.items()}
     contracts = {name: {"schema_contract": {e: mode}} for name, (_, e, mode) in cases.items()}
 
-    guarded = any_store.load(data, **contracts)
+    guarded = store.load(data, **contracts)
+    tables = store.tables()
 
     for name, (_, entity, mode) in cases.items():
-        rejects = any_store.rejects(name)
+        rejects = store.rejects(name)
         assert len(rejects) == guarded.tables[name].rejected
         if entity == "tables":
-            assert (name in any_store.tables(), len(rejects)) == (
+            assert (name in tables, len(rejects)) == (
                 mode == "evolve",
                 2 * (mode != "evolve"),
             )
             continue
-        assert any_store.sql(f"select id from {name} order by id") == [(n,) for n in KEPT[mode]]
+        assert store.sql(f"select id from {name} order by id") == [(n,) for n in KEPT[mode]]
         added = {"columns": "extra", "data_type": "n__v_text"}[entity]
-        assert set(any_store.types(name)) == {"id", "n", *[added] * (mode == "evolve")}
+        assert set(store.types(name)) == {"id", "n", *[added] * (mode == "evolve")}
         assert [record for _, record in rejects] == CHANGES[entity][: mode == "discard_row"]
-        noted = any(note.startswith(f"{name}: the contract discarded 1 ") for note in guarded.notes)
+        noted = any(
+            note.startswith(f"{name}: the contract discarded 1 of") for note in guarded.notes
+        )
         assert noted == (mode == "discard_value")
 
 

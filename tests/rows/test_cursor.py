@@ -1,4 +1,5 @@
 """Which rows an incremental load takes."""
+# ruff: noqa: B008
 
 from datetime import UTC, datetime
 

@@ -33,14 +33,12 @@ def random_batch(rng, run):
     ]
 
 
-def expected_after(name, stored, batch):
+def expected_after(name, stored, batch, earlier):
     rows = [row for row in batch if row["id"] is not None]
-    if "cursor" in name and stored:
-        top = max(row["u"] for row in stored)
+    if "cursor" in name and earlier:
+        top = max(row["u"] for row in earlier)
         seen = {row["id"] for row in stored if row["u"] == top and "append" in name}
-        rows = [
-            row for row in rows if row["u"] > top or (row["u"] == top and row["id"] not in seen)
-        ]
+        rows = [r for r in rows if r["u"] > top or (r["u"] == top and r["id"] not in seen)]
     if name == "replace":
         return rows
     if "append" in name:
@@ -67,29 +65,22 @@ def stored_rows(store, table):
     return [dict(zip([*columns, "tags"], row, strict=True)) for row in found]
 
 
-@pytest.mark.parametrize(("kind", "seed"), [("duckdb", 1), ("duckdb", 2), ("ducklake", 3)])
-def test_each_write_disposition_matches_its_model(tmp_path, monkeypatch, kind, seed):
+@pytest.mark.parametrize("name", TABLES)
+def test_each_write_disposition_matches_its_model(store, monkeypatch, name):
     monkeypatch.setattr("project.rows.table.CHUNK_ROWS", 5)
     monkeypatch.setattr("project.rows.spool.MEMORY_BYTES", 1000)
-    rng, store = random.Random(seed), Store(tmp_path, kind)
-    tables = {
-        f"{name}_{form}": {**hints, "primary_key": ["id"], "max_rejected": "100%"}
-        for name, hints in TABLES.items()
-        for form in ("dicts", "arrow")
-    }
-    expected = {table: [] for table in tables}
-    for run in range(4):
-        batches = {table: random_batch(rng, run) for table in tables}
-        data = {
-            table: [pa.Table.from_pylist([row]) for row in rows] if "arrow" in table else rows
-            for table, rows in batches.items()
-        }
-        counts = store.load(data, **tables).tables
-        for table, batch in batches.items():
-            expected[table] = expected_after(table.rsplit("_", 1)[0], expected[table], batch)
+    rng = random.Random(name)
+    hints = {**TABLES[name], "primary_key": ["id"], "max_rejected": "100%"}
+    expected, earlier = [], []
+    for run in range(5):
+        batch = random_batch(rng, run)
+        data = {"dicts": batch, "arrow": [pa.Table.from_pylist([row]) for row in batch]}
+        counts = store.load(data, dicts=hints, arrow=hints).tables
+        expected = expected_after(name, expected, batch, earlier)
+        earlier += batch
+        for table in data:
             assert counts[table].read == len(batch)
-    for table in tables:
-        assert canonical(stored_rows(store, table)) == canonical(expected[table]), table
+            assert canonical(stored_rows(store, table)) == canonical(expected), (run, table)
 
 
 SCALARS = [

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pyarrow as pa
 import pytest
-from support.stores import Store
+from support.stores import Store, source_of
 
 from project.errors import RunError
 
@@ -86,12 +86,14 @@ def test_a_destination_that_cannot_widen_stops_the_run(tmp_path):
 
 
 def test_a_table_of_another_pipeline_is_not_rounded_into(tmp_path):
-    Store(tmp_path, name="first").load({"t": [{"amount": 10}]})
+    naive = datetime(2024, 6, 1, 23, 30)
+    Store(tmp_path, name="first").load({"t": pa.table({"amount": [10], "seen": [naive]})})
     second = Store(tmp_path, name="second")
-    with pytest.raises(RunError, match="column 'amount' is bigint"):
-        second.load({"t": [{"amount": 10.5}]})
+    source = source_of({"t": pa.table({"amount": [10.5], "seen": [naive]})}).clone("second")
     with pytest.raises(RunError, match="new column 'more'"):
         second.load({"t": [{"amount": 11, "more": 1}]}, contract="freeze")
+    second.load(source)
+    assert second.sql("select amount, seen from t order by 1") == [(10, naive), (10.5, naive)]
 
 
 def test_a_declared_type_wins(store):

@@ -9,7 +9,7 @@ import dlt
 import pyarrow as pa
 import pytest
 from pydantic import AwareDatetime, BaseModel, Field, HttpUrl, field_validator
-from support.stores import source_of
+from support.stores import Store, source_of
 
 from project.errors import RunError
 
@@ -148,3 +148,14 @@ def test_rows_that_dlts_own_validator_would_discard_are_rejected(store):
     contract = {"data_type": "discard_row"}
     store.load(source_of({}, dlt.resource(rows, name="t", columns=Line, schema_contract=contract)))
     assert store.rejects("t") == [("sku: Input should be a valid string", {"sku": None})]
+
+
+def test_a_refresh_clears_its_own_rejects_and_keeps_those_of_other_pipelines(tmp_path):
+    rows = [*GOOD, {"order_id": None}]
+    Store(tmp_path, name="other").load(source_of({"theirs": rows}).clone("other"), theirs=ORDERS)
+    store = Store(tmp_path)
+    store.load({"t": rows}, t=ORDERS)
+    query = "select table_name, error, record, _dlt_load_id from _rejected"
+    theirs = store.sql(f"{query} where table_name = 'theirs'")
+    store.load({"t": GOOD}, t=ORDERS, refresh="drop_sources")
+    assert store.sql(query) == theirs != []

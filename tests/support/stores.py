@@ -5,6 +5,7 @@ import json
 
 import dlt
 import duckdb_extensions
+from dlt.destinations.exceptions import DatabaseUndefinedRelation
 from dlt.destinations.impl.ducklake.configuration import DuckLakeCredentials
 from dlt.pipeline.exceptions import PipelineStepFailed
 
@@ -72,9 +73,10 @@ class Store:
         return {name for (name,) in self.sql("show tables") if not name.startswith("_dlt")}
 
     def rejects(self, table):
-        if "_rejected" not in self.tables():
+        try:
+            found = self.sql(f"select error, record from _rejected where table_name = '{table}'")
+        except DatabaseUndefinedRelation:
             return []
-        found = self.sql(f"select error, record from _rejected where table_name = '{table}'")
         return [(error, json.loads(record)) for error, record in sorted(found)]
 
     def files_holding(self, text):

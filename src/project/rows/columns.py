@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
+from itertools import chain
+from math import inf
 from typing import Any
 
 import pyarrow as pa
@@ -14,12 +16,12 @@ from dlt.common.schema import Schema
 from dlt.common.schema.utils import autodetect_sc_type
 
 from project.rows.convert import NUMERIC, convert, scale_of
-from project.rows.pages import Values, as_list, plain
+from project.rows.pages import Values, as_list, plain, take
 
 ColumnType = dict[str, Any]
 TYPE_KEYS = ("data_type", "precision", "scale", "timezone", "x-nested-type")
 TEXT: ColumnType = {"data_type": "text"}
-_WIDTH = ["date", "timestamp", "bigint", "wei", "double", "decimal"]
+_WIDER = [("date", "timestamp"), ("bigint", "wei", "double", "decimal")]
 
 
 def type_of(hints: Any) -> ColumnType:
@@ -34,22 +36,12 @@ def describe(column_type: ColumnType) -> str:
     return column_type["data_type"]
 
 
-def is_wider(new: ColumnType, old: ColumnType) -> bool:
-    before, after = old["data_type"], new["data_type"]
-    if before == after:
-        return any(new.get(key, 0) > old.get(key, 1000) for key in ("precision", "scale"))
-    if before in _WIDTH and after in _WIDTH and (before in NUMERIC) == (after in NUMERIC):
-        return _WIDTH.index(after) > _WIDTH.index(before)
-    return after == "text"
-
-
 @dataclass
 class Column:
     caps: DestinationCapabilitiesContext
     type: ColumnType = field(default_factory=dict)
     stored: bool = False
-    declared: bool = False
-    fixed_scale: bool = False
+    declared: ColumnType = field(default_factory=dict)
     # By chunk, the values as they came: a text that looked like a time may yet stay a text.
     parts: dict[int, Callable[[], Values]] = field(default_factory=dict)
 
@@ -59,7 +51,7 @@ class Column:
 
     def convert(self, values: Values, to: ColumnType | None = None) -> tuple[pa.Array, list[int]]:
         to = to or self.type
-        return convert(values, to["data_type"], self.arrow_type(to), self.declared)
+        return convert(values, to["data_type"], self.arrow_type(to), bool(self.declared))
 
     def read(self, chunk: int, size: int) -> pa.Array:
         if chunk not in self.parts:
@@ -68,28 +60,44 @@ class Column:
 
     def infer(self, values: Values, schema: Schema, from_arrow: bool) -> ColumnType:
         """The type that dlt would give a column that starts with these values."""
-        if from_arrow:
-            return self._of_arrow(values.type)  # type: ignore[union-attr]
+        if from_arrow and not isinstance(values, list):
+            return self._of_arrow(values.type)
         first = plain(first_value(values))
         detected = autodetect_sc_type(schema.settings.get("detections", []), type(first), first)
         return {"data_type": detected or py_type_to_sc_type(type(first))}
 
-    def widen(self, values: Values, misfits: list[Any], to_text: bool) -> bool:
-        """Take the narrowest type that holds `values` and all before them, if there is one."""
-        for wider in self._wider_types(values, misfits, to_text):
-            if not self.convert(values, wider)[1] and not any(
-                self.convert(part(), wider)[1] for part in self.parts.values()
-            ):
-                self.type = wider
-                return True
-        return False
+    def is_narrower_than(self, other: ColumnType) -> bool:
+        before, after = self.type["data_type"], other["data_type"]
+        if before != after:
+            steps = (order[order.index(before) :] for order in _WIDER if before in order)
+            return after == "text" or after in next(steps, ())
+        if before == "decimal":
+            mine, theirs = self.arrow_type(), self.arrow_type(other)
+            return "scale" in other and (theirs.scale, theirs.precision) > (
+                mine.scale,
+                mine.precision,
+            )
+        return (
+            other.get("precision", inf) > self.type.get("precision", inf) and before != "timestamp"
+        )
+
+    def fit(self, values: Values, may_widen: bool, to_text: bool) -> list[int]:
+        """Where `values` do not fit, unless a wider type holds them and all before them."""
+        positions = self.convert(values)[1]
+        if positions and may_widen:
+            for wider in self._wider_types(values, as_list(take(values, positions)), to_text):
+                everything = chain([values], (part() for part in self.parts.values()))
+                if not any(self.convert(each, wider)[1] for each in everything):
+                    self.type = wider
+                    return []
+        return positions
 
     def _wider_types(
         self, values: Values, misfits: list[Any], to_text: bool
     ) -> Iterator[ColumnType]:
         data_type = self.type["data_type"]
         if self.declared:
-            if data_type == "decimal" and not self.fixed_scale:
+            if data_type == "decimal" and "scale" not in self.declared:
                 yield from self._decimals(values)
             return
         if data_type == "bigint":

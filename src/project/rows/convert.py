@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 from dlt.common import json
 from dlt.common.data_types import coerce_value, py_type_to_sc_type
+from dlt.common.libs.pyarrow import assume_arrow_timezone
 from dlt.common.schema.detections import is_iso_timestamp
 from dlt.common.time import normalize_timezone
 from pyarrow import types
@@ -19,7 +20,13 @@ NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d{1,3})?")
 ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 NUMERIC = ("bigint", "double", "decimal", "wei")
 _WIDE = Context(prec=200)
-_ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
+_ARROW_TYPES = {
+    str: pa.string(),
+    int: pa.int64(),
+    float: pa.float64(),
+    bool: pa.bool_(),
+    date: pa.date32(),
+}
 # Between the types of one family, Arrow's checked cast is exact or fails.
 _FAMILIES = (
     lambda t: types.is_integer(t) or types.is_floating(t),
@@ -40,8 +47,8 @@ def packed(values: list[Any], kinds: set[type]) -> Values:
         return values
     (kind,) = kinds
     arrow_type = _ARROW_TYPES.get(kind)
-    if issubclass(kind, datetime) and all(v is None or v.tzinfo for v in values):
-        arrow_type = pa.timestamp("us", "UTC")
+    if issubclass(kind, datetime) and len(aware := {bool(v.tzinfo) for v in values if v}) == 1:
+        arrow_type = pa.timestamp("us", "UTC" if True in aware else None)
     with suppress(OverflowError, UnicodeError, pa.ArrowException):
         if arrow_type is not None and isinstance(array := pa.array(values, arrow_type), pa.Array):
             return array
@@ -85,7 +92,11 @@ def _cast(array: pa.Array, target: pa.DataType) -> pa.Array | None:
     if types.is_null(source) or any(kin(source) and kin(target) for kin in _FAMILIES):
         # No destination keeps nanoseconds with a time zone, and dlt drops them too.
         return array.cast(target, safe=getattr(source, "unit", None) != "ns")
-    if types.is_string(source) and types.is_timestamp(target):
+    if types.is_timestamp(source) and types.is_timestamp(target) and target.tz:
+        return _cast(assume_arrow_timezone(array, target.tz), target)
+    if (types.is_string(source) and types.is_timestamp(target)) or (
+        types.is_integer(source) and types.is_string(target)
+    ):
         return array.cast(target)
     return None
 

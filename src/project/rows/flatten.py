@@ -3,7 +3,6 @@
 It works a column at a time, which is what makes it several times faster.
 """
 
-from dataclasses import dataclass, field
 from datetime import date, datetime, time
 from decimal import Decimal
 from itertools import chain
@@ -22,16 +21,20 @@ _PLAIN = {str, int, float, bool, bytes, Decimal, datetime, date, time, dict, lis
 _NO_FIELDS: Row = {}
 
 
-@dataclass
 class Flat:
     """Each column and each list has one entry for every row of the page."""
 
-    layout: Layout
-    columns: dict[str, Values] = field(default_factory=dict)
-    lists: dict[str, Values] = field(default_factory=dict)
-    _spellings: dict[str, str] = field(default_factory=dict)
+    def __init__(self, layout: Layout, page: Page, depth: int) -> None:
+        self.layout = layout
+        self.columns: dict[str, Values] = {}
+        self.lists: dict[str, Values] = {}
+        self._spellings: dict[str, str] = {}
+        if isinstance(page, list):
+            self._add_dicts(page, depth)
+        else:
+            self._add_arrow(page)
 
-    def add_arrow(self, batch: pa.RecordBatch) -> None:
+    def _add_arrow(self, batch: pa.RecordBatch) -> None:
         keys = batch.schema.names
         for key, array in zip(keys, batch.columns, strict=True):
             if pa.types.is_dictionary(array.type):
@@ -39,9 +42,9 @@ class Flat:
             if not pa.types.is_null(array.type) and not (key in (LINE, ERROR) and FILE in keys):
                 self._put(self.columns, self.layout.name(key, (), keys), key, array)
 
-    def add_dicts(self, rows: list[Row], depth: int, path: tuple[str, ...] = ()) -> None:
+    def _add_dicts(self, rows: list[Row], depth: int, path: tuple[str, ...] = ()) -> None:
         keys = dict.fromkeys(chain.from_iterable(rows))
-        if len(keys) + len(self.layout.columns.keys() - keys.keys()) > MAX_COLUMNS:
+        if max(len(keys), len(self.layout.columns)) > MAX_COLUMNS:
             raise RunError(
                 f"table '{self.layout.table}' would get more than {MAX_COLUMNS:,} columns",
                 "If keys are data, keep their object whole: give it `data_type: json`.",
@@ -67,7 +70,7 @@ class Flat:
         if kinds & {dict, list} and depth > 0 and not self.layout.is_json(name):
             if dict in kinds:
                 inner = [value if type(value) is dict else _NO_FIELDS for value in values]
-                self.add_dicts(inner, depth - 1, (*path, part))
+                self._add_dicts(inner, depth - 1, (*path, part))
             if list in kinds:
                 lists = [value if type(value) is list else None for value in values]
                 self._put(self.lists, self.layout.join(self.layout.table, *path, part), key, lists)
@@ -88,15 +91,6 @@ class Flat:
                 )
             values = [other if one is None else one for one, other in pairs]
         into[name], self._spellings[name] = values, key
-
-
-def flatten(page: Page, layout: Layout, depth: int) -> Flat:
-    flat = Flat(layout)
-    if isinstance(page, list):
-        flat.add_dicts(page, depth)
-    else:
-        flat.add_arrow(page)
-    return flat
 
 
 def explode(lists: list[Any]) -> tuple[list[Row], list[int], list[int], bool]:

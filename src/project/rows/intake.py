@@ -26,12 +26,14 @@ class Intake(ItemTransform[Any, dict[str, Any]]):
     # After dlt's incremental (1), which it replaces, and before `add_limit` (1.1).
     placement_affinity = 1.05
 
-    def __init__(self, resource: DltResource, router: Router, limit: int | None) -> None:
+    def __init__(
+        self, resource: DltResource, router: Router, limit: int | None, everyone: list["Intake"]
+    ) -> None:
         super().__init__(self.__call__)
         self.resource, self._router, self._limit = resource, router, limit
         self.routes: dict[str | None, Route] = {}
         self.is_full = False
-        self.others: list[Intake] = []
+        self._everyone = everyone
         self._cursor: Cursor | None = None
         self._incremental: Any = None
         self._hints: dict[Any, Any] = {}
@@ -64,6 +66,8 @@ class Intake(ItemTransform[Any, dict[str, Any]]):
         return self.routes[name]
 
     def finish(self) -> None:
+        if not self.routes and not self.resource.has_dynamic_table_name:
+            self.route(None, None)  # A table that got no rows is still counted, or even created.
         if self._cursor and not self._cursor.incremental._advanced:
             self._cursor.save()
 
@@ -169,7 +173,9 @@ class Intake(ItemTransform[Any, dict[str, Any]]):
         if self.resource.selected and name is None and list(self.routes) == [None]:
             counts = self.routes[None].table.counts
             self.is_full = counts.read - counts.outside_cursor >= (self._limit or 0)
-        if self.is_full or all(other.is_full for other in self.others if other.resource.selected):
+        if self.is_full or all(
+            other.is_full for other in self._everyone if other.resource.selected
+        ):
             self._close()
 
     def _close(self) -> None:

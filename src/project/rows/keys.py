@@ -1,8 +1,9 @@
 """Row ids, and which rows give way to a later one with the same key."""
 
 from collections.abc import Iterable
-from functools import cache
-from typing import Any
+from functools import lru_cache
+from itertools import accumulate
+from tempfile import TemporaryDirectory
 
 import duckdb
 import pyarrow as pa
@@ -11,39 +12,54 @@ from dlt.common import json
 from dlt.common.normalizers.json.helpers import get_row_hash
 from dlt.common.utils import uniq_id_base64
 
-from project.rows.pages import BATCH_ROWS, LINE, Row
+from project.rows.columns import Column
+from project.rows.pages import BATCH_ROWS, LINE, Row, to_json
 
 
 def random_ids(size: int) -> pa.Array:
-    """One random prefix and a counter: as unique as dlt's ids, and far cheaper to store."""
-    counter = _counter()[:size] if size <= BATCH_ROWS else pa.arange(0, size).cast(pa.string())
-    return pc.binary_join_element_wise(uniq_id_base64(8), counter, "")
+    """One random prefix and a counter: as unique as dlt's ids, and far cheaper."""
+    return pc.binary_join_element_wise(
+        uniq_id_base64(8), _counter(max(size, BATCH_ROWS))[:size], ""
+    )
 
 
-@cache
-def _counter() -> pa.Array:
-    return pa.arange(0, BATCH_ROWS).cast(pa.string())
+@lru_cache(2)
+def _counter(size: int) -> pa.Array:
+    return pa.arange(0, size).cast(pa.string())
 
 
 def hashed_ids(rows: Iterable[Row]) -> pa.Array:
     """The ids by which `upsert` and `scd2` know a row again: the same that dlt computes."""
-    as_extracted = (json.loadb(json.typed_dumpb({**row, LINE: None})) for row in rows)
-    return pa.array([get_row_hash(_without_line(row)) for row in as_extracted], pa.string())
+    return pa.array([_hash({k: v for k, v in row.items() if k != LINE}) for row in rows])
 
 
-def _without_line(row: Any) -> Row:
-    del row[LINE]
-    return row
+def _hash(row: Row) -> str:
+    try:
+        return get_row_hash(json.loadb(json.typed_dumpb(row)))
+    except TypeError:  # dlt's JSON has no long integers
+        return get_row_hash({"row": to_json(row)})
 
 
-def superseded(keys: pa.RecordBatchReader, order: str, folder: str) -> pa.Array:
-    """The numbers of the rows that lose. `keys` has the key's parts, then `rank` and `number`."""
-    parts = ", ".join(keys.schema.names[:-2])
-    limits = {"memory_limit": "200MB", "temp_directory": folder, "threads": 1}
-    with duckdb.connect(config=limits) as database:  # type: ignore[arg-type]
-        database.register("keys", keys)
-        losers = database.sql(
-            f"select number from keys qualify row_number() over "
-            f"(partition by {parts} order by rank {order} nulls last, number desc) > 1"
+def superseded(
+    key: list[Column], rank: Column, order: str, sizes: list[int], folder: str
+) -> pa.Array:
+    """The numbers of the rows that lose to another of their key: by `rank`, else to the last."""
+    columns, parts = [*key, rank], [f"part{n}" for n in range(len(key))]
+    types = [*(column.arrow_type() for column in columns), pa.int64()]
+    schema = pa.schema(zip([*parts, "rank", "number"], types, strict=True))
+    batches = (
+        pa.record_batch(
+            [*(c.read(chunk, size) for c in columns), pa.arange(end - size, end)], schema
         )
+        for chunk, (size, end) in enumerate(zip(sizes, accumulate(sizes), strict=True))
+    )
+    with (
+        TemporaryDirectory(dir=folder) as spill,
+        duckdb.connect(
+            config={"memory_limit": "200MB", "temp_directory": spill, "threads": 1}
+        ) as db,
+    ):
+        db.register("keys", pa.RecordBatchReader.from_batches(schema, batches))
+        window = f"partition by {', '.join(parts)} order by rank {order} nulls last, number desc"
+        losers = db.sql(f"select number from keys qualify row_number() over ({window}) > 1")
         return losers.to_arrow_table()[0].combine_chunks()

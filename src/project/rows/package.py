@@ -17,20 +17,22 @@ from project.errors import UsageError
 from project.rows.columns import Column
 from project.rows.keys import random_ids
 from project.rows.naming import NamingConvention, use_all_alphabets
+from project.rows.pages import BATCH_ROWS
 from project.rows.table import Table
+
+MAX_GROUP_BYTES = 64 * 2**20
 
 
 def write(table: Table, winners: pa.Array | None = None) -> None:
     """Write a table and those nested in it, without the rows that were superseded."""
     if not table.parent:
-        table.flush()
         winners = table.winners()
     if not table.sizes and not _wanted_empty(table):
         return
     columns = _register(table)
     as_dicts = _choose_format(table)
     with _writer(table, as_dicts) as put:
-        for batch in _batches(table, columns, winners):
+        for batch in _regrouped(_batches(table, columns, winners)):
             signals.raise_if_signalled()
             table.counts.loaded += len(batch)
             put(_dicts(batch, columns) if as_dicts else batch)
@@ -40,32 +42,25 @@ def write(table: Table, winners: pa.Array | None = None) -> None:
 
 def _wanted_empty(table: Table) -> bool:
     layout = table.layout
-    if any(column.stored for column in layout.columns.values()):
-        gains = any(not column.stored for column in layout.final_columns().values())
-        # To these strategies, an empty load says that all rows are gone.
-        gains &= table.root.strategy not in ("scd2", "cdc")
-        return gains or (table.disposition == "replace" and not table.parent)
-    allowed = layout.agreed or layout.contract["tables"] in (None, "evolve")
-    return bool(allowed and (table.wanted_empty or layout.expected))
+    if not layout.is_stored:
+        return layout.allows_table() and bool(table.wanted_empty or layout.expected)
+    if table.disposition == "replace" and not table.parent:
+        return True
+    # To these strategies, an empty load says that all rows are gone.
+    is_safe = table.root.strategy not in ("scd2", "cdc")
+    return is_safe and any(not column.stored for column in layout.final_columns().values())
 
 
 def _register(table: Table) -> dict[str, Column]:
-    layout, schema = table.layout, table.target.schema
-    row_id, load_id, parent_id, place, root_id = table.target.own_columns
-    own = [parent_id, place, row_id] if table.parent else [load_id, row_id]
+    layout, schema, own = table.layout, table.target.schema, table.target.own
     layout.final_columns()
-    for name in [root_id, *own] if table.parent and table.needs_root_id() else own:
-        layout.own_column(name)
+    links = [own.root_id] * table.needs_root_id() + [own.parent_id, own.list_idx]
+    for name in [*(links if table.parent else [own.load_id]), own.id]:
+        layout.add_own(name)
     columns = layout.final_columns()
     if not "".join([table.name, *columns]).isascii():
         _keep_letters(table)
-    schema.tables[table.name] = {
-        **layout.hints,
-        "columns": {
-            name: {"nullable": True, **layout.hints["columns"][name], **column.type}
-            for name, column in columns.items()
-        },
-    }
+    schema.tables[table.name] = layout.final_table()
     schema.data_item_normalizer.extend_table(table.name)
     return columns
 
@@ -130,7 +125,7 @@ def _batches(
         pa.field(name, column.arrow_type(), hints[name].get("nullable", True))
         for name, column in columns.items()
     )
-    row_id, load_id = table.target.own_columns[:2]
+    row_id, load_id = table.target.own.id, table.target.own.load_id
     this_load = pa.scalar(Container()[LoadPackageStateInjectableContext].load_id)
     start = 0
     for chunk, size in enumerate(table.sizes):
@@ -152,7 +147,21 @@ def _batches(
         yield pa.RecordBatch.from_pylist([], schema)
 
 
-def _dicts(batch: pa.RecordBatch, columns: dict[str, Column]) -> list[dict[str, Any]]:
+def _regrouped(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
+    waiting, rows, size = [], 0, 0
+    for batch in batches:
+        waiting.append(batch)
+        rows, size = rows + len(batch), size + batch.nbytes
+        if rows >= BATCH_ROWS or size > MAX_GROUP_BYTES:
+            table = pa.Table.from_batches(waiting)
+            yield table[:BATCH_ROWS]
+            rest = table[BATCH_ROWS:]
+            waiting, rows, size = rest.to_batches() if len(rest) else [], len(rest), rest.nbytes
+    if waiting:
+        yield pa.Table.from_batches(waiting)
+
+
+def _dicts(batch: pa.Table, columns: dict[str, Column]) -> list[dict[str, Any]]:
     rows = batch.to_pylist()
     for name, column in columns.items():
         if column.type["data_type"] == "json":

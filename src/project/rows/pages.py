@@ -27,7 +27,8 @@ Values = list[Any] | pa.Array
 
 # A row that says which file it is from may also give its line, and a reason to reject it.
 FILE, SHEET, LINE, ERROR = "_file", "_sheet", "_line", "_error"
-BATCH_ROWS = 131_072
+# The size of DuckDB's row groups: it inserts Parquet row groups of just this size twice as fast.
+BATCH_ROWS = 122_880
 
 
 class Dumped(dict[str, Any]):

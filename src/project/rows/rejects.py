@@ -1,16 +1,18 @@
 """The table `_rejected`, and the limit past which a load writes nothing."""
 
 from collections import Counter
+from contextlib import suppress
 from functools import cached_property
 
 from dlt.common.utils import digest128
+from dlt.destinations.exceptions import DatabaseUndefinedRelation
 from dlt.destinations.sql_client import WithSqlClient
 
 from project import masking
 from project.errors import RunError
+from project.rows.contract import BY_CONTRACT
 from project.rows.pages import ERROR, LINE, Row, place_of, to_json
-from project.rows.spool import Spool
-from project.rows.table import Table
+from project.rows.table import KEEPS_LOAD_ID, Table
 from project.rows.target import Target
 
 NAME = "_rejected"
@@ -18,20 +20,20 @@ MAX_REASONS = 20
 
 
 class Rejects:
-    def __init__(self, target: Target, spool: Spool) -> None:
-        self._target, self._spool = target, spool
+    def __init__(self, target: Target) -> None:
+        self._target = target
         self._repeats: Counter[str] = Counter()
         # By table, the rejects that are no news: seen by an earlier run, or asked for.
         self._expected: Counter[str] = Counter()
-        self.used = False
+        self._is_used = False
 
     @cached_property
     def table(self) -> Table:
-        table = Table(NAME, self._target, self._spool, self.add)
+        table = Table(NAME, self._target, self.add)
         columns = {name: {"data_type": "text"} for name in ("table_name", "error", "record")}
-        table.declare({"columns": columns, "resource": NAME, "write_disposition": "append"})
+        table.declare({"columns": columns, "resource": NAME, KEEPS_LOAD_ID: True})
         table.layout.contract = dict.fromkeys(table.layout.contract)
-        self.used = True
+        self._is_used = True
         return table
 
     def add(self, table: Table, reason: str, row: Row) -> None:
@@ -49,7 +51,7 @@ class Rejects:
         self._repeats[same] += 1
         row_id = digest128(f"{same}{self._repeats[same]}", 10)
         is_stored = row_id in self._stored
-        self._expected[table.name] += is_stored or reason.startswith("contract:")
+        self._expected[table.name] += is_stored or reason.startswith(BY_CONTRACT)
         if not is_stored:
             reject = {"table_name": table.name, "error": place + reason, "record": record}
             self.table.add([{**reject, "_dlt_id": row_id}])
@@ -65,7 +67,7 @@ class Rejects:
             too_many = 100 * counts.rejected > float(str(limit)[:-1]) * counts.read
         else:
             too_many = counts.rejected > int(limit)
-        if too_many:
+        if too_many and not table.parent:
             common = Counter(counts.reject_reasons).most_common(3)
             raise RunError(
                 f"table '{table.name}': {counts.rejected:,} of {counts.read:,} rows were rejected, "
@@ -74,13 +76,32 @@ class Rejects:
                 "Correct the source or the model, or raise `max_rejected` for this table.",
             )
 
+    def finish(self) -> list[Table]:
+        """`_rejected`, if there is anything to write to it."""
+        if NAME in self._target.before and NAME not in self._target.schema.tables:
+            # A refresh drops the table, which holds the rejects of other pipelines too.
+            rows = self._select("table_name", "error", "record", "_dlt_id", "_dlt_load_id")
+            if others := [
+                row
+                for row in rows
+                if row["table_name"] not in {*self._target.before, *self._expected}
+            ]:
+                self.table.add(others)
+        if not self._is_used:
+            return []
+        self.table.flush()
+        return [self.table]
+
     @cached_property
     def _stored(self) -> set[str]:
-        if not any(column.stored for column in self.table.layout.columns.values()):
-            return set()
-        client = self._target.pipeline.destination_client()
-        if not isinstance(client, WithSqlClient):
-            return set()
-        with client.sql_client as sql:
-            row_id, table = sql.escape_column_name("_dlt_id"), sql.make_qualified_table_name(NAME)
-            return {row[0] for row in sql.execute_sql(f"select {row_id} from {table}") or []}
+        rows = self._select("_dlt_id") if self.table.layout.is_stored else []
+        return {row["_dlt_id"] for row in rows}
+
+    def _select(self, *columns: str) -> list[Row]:
+        client = self._target.client()
+        if isinstance(client, WithSqlClient):
+            with suppress(DatabaseUndefinedRelation), client.sql_client as sql:
+                names = ", ".join(map(sql.escape_column_name, columns))
+                rows = sql.execute_sql(f"select {names} from {sql.make_qualified_table_name(NAME)}")
+                return [dict(zip(columns, row, strict=True)) for row in rows or []]
+        return []

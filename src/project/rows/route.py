@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from project.rows.columns import TEXT
+from dlt.extract import DltResource
+
+from project.rows.columns import TEXT, TYPE_KEYS
 from project.rows.models import Field, walk
 from project.rows.pages import ERROR, FILE, Page, Row, Values, as_list, plain, take
 from project.rows.privacy import Path, Privacy
@@ -25,10 +27,6 @@ class Route:
             for *_, field in self._paths:
                 privacy.add_synonyms([field.output, *field.inputs])
 
-    def expect_model(self) -> None:
-        for path in self._paths:
-            self._expect(path)
-
     def action(self, path: Path) -> str | None:
         """`hash`, `drop` or None for a field, or for one that holds it."""
         actions = (rule.action(path[: n + 1]) for rule in self.rules for n in range(len(path)))
@@ -39,16 +37,18 @@ class Route:
             row = privacy.hide(row)
         return row
 
-    def declare(self, table: Table, hints: Any, path: Path = ()) -> None:
-        """Pass on a resource's hints, but for those that hiding makes untrue."""
-        columns = {}
-        for name, column in hints["columns"].items():
-            action = self.action((*path, name))
-            if action == "hash" and column.get("data_type") not in (None, "json"):
-                column = {k: v for k, v in column.items() if k not in ("precision", "scale")} | TEXT
-            if action != "drop" or column.get("primary_key"):
-                columns[name] = column
-        table.declare({**hints, "columns": columns})
+    def declare(self, holders: list[DltResource], item: Any, meta: Any) -> None:
+        """Pass on the hints of some resources, of which the last wins, and the model's columns."""
+        naming, root = self.table.target.names.naming, self.table.name
+        for holder in holders:
+            self._declare(self.table, holder.compute_table_schema(item, meta), ())
+            for hints in holder.compute_nested_table_schemas(root, naming, item, meta):
+                table, path = self.table, naming.break_path(hints["name"].removeprefix(root))
+                for length in range(1, len(path)):
+                    table = table.child(naming.shorten_fragments(root, *path[:length]))
+                self._declare(table.child(hints["name"], "parent" in hints), hints, tuple(path))
+        for fields in self._paths:
+            self._expect(fields)
 
     def accept(self, page: Page, ranks: Values | None) -> tuple[Page, Values | None]:
         """Store a page, and return the rows that passed, as they came."""
@@ -76,24 +76,34 @@ class Route:
                 ".".join(p) for p in self.validator.unknown if self.action(p) != "drop"
             )
             if unknown:
-                self.table.target.note(
+                self.table.target.notes.append(
                     f"{self.table.name}: not stored, since {self.validator.model.__name__} has no "
                     f"such field: {', '.join(unknown[:20])}{', …' if unknown[20:] else ''}"
                 )
+
+    def _declare(self, table: Table, hints: Any, path: Path) -> None:
+        columns = {}
+        for name, column in hints["columns"].items():
+            action = self.action((*path, name))
+            if action == "hash" and column.get("data_type") not in (None, "json"):
+                column = {k: v for k, v in column.items() if k not in TYPE_KEYS} | TEXT
+            if action != "drop" or column.get("primary_key"):
+                columns[name] = column
+        table.declare({**hints, "columns": columns})
 
     def _expect(self, path: tuple[Field, ...]) -> None:
         """Have the column of a model's field created, in the table where it will lie."""
         action = self.action(tuple(field.output for field in path))
         if action == "drop":
             return
-        table, depth, names = self.table, self.table.depth(), list[str]()
+        table, depth, names = self.table, self.table.depth, list[str]()
         for field in path:
             names.append(table.layout.name(field.output, tuple(names)))
             name = table.layout.join(*names)
             if (field.model or field.is_list) and (
                 depth < len(names) or table.layout.is_json(name)
             ):
-                table.layout.expect(name, {"data_type": "json"})
+                table.layout.expected[name] = {"data_type": "json"}
                 return
             if field.is_list:
                 table, depth, names = (
@@ -103,7 +113,7 @@ class Route:
                 )
         if data_type := path[-1].data_type:
             name = table.layout.join(*names or ["value"])
-            table.layout.expect(name, TEXT if action else {"data_type": data_type})
+            table.layout.expected[name] = TEXT if action else {"data_type": data_type}
 
     def _without(
         self, errors: dict[int, str], rows: Page, page: Page, ranks: Values | None
@@ -123,12 +133,8 @@ class Route:
             record = self.hide(row)
             if self.validator:
                 record = _overlay(record, self.validator.redact(row))
-            shown = set(_texts(record))
-            for text in sorted(set(_texts(row)) - shown, key=len, reverse=True):
-                # A validator's message may quote the value.
-                edge = r"\b" if len(text) < 4 else ""
-                reason = re.sub(edge + re.escape(text) + edge, HIDDEN, reason, flags=re.IGNORECASE)
-            self._rejects.add(self.table, reason, record)
+            hidden = set(_texts(row)) - set(_texts(record))
+            self._rejects.add(self.table, _scrub(reason, hidden), record)
         self._failed = []
 
 
@@ -151,6 +157,15 @@ def _overlay(record: Any, redacted: Any) -> Any:
     if isinstance(record, list) and isinstance(redacted, list):
         return list(map(_overlay, record, redacted))
     return HIDDEN if redacted is HIDDEN else record
+
+
+def _scrub(reason: str, hidden: set[str]) -> str:
+    """A validator's message may quote a value: whole, in another case, or a part of its digits."""
+    for text in sorted(hidden, key=len, reverse=True):
+        if len(text) > 2 or text.isdigit():
+            reason = re.sub(rf"(?<!\w){re.escape(text)}(?!\w)", HIDDEN, reason, flags=re.IGNORECASE)
+    digits = " ".join(re.sub(r"\D", "", text) for text in hidden)
+    return re.sub(r"\d{4,}", lambda run: HIDDEN if run[0] in digits else run[0], reason)
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -1,57 +1,66 @@
 """One table of a load: takes pages, passes their lists on to nested tables, and spools the rest."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
-from itertools import accumulate
-from tempfile import TemporaryDirectory
+from types import NoneType
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from dlt.common.destination.utils import resolve_merge_strategy
 from dlt.common.normalizers.json.helpers import get_nested_row_hash
-from dlt.common.normalizers.json.relational import DataItemNormalizer
 
 from project.errors import RunError, UsageError
 from project.outcome import TableCounts
 from project.rows import keys
 from project.rows.columns import TEXT, Column
+from project.rows.contract import Admission
 from project.rows.convert import packed
-from project.rows.flatten import Flat, explode, flatten
-from project.rows.layout import Layout, UnfitRow
-from project.rows.pages import Page, Row, Values, as_list, place_of, take
-from project.rows.spool import Spool
+from project.rows.flatten import Flat, explode
+from project.rows.layout import Layout
+from project.rows.pages import Page, Row, Values, as_list, take
 from project.rows.target import Target
 
 CHUNK_ROWS = 10_000
-# Beside a page: each row's cursor value, or for a nested row the number of its root row.
-RANK, ROOT = "rank", "root"
 # A table hint for copies, whose rows are to stay traceable to the loads that first stored them.
 KEEPS_LOAD_ID = "x-keeps-load-id"
-Reject = Callable[["Table", str, Row], None]
+# What travels beside a page: dlt's columns that link a nested row to its parent, and under ORDER
+# a root row's place in the cursor's order, or the number of a nested row's root.
+Beside = dict[str, Any]
+ORDER = "order"
 
 
 class Table:
     def __init__(
-        self, name: str, target: Target, spool: Spool, reject: Reject, parent: "Table | None" = None
+        self,
+        name: str,
+        target: Target,
+        reject: Callable[["Table", str, Row], None],
+        parent: "Table | None" = None,
     ) -> None:
-        self.name, self.target, self.parent = name, target, parent
+        self.name, self.target, self.parent, self._reject = name, target, parent, reject
         self.root: Table = parent.root if parent else self
         self.layout = Layout(target, name, parent.layout if parent else None)
-        self.counts = TableCounts()
         self.nested: dict[str, Table] = {}
         self.strategy: str | None = None
         self.max_rejected: int | str | None = None
-        self.wanted_empty = False
-        self.has_dicts = False
+        self.wanted_empty = self.has_dicts = False
+        self.counts = TableCounts()
+        self.discarded: Counter[str] = Counter()
         self.sizes: list[int] = []
-        self._spool, self._reject = spool, reject
-        self._side = {side: Column(target.caps) for side in (RANK, ROOT)}
+        self._order = Column(target.caps)
         self._rows: list[Row] = []
         self._ranks: list[Any] = []
 
     @property
     def disposition(self) -> str:
         return self.root.layout.hints.get("write_disposition", "append")
+
+    @property
+    def depth(self) -> int:
+        """How many levels of objects and lists are unpacked."""
+        of_source = self.target.nesting.get("max_nesting", 1000)
+        return self.layout.hints.get("x-normalizer", {}).get("max_nesting", of_source)
 
     def declare(self, hints: Any) -> None:
         self.layout.declare(hints)
@@ -72,8 +81,7 @@ class Table:
     def child(self, name: str, nested: bool = True) -> "Table":
         """The table for one of this table's lists. With a key of its own it is not nested."""
         if name not in self.nested:
-            parent = self if nested else None
-            self.nested[name] = Table(name, self.target, self._spool, self._reject, parent)
+            self.nested[name] = Table(name, self.target, self._reject, self if nested else None)
         return self.nested[name]
 
     def family(self) -> Iterator["Table"]:
@@ -89,117 +97,81 @@ class Table:
                 self.flush()
         else:
             self.flush()
-            self._store(page, {} if ranks is None else {RANK: ranks}, self.depth())
+            self._store(page, {} if ranks is None else {ORDER: ranks}, self.depth)
 
     def flush(self) -> None:
         rows, ranks, self._rows, self._ranks = self._rows, self._ranks, [], []
         for start in range(0, len(rows), CHUNK_ROWS):
             part = slice(start, start + CHUNK_ROWS)
-            self._store(rows[part], {RANK: ranks[part]}, self.depth())
+            self._store(rows[part], {ORDER: ranks[part]}, self.depth)
 
     def winners(self) -> pa.Array | None:
-        """For each row, whether it is the last of its key; None if every row is."""
-        key = self.layout.having("primary_key") or (
-            self.layout.having("x-row-version") if self.strategy == "scd2" else []
-        )
-        total = sum(self.sizes)
-        if self.disposition != "merge" or not key or total < 2:
+        """For each row, whether it is the one to keep of its key; None if every row is."""
+        layout, total = self.layout, sum(self.sizes)
+        by_version = layout.having("x-row-version") if self.strategy == "scd2" else []
+        key = [
+            layout.columns[name] for name in (layout.having("primary_key") or by_version) if total
+        ]
+        if self.disposition != "merge" or not key:
             return None
-        sort = next(iter(self.layout.having("dedup_sort")), None)
-        order = self.layout.hints["columns"][sort]["dedup_sort"] if sort else "desc"
-        rank = self.layout.columns.get(sort or "", self._side[RANK])
+        rank, order = self._order, "desc"
+        for name in layout.having("dedup_sort"):
+            rank = layout.columns.get(name, rank)
+            order = "asc" if layout.hints["columns"][name]["dedup_sort"] == "asc" else "desc"
         rank.type = rank.type or TEXT
-        columns = [*(self.layout.columns[name] for name in key), rank]
-        names = [*(f"part{n}" for n in range(len(key))), "rank", "number"]
-        schema = pa.schema(
-            zip(names, [*(c.arrow_type() for c in columns), pa.int64()], strict=True)
-        )
-        batches = (
-            pa.record_batch(
-                [*(c.read(n, size) for c in columns), pa.arange(end - size, end)], schema
-            )
-            for n, (size, end) in enumerate(zip(self.sizes, accumulate(self.sizes), strict=True))
-        )
-        with TemporaryDirectory(dir=self.target.pipeline.working_dir) as folder:
-            reader = pa.RecordBatchReader.from_batches(schema, batches)
-            losers = keys.superseded(reader, "asc" if order == "asc" else "desc", folder)
+        losers = keys.superseded(key, rank, order, self.sizes, self.target.pipeline.working_dir)
         self.counts.superseded = len(losers)
         return pc.invert(pc.is_in(pa.arange(0, total), losers)) if len(losers) else None
 
     def root_numbers(self, chunk: int, start: int) -> pa.Array:
+        """For each row of a chunk that starts at row `start`, the number of its root row."""
         if self.parent:
-            return self._side[ROOT].parts[chunk]()
+            return self._order.parts[chunk]()
         return pa.arange(start, start + self.sizes[chunk])
 
-    def depth(self) -> int:
-        of_source = DataItemNormalizer.get_normalizer_config(self.target.schema).get("max_nesting")
-        own = self.layout.hints.get("x-normalizer", {}).get("max_nesting")
-        return next(depth for depth in (own, of_source, 1000) if depth is not None)
+    def needs_root_id(self) -> bool:
+        if not self.parent:
+            return False
+        if self.target.own.root_id in self.layout.columns or self.parent.needs_root_id():
+            return True
+        for_merge = self.root.strategy not in (None, "scd2")
+        wanted = bool(self.target.nesting.get("root_key_propagation", for_merge))
+        if wanted and self.layout.is_stored:
+            raise RunError(
+                f"table '{self.root.name}' was not loaded for merging, so its rows in "
+                f"'{self.name}' cannot be matched to it",
+                "Run with --full-refresh once.",
+            )
+        return wanted
 
-    def _store(self, page: Page, beside: dict[str, Values], depth: int) -> None:
-        flat = flatten(page, self.layout, depth)
-        given_ids = flat.columns.pop(self.target.own_columns[0], None)
+    def _store(self, page: Page, beside: Beside, depth: int) -> None:
+        flat = Flat(self.layout, page, depth)
+        given_ids = flat.columns.pop(self.target.own.id, None)
         if not self.layout.hints.get(KEEPS_LOAD_ID):
-            flat.columns.pop(self.target.own_columns[1], None)
-        try:
-            refusals = self.layout.admit(flat.columns, len(page), not isinstance(page, list))
-        except UnfitRow as error:
-            (row,) = as_list(take(page, [error.position]))
-            raise RunError(place_of(row) + error.message, error.hint) from None
-        if refusals:
+            flat.columns.pop(self.target.own.load_id, None)
+        admission = Admission(self.layout, page, flat.columns)
+        if refusals := admission.refusals():
             refused = sorted(refusals)
             for position, row in zip(refused, as_list(take(page, refused)), strict=True):
                 self._reject(self, refusals[position], row)
-            rest = [position for position in range(len(page)) if position not in refusals]
-            if rest:
+            if rest := [position for position in range(len(page)) if position not in refusals]:
                 self._store(take(page, rest), {k: take(v, rest) for k, v in beside.items()}, depth)
         elif len(page):
+            self.discarded += admission.make_fit()
             self.has_dicts |= isinstance(page, list)
-            self._keep(page, flat, beside, given_ids, depth)
+            if (ids := self._ids(page, flat, beside, given_ids)) is not None:
+                beside = {**beside, self.target.own.id: ids}
+            self._spool(len(page), flat.columns, beside)
+            for name, lists in flat.lists.items():
+                self._pass_on(name, as_list(lists), beside, depth)
 
-    def _keep(
-        self, page: Page, flat: Flat, beside: dict[str, Values], given_ids: Any, depth: int
-    ) -> None:
-        chunk, start = len(self.sizes), sum(self.sizes) if flat.lists else 0
-        self.sizes.append(len(page))
-        ids = self._ids(page, flat, beside, given_ids)
-        links = {k: v for k, v in beside.items() if k not in self._side}
-        if ids is not None:
-            links[self.target.own_columns[0]] = ids
-        for name, values in links.items():
-            self.layout.own_column(name).parts[chunk] = self._spool.put(values)
-        for name, values in flat.columns.items():
-            self.layout.columns[name].parts[chunk] = self._spool.put(values)
-        if ROOT in beside:
-            self._side[ROOT].parts[chunk] = self._spool.put(beside[ROOT])
-        elif self.disposition == "merge" and RANK in beside:
-            self._keep_ranks(chunk, beside[RANK])
-        for name, lists in flat.lists.items():
-            self._pass_on(name, as_list(lists), ids, beside, self.root_numbers(chunk, start), depth)
-
-    def _keep_ranks(self, chunk: int, ranks: Values) -> None:
-        column = self._side[RANK]
-        if isinstance(ranks, list):
-            if not (kinds := set(map(type, ranks)) - {type(None)}):
-                return
-            ranks = packed(ranks, kinds)
-        from_arrow = not isinstance(ranks, list)
-        column.type = column.type or column.infer(ranks, self.target.schema, from_arrow)
-        if misfits := column.convert(ranks)[1]:
-            column.widen(ranks, as_list(take(ranks, misfits)), to_text=True)
-        column.parts[chunk] = self._spool.put(ranks)
-
-    def _ids(
-        self, page: Page, flat: Flat, beside: dict[str, Values], given: Any
-    ) -> pa.Array | None:
-        """Ids for the rows, or None if any will do and they can be made when writing."""
-        id_name, _, parent_id, place, _ = self.target.own_columns
-        by_content = self.root.strategy == "scd2" and id_name in self.root.layout.having(
-            "x-row-version"
-        )
-        by_key = self.root.strategy in ("upsert", "insert-only", "cdc") and self.has_dicts
+    def _ids(self, page: Page, flat: Flat, beside: Beside, given: Values | None) -> pa.Array | None:
+        """Ids for the rows, or None if any will do, and they can be made when writing."""
+        own, root = self.target.own, self.root
+        by_content = root.strategy == "scd2" and own.id in root.layout.having("x-row-version")
+        by_key = root.strategy in ("upsert", "insert-only", "cdc") and self.has_dicts
         if self.parent and (by_content or by_key):
-            pairs = zip(as_list(beside[parent_id]), as_list(beside[place]), strict=True)
+            pairs = zip(as_list(beside[own.parent_id]), as_list(beside[own.list_idx]), strict=True)
             ids = pa.array([get_nested_row_hash(parent, self.name, at) for parent, at in pairs])
         elif by_content:
             ids = keys.hashed_ids(as_list(page))
@@ -210,54 +182,42 @@ class Table:
             ids = keys.random_ids(len(page))
         else:
             return None
-        return (
-            ids
-            if given is None
-            else pc.coalesce(Column(self.target.caps, TEXT).convert(given)[0], ids)
-        )
+        return ids if given is None else pc.coalesce(self._order.convert(given, TEXT)[0], ids)
 
-    def _pass_on(
-        self,
-        name: str,
-        lists: list[Any],
-        ids: Any,
-        beside: dict[str, Values],
-        roots: pa.Array,
-        depth: int,
-    ) -> None:
-        rows, parents, places, in_lists = explode(lists)
+    def _spool(self, size: int, columns: dict[str, Values], beside: Beside) -> None:
+        chunk, put = len(self.sizes), self.target.spool.put
+        self.sizes.append(size)
+        for name, values in columns.items():
+            self.layout.columns[name].parts[chunk] = put(values)
+        for name, values in beside.items():
+            if name != ORDER:
+                self.layout.add_own(name).parts[chunk] = put(values)
+            elif self.parent:
+                self._order.parts[chunk] = put(values)
+            elif self.disposition == "merge":
+                self._spool_ranks(chunk, values)
+
+    def _spool_ranks(self, chunk: int, ranks: Values) -> None:
+        if isinstance(ranks, list):
+            if not (kinds := set(map(type, ranks)) - {NoneType}):
+                return
+            ranks = packed(ranks, kinds)
+        self._order.type = self._order.type or self._order.infer(ranks, self.target.schema, True)
+        self._order.fit(ranks, may_widen=True, to_text=True)
+        self._order.parts[chunk] = self.target.spool.put(ranks)
+
+    def _pass_on(self, name: str, lists: list[Any], beside: Beside, depth: int) -> None:
+        rows, parents, places, holds_lists = explode(lists)
         if not rows:
             return
-        table = self.child(name)
+        table, own = self.child(name), self.target.own
         table.counts.read += len(rows)
         if not table.parent:
             table.add(rows)
             return
-        _, _, parent_id, place, root_id = self.target.own_columns
-        of_parents = pa.array(parents, pa.int64())
-        links = {
-            parent_id: ids.take(of_parents),
-            place: pa.array(places, pa.int64()),
-            ROOT: roots.take(of_parents),
-        }
+        roots = self.root_numbers(len(self.sizes) - 1, sum(self.sizes[:-1]))
+        of_parent = {own.parent_id: beside[own.id], ORDER: roots}
         if table.needs_root_id():
-            links[root_id] = beside.get(root_id, ids).take(of_parents)  # type: ignore[union-attr]
-        table._store(rows, links, depth - 1 - in_lists)
-
-    def needs_root_id(self) -> bool:
-        root_id, columns = self.target.own_columns[4], self.layout.columns
-        config = DataItemNormalizer.get_normalizer_config(self.target.schema)
-        wanted = config.get("root_key_propagation")
-        if wanted is None:
-            wanted = self.root.strategy not in (None, "scd2")
-        if wanted and root_id not in columns and any(c.stored for c in columns.values()):
-            raise RunError(
-                f"table '{self.root.name}' was not loaded for merging, so its rows in "
-                f"'{self.name}' cannot be matched to it",
-                "Run with --full-refresh once.",
-            )
-        return (
-            bool(wanted)
-            or root_id in columns
-            or bool(self.parent and root_id in self.parent.layout.columns and self.parent.parent)
-        )
+            of_parent[own.root_id] = beside.get(own.root_id, beside[own.id])
+        links = {name: take(values, parents) for name, values in of_parent.items()}
+        table._store(rows, {**links, own.list_idx: pa.array(places)}, depth - 1 - holds_lists)

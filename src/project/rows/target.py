@@ -1,52 +1,58 @@
-"""What one load knows of the place it goes to: schema, stored tables, contracts and limits."""
+"""What one load knows of the place it goes to: the schema, the stored tables and the limits."""
 
 from copy import deepcopy
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import dlt
+from dlt.common.configuration.container import Container
 from dlt.common.destination import DestinationCapabilitiesContext
-from dlt.common.schema import Schema
+from dlt.common.normalizers.json.relational import DataItemNormalizer
 from dlt.common.schema.utils import new_table
 from dlt.destinations.job_client_impl import SqlJobClientBase
 
 from project.rows.naming import Names
+from project.rows.spool import Spool
 
-Contract = dict[str, str | None]
 _STRICTNESS = [None, "evolve", "discard_value", "discard_row", "freeze"]
-_OWN_COLUMNS = {
-    "_dlt_id": ("text", "unique", "row_key"),
-    "_dlt_load_id": ("text",),
-    "_dlt_parent_id": ("text", "parent_key"),
-    "_dlt_list_idx": ("bigint",),
-    "_dlt_root_id": ("text", "root_key"),
-}
+
+
+class OwnColumns(NamedTuple):
+    """The names of the columns that dlt adds."""
+
+    id: str
+    load_id: str
+    parent_id: str
+    list_idx: str
+    root_id: str
 
 
 class Target:
+    """Made while dlt extracts."""
+
     def __init__(
-        self,
-        pipeline: dlt.Pipeline,
-        schema: Schema,
-        caps: DestinationCapabilitiesContext,
-        contract: Any,
-        can_widen: bool,
-        notes: list[str],
+        self, pipeline: dlt.Pipeline, spool: Spool, contract: Any, can_widen: bool
     ) -> None:
-        self.pipeline, self.schema, self.caps = pipeline, schema, caps
+        self.pipeline, self.spool, self.can_widen = pipeline, spool, can_widen
+        self.schema = schema = dlt.current.source_schema()
+        self.caps = Container()[DestinationCapabilitiesContext]
+        self.nesting = DataItemNormalizer.get_normalizer_config(schema)
         self.names = Names(schema)
-        self.own_hints = {schema.naming.normalize_identifier(n): h for n, h in _OWN_COLUMNS.items()}
-        self.own_columns = list(self.own_hints)
-        self._dataset_contract, self._can_widen, self._notes = contract, can_widen, notes
-        self._before = (
+        self.own = OwnColumns(
+            *(schema.naming.normalize_path(f"_dlt_{n}") for n in OwnColumns._fields)
+        )
+        self.notes: list[str] = []
+        # A refresh has by now taken its tables out of `schema`, but not out of this one.
+        self.before = (
             pipeline.schemas[schema.name].tables if schema.name in pipeline.schemas else {}
         )
-        self._of_other_writers: set[str] = set()
+        self._dataset_contract = contract
 
-    def note(self, text: str) -> None:
-        if text not in self._notes:
-            self._notes.append(text)
+    def client(self) -> Any:
+        dataset = dlt.dataset(self.pipeline.destination, self.pipeline.dataset_name, self.schema)
+        return dataset.destination_client
 
-    def contract(self, of_table: Any) -> Contract:
+    def contract(self, of_table: Any) -> dict[str, str | None]:
         """The table's modes, else the source's; the dataset's where those are stricter."""
         of_source = self.schema.settings.get("schema_contract")
         return {
@@ -58,25 +64,25 @@ class Target:
             for entity in ("tables", "columns", "data_type")
         }
 
-    def stored_table(self, name: str, parent: str | None) -> tuple[Any, bool]:
-        """The table as it is stored, and whether its columns can be widened."""
+    def stored_table(self, name: str, parent: str | None) -> Any:
         table = deepcopy(self.schema.tables.get(name)) or new_table(name, parent)
-        if name in self._before or (parent and parent not in self._of_other_writers):
-            return table, self._can_widen
         # Another pipeline may have made it, and a database rounds 10.5 to fit without a word.
-        client = self.pipeline.destination_client()
-        if not isinstance(client, SqlJobClientBase):
-            return table, self._can_widen
-        with client:
-            exists, columns = client.get_storage_table(name)
-        if exists:
-            self._of_other_writers.add(name)
-            table["columns"] = {self.schema.naming.normalize_path(n): c for n, c in columns.items()}
-        return table, self._can_widen and not exists
+        if name not in self.before and self._dataset_exists:
+            with self.client() as client:
+                columns = client.get_storage_table(name)[1]
+            for found, column in columns.items():
+                # dlt does not tell whether a timestamp has a zone.
+                hints = {} if column.get("data_type") == "timestamp" else column
+                table["columns"][self.schema.naming.normalize_path(found)] = hints
+        return table
 
-    def columns_before_refresh(self, name: str) -> set[str]:
-        columns = self._before.get(name, {}).get("columns", {})
-        return {column for column, hints in columns.items() if hints.get("data_type")}
+    @cached_property
+    def _dataset_exists(self) -> bool:
+        client = self.client()
+        if not isinstance(client, SqlJobClientBase):
+            return False
+        with client:
+            return client.is_storage_initialized()
 
 
 def _mode(contract: Any, entity: str) -> str | None:

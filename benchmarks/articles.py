@@ -1,0 +1,182 @@
+"""Nested articles, validated and merged: beside plain dlt, at two sizes, and into a big table."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import duckdb
+from harness import PROJECT, QUICK, Cost, measure, report, same_rows, scratch
+
+SOURCE = """
+import os
+from datetime import datetime
+from typing import ClassVar
+
+from pydantic import BaseModel, Field
+
+
+class Outlet(BaseModel):
+    id: str | None
+    name: str
+
+
+class Article(BaseModel):
+    dlt_config: ClassVar = {"skip_nested_types": True}
+
+    url: str
+    title: str = Field(min_length=1)
+    author: str | None
+    description: str
+    publishedAt: datetime
+    views: int
+    source: Outlet
+    tags: list[str]
+
+
+def article(n, edition):
+    return {
+        "url": f"https://example.com/articles/{n}",
+        "title": f"Article {n}, edition {edition}",
+        "author": f"Desk {n % 50}" if n % 3 else None,
+        "description": f"What there is to say about subject {n % 1000}, in a sentence or two.",
+        "publishedAt": f"2024-{n % 12 + 1:02}-{n % 28 + 1:02}T{n % 24:02}:{n % 60:02}:00Z",
+        "views": n % 9973,
+        "source": {"id": None, "name": f"Outlet {n % 40}"},
+        "tags": [f"topic{n % 7}", f"region{n % 11}"],
+    }
+
+
+def articles():
+    count, edition = int(os.environ["ARTICLES"]), os.environ.get("EDITION", "1")
+    for start in range(0, count, 100):
+        yield [article(n, edition) for n in range(start, start + 100)]
+"""
+MANIFEST = """
+sources:
+  news:
+    type: news.articles
+    tables:
+      articles: {primary_key: url, write_disposition: merge, validate: news.Article}
+destinations:
+  store: {type: %s}
+pipelines:
+  news: {source: news, destination: store, dataset_name: raw}
+"""
+PLAIN = """
+import dlt
+from sources.news import Article, articles
+
+resource = dlt.resource(articles, columns=Article, primary_key="url", write_disposition="merge")
+store = dlt.destinations.duckdb("store.duckdb")
+dlt.pipeline("news", destination=store, dataset_name="raw").run(resource)
+"""
+# Runs the command line, and adds up the CPU time of the functions named in the first argument.
+TIMED = """
+import pkgutil, sys, time
+from pathlib import Path
+from project.cli import main
+
+spent = 0.0
+
+def timed(function):
+    def wrapper(*args, **kwargs):
+        global spent
+        started = time.process_time()
+        try:
+            return function(*args, **kwargs)
+        finally:
+            spent += time.process_time() - started
+    return wrapper
+
+for name in sys.argv.pop(1).split():
+    owner, attribute = name.rsplit(".", 1)
+    owner = pkgutil.resolve_name(owner)
+    setattr(owner, attribute, timed(getattr(owner, attribute)))
+try:
+    main()
+finally:
+    Path("spent.txt").write_text(str(spent), encoding="utf-8")
+"""
+# What a load would not need if it trusted its rows: checks of keys, types and contracts, the
+# search for repeated keys, the report of unknown fields, and the spool that allows all these.
+GUARDS = """
+project.rows.contract:Admission.refusals project.rows.table:Table.winners project.rows.spool:Spool.put
+project.rows.spool:Spool.read project.rows.validation:Validator.find_unknown
+"""
+DATABASE = "_data/dev/local/store.duckdb"
+CHECKSUM = """
+    select count(*), sum(hash(url, title, author, published_at, views, source__name, value) % 997)
+    from raw.articles a join raw.articles__tags t on t._dlt_parent_id = a._dlt_id
+"""
+
+
+def new_project(folder: Path, destination: str = "duckdb") -> Path:
+    (folder / "sources").mkdir(parents=True)
+    (folder / "sources/news.py").write_text(SOURCE, encoding="utf-8")
+    (folder / "dlt.yml").write_text(MANIFEST % destination, encoding="utf-8")
+    return folder
+
+
+def load(folder: Path, count: int) -> Cost:
+    return measure([*PROJECT, "run"], folder, {"ARTICLES": str(count)})
+
+
+def timed_load(folder: Path, count: int, functions: str) -> tuple[Cost, float]:
+    command = [sys.executable, "-c", TIMED, functions, "run"]
+    cost = measure(command, folder, {"ARTICLES": str(count), "EDITION": "2"})
+    return cost, float((folder / "spent.txt").read_text(encoding="utf-8"))
+
+
+def query(database: Path, sql: str) -> list[tuple]:
+    with duckdb.connect(database) as connection:
+        return connection.execute(sql).fetchall()
+
+
+def beside_plain_dlt(root: Path) -> None:
+    ours, plain = new_project(root / "ours"), new_project(root / "plain")
+    costs = {
+        "project, DuckDB": load(ours, 100_000),
+        "project, DuckLake": load(new_project(root / "lake", "ducklake"), 100_000),
+        "plain dlt": measure([sys.executable, "-c", PLAIN], plain, {"ARTICLES": "100000"}),
+    }
+    databases = {"project": ours / DATABASE, "plain dlt": plain / "store.duckdb"}
+    same_rows({name: query(database, CHECKSUM) for name, database in databases.items()})
+    if not QUICK:
+        costs["project, DuckDB, 1 million"] = load(new_project(root / "million"), 1_000_000)
+        lake = new_project(root / "million_lake", "ducklake")
+        costs["project, DuckLake, 1 million"] = load(lake, 1_000_000)
+    report("100,000 nested articles, validated and merged", costs)
+    cost, spent = timed_load(new_project(root / "guards"), 100_000, GUARDS)
+    print(f"  The guards take {spent:.2f} s of {cost.cpu:.2f} s of CPU: {spent / cost.cpu:.0%}")
+
+
+def into_a_big_table(root: Path) -> None:
+    costs, shares = {}, []
+    for size in (100_000, 1_000_000 if QUICK else 10_000_000):
+        folder = new_project(root / str(size))
+        load(folder, 1000)
+        for table, ids in [("articles", "url"), ("articles__tags", "_dlt_parent_id _dlt_root_id")]:
+            copies = ", ".join(
+                f"{name} || '-' || n as {name}" for name in [*ids.split(), "_dlt_id"]
+            )
+            rows = (
+                f"select t.* replace ({copies}) from raw.{table} t, range(1, {size // 1000}) r(n)"
+            )
+            query(folder / DATABASE, f"insert into raw.{table} {rows}")
+        costs[f"{size:,} rows"], spent = timed_load(folder, 1000, "dlt:Pipeline.extract")
+        shares.append(f"{spent:.2f} s")
+        counts = "select count(*), count(*) filter (title like '%edition 2') from raw.articles"
+        same_rows({"expected": [(size, 1000)], "project": query(folder / DATABASE, counts)})
+        shutil.rmtree(folder)
+    report("1,000 changed articles merged into a table of", costs)
+    print(f"  Reading and guarding the rows takes {' and '.join(shares)}; the database, the growth")
+
+
+def main() -> None:
+    with scratch() as folder:
+        beside_plain_dlt(Path(folder))
+        into_a_big_table(Path(folder))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,151 @@
+"""Decides what becomes of rows that do not fit their table: required values, and the contract."""
+
+from collections import Counter
+from typing import Any
+
+import pyarrow.compute as pc
+from dlt.common.data_types import py_type_to_sc_type
+
+from project.errors import RunError
+from project.rows.columns import describe
+from project.rows.layout import Layout
+from project.rows.pages import FILE, Page, Values, as_list, place_of, plain, take
+
+# The reason for each position in a page.
+Refusals = dict[int, str]
+BY_CONTRACT = "contract: "
+_LOOSEN = "If the change is wanted, run once with `{}: evolve` in the contract."
+
+
+class Admission:
+    """One page at the door of its table."""
+
+    def __init__(self, layout: Layout, page: Page, columns: dict[str, Values]) -> None:
+        self._layout, self._page, self._columns = layout, page, columns
+        self._contract = layout.contract
+        self._new = [name for name in columns if not layout.allows_column(name)]
+        self._misfits: dict[str, list[int]] = {}
+        self._required = [
+            name
+            for name, hints in layout.hints["columns"].items()
+            if (hints.get("nullable") is False or hints.get("primary_key"))
+            and name not in layout.target.own
+        ]
+        layout.keeps_wall_clock |= FILE in columns or not isinstance(page, list)
+
+    def refusals(self) -> Refusals:
+        """Rows to reject. The rest must then be looked at again, since a check stops at the first
+        kind of fault: a row that is rejected is to have no say in a column's type."""
+        return self._new_table() or self._gaps() or self._new_columns() or self._wrong_types()
+
+    def make_fit(self) -> Counter[str]:
+        """Discard the values that do not fit, and count them, or move them to variant columns."""
+        discarded = Counter({name: len(_present(self._columns.pop(name))) for name in self._new})
+        for name, positions in self._misfits.items():
+            values = self._columns[name] = list(as_list(self._columns[name]))
+            if self._contract["data_type"] == "evolve":
+                self._add_variants(name, {position: values[position] for position in positions})
+            else:
+                discarded[name] = len(positions)
+            for position in positions:
+                values[position] = None
+        return discarded
+
+    def _new_table(self) -> Refusals:
+        if self._layout.allows_table() or not len(self._page):
+            return {}
+        if self._contract["tables"] == "freeze":
+            raise self._error(
+                0, " is new, and the contract freezes tables", _LOOSEN.format("tables")
+            )
+        return dict.fromkeys(range(len(self._page)), f"{BY_CONTRACT}the table is new")
+
+    def _gaps(self) -> Refusals:
+        refusals: Refusals = {}
+        keys = self._layout.having("primary_key") + self._layout.having("merge_key")
+        for name in reversed(self._required):
+            gaps = _absent(self._columns[name]) if name in self._columns else range(len(self._page))
+            refusals |= dict.fromkeys(
+                gaps, f"{name}: the {'key' if name in keys else 'column'} is null"
+            )
+        return refusals
+
+    def _new_columns(self) -> Refusals:
+        refusals: Refusals = {}
+        for name in self._new:
+            present = _present(self._columns[name])
+            if present and self._contract["columns"] == "freeze":
+                change = f" would get the new column '{name}', and the contract freezes columns"
+                raise self._error(present[0], change, _LOOSEN.format("columns"))
+            if self._contract["columns"] == "discard_row" or name in self._required:
+                refusals |= dict.fromkeys(present, f"{BY_CONTRACT}the column '{name}' is new")
+        return refusals
+
+    def _wrong_types(self) -> Refusals:
+        refusals: Refusals = {}
+        mode = self._contract["data_type"]
+        for name, values in self._columns.items():
+            if name in self._new:
+                continue
+            column = self._layout.column_for(name, values, not isinstance(self._page, list))
+            may_widen = not column.stored or (self._layout.target.can_widen and not mode)
+            positions = column.fit(values, may_widen, to_text=not column.stored and not mode)
+            if not positions:
+                continue
+            if mode in (None, "freeze"):
+                raise self._type_error(name, values, positions[0])
+            if mode == "discard_row" or name in self._required:
+                refusals |= dict.fromkeys(
+                    positions, f"{BY_CONTRACT}'{name}' is not {describe(column.type)}"
+                )
+            self._misfits[name] = positions
+        return refusals
+
+    def _add_variants(self, name: str, misfits: dict[int, Any]) -> None:
+        by_kind: dict[str, dict[int, Any]] = {}
+        for position, value in misfits.items():
+            by_kind.setdefault(_kind(value), {})[position] = value
+        for kind, moved in by_kind.items():
+            variant = self._layout.join(name, f"v_{kind}")
+            values = self._columns[variant] = list(map(moved.get, range(len(self._page))))
+            column = self._layout.add(variant, {"data_type": kind}, variant=True)
+            if positions := column.fit(values, may_widen=not column.stored, to_text=True):
+                raise self._type_error(variant, values, positions[0])
+
+    def _type_error(self, name: str, values: Values, position: int) -> RunError:
+        column, (value,) = self._layout.columns[name], as_list(take(values, [position]))
+        change = (
+            f": column '{name}' is {describe(column.type)}, "
+            f"and cannot hold the {_kind(value)} value {str(value)[:60]!r}"
+        )
+        if self._contract["data_type"] == "freeze":
+            return self._error(
+                position, f"{change}; the contract freezes types", _LOOSEN.format("data_type")
+            )
+        wider = "double" if _kind(value) == "double" else "text"
+        refresh = column.stored and not self._layout.target.can_widen
+        return self._error(
+            position,
+            change,
+            f"Declare a type that holds it, such as `columns: {{{name}: {{data_type: {wider}}}}}`"
+            f"{', and run with --full-refresh' * refresh}. Or set `schema_contract: {{data_type: "
+            "discard_row}` to reject such rows, or `evolve` to keep them in a second column.",
+        )
+
+    def _error(self, position: int, change: str, hint: str) -> RunError:
+        (row,) = as_list(take(self._page, [position]))
+        return RunError(f"{place_of(row)}table '{self._layout.table}'{change}", hint)
+
+
+def _kind(value: Any) -> str:
+    return py_type_to_sc_type(type(plain(value)))
+
+
+def _absent(values: Values) -> list[int]:
+    if isinstance(values, list):
+        return [position for position, value in enumerate(values) if value is None]
+    return pc.indices_nonzero(values.is_null()).to_pylist() if values.null_count else []
+
+
+def _present(values: Values) -> list[int]:
+    return sorted(set(range(len(values))) - set(_absent(values)))
