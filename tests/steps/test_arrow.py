@@ -14,7 +14,7 @@ transformations:
 """)
 ROLLUPS = """
     import pyarrow as pa
-    from pyarrow.compute import field, sum as add_up
+    from pyarrow.compute import sum as add_up
 
     from transformations.limits import SMALLEST
 
@@ -23,7 +23,8 @@ ROLLUPS = """
         return pa.Table.from_pylist([row])
 
     def orders(orders):
-        return orders.filter(field("amount") >= SMALLEST).select(["id", "amount"]).to_pandas()
+        frame = orders.to_pandas().set_axis(["first", "second"])
+        return frame[frame.amount >= SMALLEST][["id", "amount"]]
 
     def _sum(table):
         return add_up(table["amount"]).as_py()
@@ -45,6 +46,9 @@ def folder(tmp_path_factory):
 
 def test_functions_run_in_the_order_of_the_tables_they_name(folder):
     assert folder.rows("reports", TOTAL) == [("all", 20, 3)]
+    assert folder.rows("reports", "select * exclude (_dlt_id, _dlt_load_id) from orders") == [
+        (2, 20)
+    ]
     assert [(node["name"], node["depends_on"]) for node in folder.outcome["nodes"]] == [
         ("orders", ["shop_raw.orders"]),
         ("total", ["orders", "shop_raw.orders__items"]),

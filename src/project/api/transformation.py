@@ -1,7 +1,6 @@
 """A transformation, from Python."""
 
 import argparse
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -52,9 +51,9 @@ class Transformation:
         """Build dbt's documentation site, one HTML file, and return its path."""
         with self._dbt("docs") as project:
             project.run_quietly(["docs", "generate", "--static", "--write-json"])
-            site = project.work_dir / "site"
-            site.mkdir(exist_ok=True)
-            return shutil.copy(project.work_dir / "target/static_index.html", site / "index.html")
+            page = project.work_dir / "site/index.html"
+            page.parent.mkdir(exist_ok=True)
+            return (project.work_dir / "target/static_index.html").replace(page)
 
     def generate(self) -> dict[str, str]:
         """Write a dbt project from the loaded tables. Returns what became of each file."""

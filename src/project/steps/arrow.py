@@ -53,7 +53,7 @@ def _functions(path: Path, root: Path) -> dict[str, Function]:
         raise UsageError(message, location=user_location(error, root)) from None
     finally:
         del sys.modules[module.__name__]
-    functions = {
+    functions: dict[str, Function] = {
         name: value
         for name, value in inspect.getmembers(module, inspect.isfunction)
         if not name.startswith("_") and value.__module__ == module.__name__
@@ -129,7 +129,9 @@ def _make(
 def _as_table(result: Any) -> pa.Table:
     if not hasattr(result, "__arrow_c_stream__"):
         raise RunError(f"it returned {type(result).__name__}, and must return an Arrow table")
-    return pa.table(result)
+    table = pa.table(result)
+    # A filtered pandas frame brings its row numbers along.
+    return table.drop_columns([n for n in table.column_names if n.startswith("__index_level_")])
 
 
 def _location(function: Function, root: Path) -> Location:

@@ -182,5 +182,6 @@ def _combine(inputs: Digests, code: dict[str, object], made: list[Table]) -> str
 
 def _counts(table: str, code: dict[str, object]) -> bool:
     """Bookkeeping grows with loads that change no row, so it counts only if the code names it."""
-    is_bookkeeping = table.startswith(BOOKKEEPING)
-    return not is_bookkeeping or any(table in str(text) for text in code.values())
+    # Generated projects name `_dlt_loads` in these, for loads that do bring rows.
+    users = (text for file, text in code.items() if not file.endswith((".yml", "dlt.sql")))
+    return not table.startswith(BOOKKEEPING) or any(table in str(text) for text in users)

@@ -11,7 +11,7 @@ from support.projects import Folder
 
 ON_DESTINATION = shop.manifest("""
 transformations:
-  marts: {inputs: [shop_raw], vars: {a: 1, b: 2, token: "{env.SHOP_TOKEN:-none}"}}
+  marts: {inputs: [shop_raw], vars: {a: 1, b: 2, api: {token: "{env.SHOP_TOKEN:-no}"}}}
 """)
 ON_CACHE = shop.manifest("""
 datasets:
@@ -52,6 +52,10 @@ def test_a_generated_project_builds_and_tests_the_keys(make_project):
     tests = [node["name"].partition("_stg")[0] for node in nodes if node["status"] == "pass"]
     assert set(tests) == {"not_null", "unique", "relationships", "dlt_unique_key"}
     assert folder.files_holding("a-secret-in-a-var") == []
+
+    shop.execute(folder, "insert into shop_raw._dlt_loads from shop_raw._dlt_loads")
+    again = shop.step(folder.ok("run", "marts", "--if-changed", "--json", env=secret))
+    assert again["status"] == "unchanged"
 
 
 def test_generate_follows_the_schema_and_keeps_what_users_wrote(make_project):

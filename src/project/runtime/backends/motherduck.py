@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import urlencode
 
-import dlt
 from dlt.common.destination import AnyDestination
 
 from project.runtime.backends.base import Backend, DbtTarget
 from project.runtime.backends.extensions import install
-from project.runtime.backends.reader import DuckDbReader, Reader
+from project.runtime.backends.reader import DuckDbReader, Reader, SqlClientReader
 
 
 class MotherDuck(Backend):
@@ -41,8 +40,9 @@ class MotherDuck(Backend):
 
     @contextmanager
     def reader(self, dataset: str) -> Iterator[Reader]:
-        with self.context.active(), dlt.dataset(self.destination(), dataset).sql_client as client:
-            yield DuckDbReader(client.native_connection, client.dataset_name)
+        with super().reader(dataset) as reader:
+            assert isinstance(reader, SqlClientReader)
+            yield DuckDbReader(reader.client.native_connection, reader.schema)
 
 
 BACKEND = MotherDuck

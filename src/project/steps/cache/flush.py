@@ -99,7 +99,9 @@ def _resource(connection: duckdb.DuckDBPyConnection, table: Table, name: str) ->
 
 def _refresh(pipeline: dlt.Pipeline, resources: list[DltResource]) -> TRefreshMode | None:
     """Tables are made anew, losing their grants, only if a column has gone or changed type."""
-    stored = pipeline.default_schema.data_tables() if pipeline.default_schema_name else []
+    if not pipeline.default_schema_name:
+        return None
+    stored = pipeline.default_schema.data_tables()
     before = {table.get("resource"): str(table.get(SHAPE, "")) for table in stored}
     for resource in resources:
         now = str(resource.compute_table_schema().get(SHAPE))

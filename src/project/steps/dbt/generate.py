@@ -67,8 +67,11 @@ def _tables(step: Transformation, dataset: str) -> Iterator[Table]:
         if step.cache:
             names = {there: here[0] for there, here in step.cache.wanted(dataset, reader).items()}
         columns = {table: columns_of(reader, table).names for table in names}
+        loaded = f"select distinct schema_name from {LOADS}"
+        stored = reader.query(loaded).read_all()[0].to_pylist() if LOADS in found else []
     with home.lock():
-        schemas = dlt.dataset(home.destination(), dataset).schemas
+        place = home.destination(), home.schema_name(dataset)
+        schemas = [dlt.dataset(*place, schema=name).schema for name in stored]
     known = {name: table for schema in schemas for name, table in schema.tables.items()}
     for there, here in names.items():
         hints = {**known.get(there, {})}
@@ -134,7 +137,7 @@ def _tests(table: Table) -> dict[str, Any]:
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"\W", "_", name)
+    return re.sub(r"\W", "_", name.lower())
 
 
 def _is_bare(name: str) -> bool:

@@ -66,7 +66,7 @@ def _adopt_features(target: DbtTarget, own_profile: Any, target_name: str) -> No
     if dig(own, ["type"]) != "duckdb":
         return
     for key in DUCKDB_FEATURES:
-        if theirs := _without_secrets(own.get(key), target, key):
+        if theirs := _without_secrets(dig(own, [key]), target, key):
             ours = target.output.get(key)
             both_lists = isinstance(ours, list) and isinstance(theirs, list)
             target.output[key] = ours + theirs if both_lists else merge([ours, theirs])

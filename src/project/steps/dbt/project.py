@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -71,7 +71,7 @@ class DbtProject:
         if dig(settings, ["flags", "send_anonymous_usage_stats"]) is None:
             env.setdefault("DBT_SEND_ANONYMOUS_USAGE_STATS", "false")
         # dbt records its vars in run_results.json, and in a log from which it cuts these values.
-        secrets = [v for v in self.variables.values() if isinstance(v, str) and mask(v) != v]
+        secrets = [text for text in _texts(self.variables) if mask(text) != text]
         if secrets:
             env["DBT_ENGINE_WRITE_JSON"] = "false"
         return env | {f"DBT_ENV_SECRET_VAR_{n}": value for n, value in enumerate(secrets)}
@@ -80,6 +80,14 @@ class DbtProject:
         if "dbt deps" in cause:
             return RunError(cause, f"Run: project transformation {self.name} dbt -- deps")
         return RunError(cause, f"dbt's log: {self.work_dir / 'logs' / 'dbt.log'}")
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+    else:
+        yield str(value)
 
 
 def _verdict(node: dict[str, Any], verb: str) -> str:
