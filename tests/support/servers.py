@@ -4,6 +4,7 @@ A test skips when its server is not running, and fails instead when CI=true.
 """
 
 import os
+import select
 import shlex
 import socket
 import subprocess
@@ -147,7 +148,6 @@ class Proxy:
     def __init__(self, url):
         self._target = urlsplit(url).port
         self._listener = socket.create_server(("127.0.0.1", 0))
-        self._sockets = []
         self.url = url.replace(f":{self._target}", f":{self._listener.getsockname()[1]}")
         self.revive()
         threading.Thread(target=self._accept, daemon=True).start()
@@ -159,35 +159,28 @@ class Proxy:
         return self
 
     def __exit__(self, *_):
-        self._sockets.append(self._listener)
-        self._cut()
+        self.dead = True
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
 
     def _accept(self):
         with suppress(OSError):
-            while True:
-                client, _ = self._listener.accept()
-                server = socket.create_connection(("127.0.0.1", self._target))
-                self._sockets += [client, server]
-                for ends in ((client, server, True), (server, client, False)):
-                    ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    threading.Thread(target=self._pass_on, args=ends, daemon=True).start()
+            while client := self._listener.accept()[0]:
+                threading.Thread(target=self._relay, args=[client], daemon=True).start()
 
-    def _pass_on(self, source, target, from_client):
-        with suppress(OSError):
-            while data := source.recv(65536):
-                if self.dead or (from_client and self.fatal and self.fatal in data):
-                    self.dead = True
-                    return self._cut()
-                target.sendall(data)
-        with suppress(OSError):
-            target.shutdown(socket.SHUT_RDWR)
-        return None
-
-    def _cut(self):
-        sockets, self._sockets = self._sockets, []
-        for end in sockets:
-            with suppress(OSError), end:
-                end.shutdown(socket.SHUT_RDWR)
+    def _relay(self, client):
+        address = ("127.0.0.1", self._target)
+        with suppress(OSError), client, socket.create_connection(address) as server:
+            for end in (client, server):
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while not self.dead:
+                for source in select.select([client, server], [], [], 0.05)[0]:
+                    data = source.recv(65536)
+                    if source is client and self.fatal and self.fatal in data:
+                        self.dead = True
+                    if self.dead or not data:
+                        return
+                    (server if source is client else client).sendall(data)
 
 
 @pytest.fixture

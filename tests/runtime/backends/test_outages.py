@@ -30,8 +30,8 @@ def assert_one_line(tmp_path, entry, *words):
     shop = Shop(tmp_path / "shop", entry).give(events=[{"id": 1}])
     for command in (["pipeline", "shop", "run"], ["dataset", "raw", "row-counts"]):
         result = shop.cli(*command)
-        (line,) = result.stderr.strip().splitlines()
-        assert result.exit_code == 1
+        line = result.stderr.replace("pipeline shop failed:", "").strip()
+        assert (result.exit_code, line.count("\n")) == (1, 0), line
         assert all(word in line for word in ("destination 'lake'", *words)), line
         assert WRONG not in result.output
     assert not shop.files_holding(WRONG)

@@ -21,6 +21,7 @@ from project.runtime.backends.tables.client import TablesClient
 from project.runtime.backends.tables.table import Table
 from project.runtime.backends.tables.views import ViewReader
 from project.runtime.backends.tables.workspace import workspace
+from project.runtime.config import merge
 from project.runtime.locks import hold
 
 MERGE_STRATEGIES = ["delete-insert", "upsert", "insert-only", "scd2", "cdc"]
@@ -39,7 +40,9 @@ class Filesystem(Backend):
         url = str(arguments.get("bucket_url") or self.name)
         if FilesystemConfiguration.is_local_path(url):
             url = str(self.local_path(url))
-        return {**arguments, "bucket_url": url}
+        # s3fs repeats all of botocore's retries five times, which takes a minute on a dead server.
+        patience = {"kwargs": {"config_kwargs": {"retries": {"max_attempts": 1}}}}
+        return merge([{"bucket_url": url}, arguments, patience if url.startswith("s3:") else None])
 
     def factory(self) -> Any:
         table_format = self.table_format
