@@ -100,8 +100,9 @@ finally:
 # What a load would not need if it trusted its rows: checks of keys, types and contracts, the
 # search for repeated keys, the report of unknown fields, and the spool that allows all these.
 GUARDS = """
-project.rows.contract:Admission.refusals project.rows.table:Table.winners project.rows.spool:Spool.put
-project.rows.spool:Spool.read project.rows.validation:Validator.find_unknown
+project.rows.contract:Admission.refusals project.rows.table:Table.winners
+project.rows.spool:Spool.put project.rows.spool:Spool.read
+project.rows.validation:Validator.find_unknown
 """
 DATABASE = "_data/dev/local/store.duckdb"
 CHECKSUM = """

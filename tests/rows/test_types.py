@@ -131,3 +131,10 @@ def test_arrow_types_are_kept(any_store):
     assert found == [(wall_clock, NOON, 2**64 - 1, "a", "b", '{"a":[1,2]}', None)]
     (load_id,) = any_store.sql("select load_id from _dlt_loads")
     assert any_store.sql("select _dlt_load_id from t where _dlt_id is not null") == [load_id]
+
+
+def test_times_without_a_zone_stay_as_a_file_has_them_at_any_depth(store):
+    text, naive = "2024-06-01T23:30:00", datetime(2024, 6, 1, 23, 30)
+    row = {"_file": "a.json", "declared": naive, "o": {"seen": text}, "visits": [text]}
+    store.load({"t": [row]}, t={"columns": {"declared": {"data_type": "timestamp"}}})
+    assert store.sql("select declared, o__seen, value from t, t__visits") == [(naive,) * 3]

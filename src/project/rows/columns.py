@@ -1,6 +1,7 @@
 """A column: its type, which may widen while a load is read, and its values so far."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
@@ -148,4 +149,6 @@ def first_value(values: Values) -> Any:
 
 def is_wall_clock(values: Values) -> bool:
     first = first_value(values)
+    with suppress(ValueError):
+        first = datetime.fromisoformat(first) if isinstance(first, str) else first
     return isinstance(first, datetime) and first.tzinfo is None

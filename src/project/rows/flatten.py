@@ -3,8 +3,6 @@
 It works a column at a time, which is what makes it several times faster.
 """
 
-from datetime import date, datetime, time
-from decimal import Decimal
 from itertools import chain
 from types import NoneType
 from typing import Any
@@ -14,10 +12,9 @@ import pyarrow as pa
 from project.errors import RunError
 from project.rows.convert import packed
 from project.rows.layout import Layout
-from project.rows.pages import ERROR, FILE, LINE, Page, Row, Values, as_list, plain
+from project.rows.pages import ERROR, FILE, LINE, PLAIN_TYPES, Page, Row, Values, as_list, plain
 
 MAX_COLUMNS = 5_000
-_PLAIN = {str, int, float, bool, bytes, Decimal, datetime, date, time, dict, list, NoneType}
 _NO_FIELDS: Row = {}
 
 
@@ -59,7 +56,7 @@ class Flat:
         self, values: list[Any], key: str, depth: int, path: tuple[str, ...], part: str
     ) -> None:
         kinds = set(map(type, values))
-        if not kinds <= _PLAIN:
+        if not kinds <= PLAIN_TYPES:
             values = [plain(value) for value in values]
             kinds = set(map(type, values))
         if float in kinds:  # NaN is how pandas says "no value", in a column of any type.
@@ -102,7 +99,7 @@ def explode(lists: list[Any]) -> tuple[list[Row], list[int], list[int], bool]:
     places = [place for items in lists if items for place in range(len(items))]
     items = list(chain.from_iterable(filter(None, lists)))
     kinds = set(map(type, items))
-    if not kinds <= _PLAIN:
+    if not kinds <= PLAIN_TYPES:
         items = [plain(item) for item in items]
     if kinds != {dict}:
         items = [

@@ -133,25 +133,9 @@ class Intake(ItemTransform[Any, dict[str, Any]]):
         incremental = getattr(self._incremental, "incremental", self._incremental)
         if incremental is None:
             return None
-        if self._cursor is None and route.action(
-            tuple(incremental.cursor_path.removeprefix("$.").split("."))
-        ):
-            raise UsageError(
-                f"table '{route.table.name}' hides '{incremental.cursor_path}', which is its "
-                "cursor: the last value of a cursor is stored as it is",
-                "Choose another cursor, or take the field out of `hash` and `drop`.",
-            )
-        if incremental._advanced:
+        self._cursor = self._cursor or _new_cursor(incremental, route)
+        if not self._cursor or incremental._advanced:
             return None
-        table = route.table
-        merges = table.disposition == "merge"
-        if incremental.last_value_func not in (max, min):
-            if merges:
-                incremental.primary_key = ()
-            return None
-        if self._cursor is None:
-            whole = table.strategy in ("scd2", "cdc") or bool(table.layout.having("merge_key"))
-            self._cursor = Cursor(incremental, route.hide, merges, merges and whole)
         self._cursor.incremental = incremental
         return self._cursor
 
@@ -162,9 +146,9 @@ class Intake(ItemTransform[Any, dict[str, Any]]):
         if self._pipe.has_parent:
             # dlt binds a transformer's cursor anew for each parent row: it must not move yet.
             return
+        # The source reads it as `last_value`. `advance` would turn the filter off, and is slow.
         if cursor.last_value is not before:
-            incremental.advance(cursor.last_value)
-            incremental._advanced = False
+            incremental._current_last_value = cursor.last_value
         if incremental.can_close():
             self._close()
 
@@ -182,3 +166,20 @@ class Intake(ItemTransform[Any, dict[str, Any]]):
         if not self._pipe.has_parent:
             with suppress(UnclosablePipe, ValueError):
                 self._pipe.close()
+
+
+def _new_cursor(incremental: Incremental[Any], route: Route) -> Cursor | None:
+    table, path = route.table, incremental.cursor_path
+    if route.action(tuple(path.removeprefix("$.").split("."))):
+        raise UsageError(
+            f"table '{table.name}' hides '{path}', which is its cursor: "
+            "the last value of a cursor is stored as it is",
+            "Choose another cursor, or take the field out of `hash` and `drop`.",
+        )
+    merges = table.disposition == "merge"
+    if incremental.last_value_func in (max, min):
+        whole = table.strategy in ("scd2", "cdc") or bool(table.layout.having("merge_key"))
+        return Cursor(incremental, route.hide, merges, merges and whole)
+    if merges:
+        incremental.primary_key = ()  # Else dlt drops an update that keeps its cursor value.
+    return None

@@ -23,7 +23,10 @@ class Layout:
         self.is_stored = bool(self.columns)
         # The dlt table, apart from the types of its columns.
         self.hints: Any = {**stored, "columns": _without_types(stored["columns"])}
-        self.contract: dict[str, str | None] = parent.contract if parent else target.contract(None)
+        own = stored.get("schema_contract")
+        self.contract: dict[str, str | None] = (
+            parent.contract if parent and not own else target.contract(own)
+        )
         # The columns that the contract is about. They outlast a refresh.
         self.agreed = {*stored["columns"], *target.before.get(table, {}).get("columns", ())}
         # A model's columns, which are created even if they stay empty.
@@ -56,9 +59,10 @@ class Layout:
     def declare(self, table: Any) -> None:
         """Take on the hints of a resource."""
         columns = {self.name(key): hints for key, hints in table["columns"].items()}
-        if table.get("schema_contract"):
-            self.contract = self.target.contract(table["schema_contract"])
         partial = {**table, "name": self.table, "columns": _without_types(columns)}
+        # Kept out of the schema, so that it ends when it is taken out of the manifest.
+        if contract := partial.pop("schema_contract", None):
+            self.contract = self.target.contract(contract)
         if "x-normalizer" in table:
             partial["x-normalizer"] = self.hints.get("x-normalizer", {}) | table["x-normalizer"]
         merge_table(self.target.schema.name, self.hints, partial, merge_compound_props=False)

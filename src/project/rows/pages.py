@@ -4,10 +4,11 @@ import csv
 import dataclasses
 import gzip
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import date, time
+from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum
 from itertools import islice
+from types import NoneType
 from typing import Any
 
 import dlt
@@ -29,6 +30,7 @@ Values = list[Any] | pa.Array
 FILE, SHEET, LINE, ERROR = "_file", "_sheet", "_line", "_error"
 # The size of DuckDB's row groups: it inserts Parquet row groups of just this size twice as fast.
 BATCH_ROWS = 122_880
+PLAIN_TYPES = {str, int, float, bool, bytes, Decimal, datetime, date, time, dict, list, NoneType}
 
 
 class Dumped(dict[str, Any]):
@@ -101,9 +103,15 @@ def place_of(row: Row) -> str:
 
 def plain(value: Any) -> Any:
     """A value as one of the types that a column or JSON can hold."""
+    if type(value) in PLAIN_TYPES:
+        return value
     if isinstance(value, Enum):
         return plain(value.value)
-    if value is None or isinstance(value, str | int | float | bytes | Decimal | date | time):
+    if type(value).__name__ in ("NAType", "NaTType"):  # pandas
+        return None
+    if hasattr(value, "tolist") and hasattr(value, "dtype"):  # numpy
+        return (value.astype("datetime64[us]") if value.dtype.kind == "M" else value).tolist()
+    if isinstance(value, str | int | float | bytes | Decimal | date | time):
         return value
     if isinstance(value, BaseModel):
         return value.model_dump(by_alias=True)
@@ -111,12 +119,12 @@ def plain(value: Any) -> Any:
         return dataclasses.asdict(value)
     if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        return value._asdict()
     if isinstance(value, list | tuple | set | frozenset):
-        return dict(zip(value._fields, value, strict=True)) if _is_named(value) else list(value)  # type: ignore[union-attr]
+        return list(value)
     if isinstance(value, bytearray | memoryview):
         return bytes(value)
-    if hasattr(value, "tolist"):  # numpy
-        return value.tolist()
     if type(value).__str__ is object.__str__:
         raise RunError(
             f"a source yielded a {type(value).__name__}, which no column can hold",
@@ -144,10 +152,6 @@ _ENCODER = simplejson.JSONEncoder(
     ignore_nan=True,
     encoding=None,
 )
-
-
-def _is_named(value: Any) -> bool:
-    return hasattr(value, "_fields")
 
 
 def _as_row(value: Any) -> Row:

@@ -79,8 +79,7 @@ class Privacy:
 
     def hide(self, value: Any, path: Path = ()) -> Any:
         """A copy with the fields hidden: dependent resources still get the original."""
-        if type(value) not in (dict, list):
-            value = plain(value)
+        value = plain(value)
         if isinstance(value, list):
             return [self.hide(item, path) for item in value]
         if not isinstance(value, dict):

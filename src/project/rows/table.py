@@ -212,6 +212,7 @@ class Table:
             return
         table, own = self.child(name), self.target.own
         table.counts.read += len(rows)
+        table.layout.keeps_wall_clock |= self.layout.keeps_wall_clock
         if not table.parent:
             table.add(rows)
             return

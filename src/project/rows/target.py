@@ -11,6 +11,7 @@ from dlt.common.normalizers.json.relational import DataItemNormalizer
 from dlt.common.schema.utils import new_table
 from dlt.destinations.job_client_impl import SqlJobClientBase
 
+from project.errors import UsageError
 from project.rows.naming import Names
 from project.rows.spool import Spool
 
@@ -66,6 +67,11 @@ class Target:
 
     def stored_table(self, name: str, parent: str | None) -> Any:
         table = deepcopy(self.schema.tables.get(name)) or new_table(name, parent)
+        if table.get("filters"):
+            raise UsageError(
+                f"the dlt schema gives table '{name}' `filters`, which would not be applied",
+                "Name those fields under `drop` instead.",
+            )
         # Another pipeline may have made it, and a database rounds 10.5 to fit without a word.
         if name not in self.before and self._dataset_exists:
             with self.client() as client:
