@@ -1,11 +1,16 @@
 """What differs between the databases: how files get in, and how a column changes its type."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from dlt.common.storages.load_storage import ParsedLoadJobFileName
 from dlt.destinations.sql_jobs import SqlMergeFollowupJob
+
+# DuckDB keeps what it writes in memory for as long as it may, which makes no load faster.
+LARGE_PACKAGE_BYTES = 50 * 2**20
+MEGABYTES, MEGABYTES_A_THREAD = 300, 64
 
 
 class Engine:
@@ -26,6 +31,9 @@ class Engine:
     def retyping(self, table: str, types: dict[str, str]) -> Any:
         """A context manager around dlt's migration, after which the columns have `types`."""
         raise NotImplementedError
+
+    def sparing_memory(self, files: list[str], work: Callable[[], Any]) -> Any:
+        return work()
 
     def merge_statements(self, chain: list[Any]) -> list[str]:
         return SqlMergeFollowupJob.generate_sql(chain, self.sql)
@@ -80,6 +88,27 @@ class DuckDb(Engine):
     @staticmethod
     def choose_file_formats(capabilities: Any) -> None:
         capabilities.preferred_loader_file_format = "parquet"
+
+    def sparing_memory(self, files: list[str], work: Callable[[], Any]) -> Any:
+        """Very wide rows need more than the limit, and get a second try without it."""
+        is_large = sum(Path(file).stat().st_size for file in files) > LARGE_PACKAGE_BYTES
+        if not is_large or "memory_limit" in (self.sql.credentials.global_config or {}):
+            return work()
+        [(threads, usual)] = self.sql.execute_sql(
+            "SELECT current_setting('threads'), current_setting('memory_limit')"
+        )
+        spill = _text(str(Path(files[0]).parent.with_name("spill")))
+        self.sql.execute_sql(
+            f"SET memory_limit = '{max(MEGABYTES, threads * MEGABYTES_A_THREAD)}MB';"
+            f"SET temp_directory = {spill}"
+        )
+        try:
+            return work()
+        except Exception as error:
+            if "Out of Memory" not in str(error) and "could not allocate" not in str(error):
+                raise
+        self.sql.execute_sql(f"SET memory_limit = '{usual}'")  # RESET has no effect.
+        return work()
 
     def insert(self, table: Any, files: list[str]) -> None:
         target = self.sql.make_qualified_table_name(table["name"])

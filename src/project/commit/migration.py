@@ -31,33 +31,31 @@ class Migration:
         }
 
     def apply(self) -> Any:
+        """Rows are deleted last: DuckDB cannot alter a table after that, in one transaction."""
         self.client.initialize_storage()
-        self._drop_and_empty()
-        altered = {name for name in self.stored if name in self.schema.tables}
-        retyped = {name: columns for name in altered if (columns := self._too_narrow(name))}
-        with ExitStack() as stack:
-            for name, columns in retyped.items():
-                stack.enter_context(self._retyping(name, columns))
-            for name in (altered & self.loaded) - set(retyped):
-                self._allow_nulls(name)
-            # dlt would look this up in a table that a first load has yet to create.
-            same = self.last and self.last.version_hash == self.schema.stored_version_hash
-            self.client.get_stored_schema_by_hash = lambda _: self.last if same else None
-            tables = {*self.loaded, *retyped, *self.schema.dlt_table_names()}
-            return self.client.update_stored_schema(tables, force=True)
-
-    def _drop_and_empty(self) -> None:
         cleared = (self.emptied | self.refreshed) & set(self.stored)
         dropped = {name for name in cleared if self._must_drop(name)}
-        forget_versions = bool(self.refreshed and self.last)
-        self.client.drop_tables(*dropped, delete_schema=forget_versions)
-        if forget_versions:
-            self.last = None
-        for name in dropped:
-            del self.stored[name]
+        forgets_versions = bool(self.refreshed and self.last)
+        self.client.drop_tables(*dropped, delete_schema=forgets_versions)
+        # dlt would look this up in a table that a first load has yet to create.
+        same = self.last and self.last.version_hash == self.schema.stored_version_hash
+        known = self.last if same and not forgets_versions else None
+        self.client.get_stored_schema_by_hash = lambda _: known
+        added = self._alter(set(self.stored).intersection(self.schema.tables) - dropped)
         for name in cleared - dropped:
             # TRUNCATE would show an empty table to a reader whose snapshot is older.
             self.sql.execute_sql(f"DELETE FROM {self.sql.make_qualified_table_name(name)}")
+        return added
+
+    def _alter(self, existing: set[str]) -> Any:
+        retyped = {name: columns for name in existing if (columns := self._too_narrow(name))}
+        with ExitStack() as stack:
+            for name, columns in retyped.items():
+                stack.enter_context(self._retyping(name, columns))
+            for name in (existing & self.loaded) - set(retyped):
+                self._allow_nulls(name)
+            tables = {*self.loaded, *retyped, *self.schema.dlt_table_names()}
+            return self.client.update_stored_schema(tables, force=True)
 
     def _must_drop(self, name: str) -> bool:
         if name in self.refreshed and not (self.engine.has_dependent_views and name in self.loaded):

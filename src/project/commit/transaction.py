@@ -1,7 +1,7 @@
 """Applies one load package, its state and its `_dlt_loads` row in a single transaction."""
 
 import hashlib
-from collections import defaultdict
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -26,28 +26,41 @@ class Transaction:
     def __init__(self, client: Any, package: Any) -> None:
         self.client, self.sql, self.schema = client, client.sql_client, client.schema
         self.load_id: str = package.load_id
+        self.doing = "changing the tables' columns"
         self.orders: Any = package.state
         self.engine = client.engine(client, self.load_id)
-        self.files: dict[str, list[str]] = defaultdict(list)
+        self.files: dict[str, list[str]] = {}
         for job in sorted(package.storage.list_new_jobs(self.load_id)):
             path = package.storage.storage.make_full_path(job)
-            self.files[ParsedLoadJobFileName.parse(job).table_name].append(path)
+            self.files.setdefault(ParsedLoadJobFileName.parse(job).table_name, []).append(path)
 
     def commit(self) -> Any:
         """Returns the tables and columns that were added."""
         if self._was_committed():
             return {}
+        files = [file for files in self.files.values() for file in files]
+        try:
+            return self.engine.sparing_memory(files, self._apply)
+        except (DatabaseException, self.sql.dbapi.Error) as error:
+            blocked = re.search(r"view \S+ depends on", str(error))
+            hint = "Drop the view, run again, then rebuild the view." if blocked else None
+            raise RunError(f"{self.doing} failed: {str(error).strip()}", hint) from error
+
+    def _apply(self) -> Any:
         roots = {get_root_table(self.schema.tables, name)["name"] for name in self.files}
         chains = [self._chain(root) for root in sorted(roots)]
         migration = Migration(self.engine, chains, self.orders)
         with self.sql.begin_transaction(), self._inside():
             added = migration.apply()
             for root, order in self.orders.get("deleted_rows", {}).items():
-                if root in migration.stored:
+                if root in migration.stored and root in self.schema.tables:
                     delete_listed(self.sql, self._chain(root), self.load_id, **order)
             for chain in chains:
                 raise_if_signalled()
-                self._load(chain)
+                self.doing = f"loading table '{chain[0]['name']}'"
+                merges = chain[0]["write_disposition"] == "merge"
+                (self._merge if merges else self._insert)(chain)
+            self.doing = "committing the load"
             self.client.complete_load(self.load_id)
         return added
 
@@ -68,28 +81,22 @@ class Transaction:
         tables = get_nested_tables(self.schema.tables, root)
         return [self.client.prepare_load_table(t["name"]) for t in tables if has_table_seen_data(t)]
 
-    def _load(self, chain: list[Any]) -> None:
-        root = chain[0]
-        try:
-            if root["write_disposition"] == "merge":
-                self._merge(chain)
-                return
-            if overlap := self.orders.get("overlaps", {}).get(root["name"]):
-                self.engine.stage(root, self.files[root["name"]])
-                delete_overlap(self.sql, chain, **overlap)
-            for table in chain:
-                self.engine.insert(table, self.files[table["name"]])
-        except (DatabaseException, self.sql.dbapi.Error) as error:
-            raise RunError(f"table '{root['name']}' could not be loaded: {error}") from error
+    def _insert(self, chain: list[Any]) -> None:
+        if overlap := self.orders.get("overlaps", {}).get(chain[0]["name"]):
+            self.engine.stage(chain[0], self._files(chain[0]))
+            delete_overlap(self.sql, chain, **overlap)
+        for table in chain:
+            self.engine.insert(table, self._files(table))
+
+    def _files(self, table: Any) -> list[str]:
+        return self.files.get(table["name"], [])
 
     def _merge(self, chain: list[Any]) -> None:
         root = chain[0]
         # dlt would add the nested rows of a parent that it skips.
         skips = root.get("x-merge-strategy") == "insert-only" and len(chain) > 1
         for table in chain:
-            (self.engine.stage_copy if skips else self.engine.stage)(
-                table, self.files[table["name"]]
-            )
+            (self.engine.stage_copy if skips else self.engine.stage)(table, self._files(table))
         if skips:
             unstage_stored(self.sql, chain)
         if self.orders.get("keys_are_unique"):

@@ -159,7 +159,7 @@ class Loader:
                 f"finished load {id_}, left by an earlier run" for id_ in finished
             ]
         if left := self.packages.pending():
-            self.outcome.notes.append(f"load {left[0]} was out of date and is read again")
+            self.outcome.notes.append(f"dropped pending load {left[0]}: the cursors have moved")
         self._retrying("sync", lambda: self.packages.sync(self.config.run_from_clean_folder))
 
     def run(
@@ -169,10 +169,12 @@ class Loader:
         refresh: TRefreshMode | None = None,
     ) -> None:
         before = _columns(self.pipeline)
-        with _few_collections():
-            self._announce("extracting")
+        self._announce("extracting")
+        try:
             guarded = self._retrying("extract", lambda: self._extract(source(), coverage, refresh))
             self._commit()
+        finally:
+            self.packages.sweep()
         for table, counts in guarded.tables.items():
             if table not in coverage.kept:
                 _add(self.outcome.tables.setdefault(table, TableCounts()), counts)
@@ -197,7 +199,7 @@ class Loader:
         coverage.narrow(source)
         guarded.finish = lambda: coverage.amend(source, self.pipeline)
         # A refresh is all or nothing, so there a source that stops early fails the extraction.
-        with nullcontext([]) if refresh else early_stops() as coverage.stops:
+        with _few_collections(), nullcontext([]) if refresh else early_stops() as coverage.stops:
             self.pipeline.extract(guarded.source, refresh=refresh)
         return guarded
 

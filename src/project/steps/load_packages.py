@@ -27,6 +27,8 @@ from project.steps.load_trace import mask_job_messages
 # How DuckDB on POSIX, DuckDB on Windows and SQLite say that another program has their file.
 FILE_IN_USE = ("Could not set lock on file", "File is already open in", "database is locked")
 
+LOADS_KEPT = 10
+
 T = TypeVar("T")
 
 
@@ -82,6 +84,14 @@ class Packages:
             self.pipeline.dataset_name = dataset  # `drop` applies `dataset_name_layout` again.
             if self.keeps_state:
                 self._when_free(self.pipeline.sync_destination)
+
+    def sweep(self) -> None:
+        """dlt never deletes what a failed extraction wrote, nor the records of old loads."""
+        folder = Path(self.pipeline.working_dir)
+        halves = [path for path in folder.glob("normalize/*") if path.name != "extracted"]
+        old = sorted(folder.glob("load/loaded/*"))[:-LOADS_KEPT]
+        for path in [*halves, *folder.glob("load/new/*"), *folder.glob("tmp*"), *old]:
+            shutil.rmtree(path, ignore_errors=True)
 
     def normalize(self) -> None:
         if self.pipeline.list_extracted_load_packages():

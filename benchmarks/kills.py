@@ -1,0 +1,187 @@
+"""Kills 200 runs at random times, runs once more after each, and counts the rows that are wrong.
+
+Plain dlt gets the same rows and is killed at the same fractions of its own run time. Runs are
+forked from a process that has done the importing, so every kill lands in the work itself.
+"""
+
+import json
+import os
+import random
+import shutil
+import signal
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+
+from harness import QUICK, QUIET, scratch
+
+KILLS = 20 if QUICK else 200
+BATCH = 100
+TABLES = ("appended", "merged", "replaced")
+
+MANIFEST = """
+sources: {feed: {type: feed.source}}
+destinations: {db: {type: duckdb}}
+pipelines: {shop: {source: feed, destination: db, dataset_name: raw}}
+"""
+SOURCE = """
+import json
+import dlt
+
+def rows():
+    with open("rows.json", encoding="utf-8") as file:
+        return json.load(file)
+
+@dlt.source
+def source():
+    @dlt.resource
+    def appended(cursor=dlt.sources.incremental("u")):
+        yield rows()
+
+    @dlt.resource(write_disposition="merge", primary_key="id")
+    def merged(cursor=dlt.sources.incremental("u")):
+        yield list({row["id"]: row for row in rows()}.values())
+
+    @dlt.resource(write_disposition="replace")
+    def replaced():
+        yield rows()
+
+    return appended, merged, replaced
+"""
+DATABASE = "_data/dev/local/db.duckdb"
+
+
+def ours() -> None:
+    from project import Project
+
+    Project.load().run()
+
+
+def plain() -> None:
+    import dlt
+
+    os.environ.update(QUIET, RUNTIME__LOG_LEVEL="CRITICAL")
+    Path(DATABASE).parent.mkdir(parents=True, exist_ok=True)
+    Path("dlt.yml").unlink(missing_ok=True)
+    sys.path.insert(0, "sources")
+    destination = dlt.destinations.duckdb(str(Path(DATABASE).resolve()))
+    pipeline = dlt.pipeline("shop", "_data/work", destination=destination, dataset_name="raw")
+    pipeline.run(import_module("feed").source())
+
+
+def history(batches: int) -> list[dict]:
+    """Each batch changes the second half of the one before it, and adds as many rows."""
+    return [
+        {"id": number * BATCH // 2 + row, "u": number * BATCH + row, "tags": ["a", "b"]}
+        for number in range(batches)
+        for row in range(BATCH)
+    ]
+
+
+def in_child(work: Callable[[], object], folder: Path, kill_after: float | None = None) -> int:
+    """The child's exit code, which is negative if the kill came in time."""
+    if not (child := os.fork()):
+        code = 1
+        try:
+            os.chdir(folder)
+            work()
+            code = 0
+        finally:
+            os._exit(code)
+    if kill_after is not None:
+        time.sleep(kill_after)
+        os.kill(child, signal.SIGKILL)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+def run(
+    work: Callable[[], None], folder: Path, batches: int, kill_after: float | None = None
+) -> int:
+    (folder / "rows.json").write_text(json.dumps(history(batches)), encoding="utf-8")
+    return in_child(work, folder, kill_after)
+
+
+def save_rows() -> None:
+    import duckdb
+
+    found = []
+    with duckdb.connect(DATABASE, read_only=True) as database:
+        for table in TABLES:
+            found += database.sql(f"select '{table}', id, u from raw.{table}").fetchall()
+            found += database.sql(
+                f"select '{table}', id, u, value from raw.{table}__tags left join"
+                f" (select distinct _dlt_id, id, u from raw.{table}) p"
+                " on _dlt_parent_id = p._dlt_id"
+            ).fetchall()
+    Path("found.json").write_text(json.dumps(found), encoding="utf-8")
+
+
+def differences(folder: Path, batches: int) -> tuple[int, int]:
+    """The rows that are missing, and those that are there too often or out of date."""
+    rows = history(batches)
+    wanted: Counter[tuple] = Counter()
+    for table in TABLES:
+        for row in {row["id"]: row for row in rows}.values() if table == "merged" else rows:
+            key = (table, row["id"], row["u"])
+            wanted.update([key, *((*key, tag) for tag in row["tags"])])
+    (folder / "found.json").write_text("[]", encoding="utf-8")
+    in_child(save_rows, folder)
+    found = Counter(map(tuple, json.loads((folder / "found.json").read_bytes())))
+    return (wanted - found).total(), (found - wanted).total()
+
+
+def trials(work: Callable[[], None], root: Path) -> Counter[str]:
+    folder, saved, totals = root / "shop", root / "after_first_run", Counter[str]()
+    (folder / "sources").mkdir(parents=True)
+    (folder / "sources/feed.py").write_text(SOURCE, encoding="utf-8")
+    (folder / "dlt.yml").write_text(MANIFEST, encoding="utf-8")
+    started = time.perf_counter()
+    assert run(work, folder, 1) == 0 and differences(folder, 1) == (0, 0)
+    seconds = time.perf_counter() - started
+    shutil.copytree(folder / "_data", saved)
+    generator = random.Random(1)
+    while totals["kills"] < KILLS:
+        shutil.rmtree(folder / "_data", ignore_errors=True)
+        if generator.random() > 0.25:  # The others kill a first run.
+            shutil.copytree(saved, folder / "_data")
+        if run(work, folder, 2, kill_after=generator.random() * seconds) >= 0:
+            continue
+        started = time.perf_counter()
+        failed = run(work, folder, 3) != 0
+        seconds += (time.perf_counter() - started - seconds) / 5  # The machine's load varies.
+        lost, doubled = differences(folder, 3)
+        totals.update(
+            kills=1, failed=failed, wrong=bool(lost or doubled), lost=lost, doubled=doubled
+        )
+        # dlt's next run loads only what was pending, so give it one more.
+        if lost or doubled:
+            run(work, folder, 3)
+            lost, doubled = differences(folder, 3)
+        totals.update(still_wrong=bool(lost or doubled), still_lost=lost, still_doubled=doubled)
+    return totals
+
+
+def main() -> None:
+    os.environ.update(RUNTIME__DLTHUB_TELEMETRY="false")
+    for module in ("pandas", "pyarrow.parquet", "project.steps.load", "project.steps.runner"):
+        import_module(module)
+    print(f"\n{KILLS} kills: trials with wrong tables, rows missing, rows doubled or stale")
+    for name, work in (("project", ours), ("plain dlt", plain)):
+        with scratch() as root:
+            totals = trials(work, Path(root))
+        print(
+            f"  {name:12} after one more run: {totals['wrong']} trials, {totals['lost']} missing,"
+            f" {totals['doubled']} doubled ({totals['failed']} runs failed);"
+            f" after two: {totals['still_wrong']} trials, {totals['still_lost']} missing,"
+            f" {totals['still_doubled']} doubled",
+            flush=True,
+        )
+        if work is ours and (totals["wrong"] or totals["failed"]):
+            sys.exit("A run lost or doubled rows.")
+
+
+if __name__ == "__main__":
+    main()
