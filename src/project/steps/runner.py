@@ -17,7 +17,7 @@ from project.steps.graph import Step, reachable
 
 log = logging.getLogger("project")
 
-Work = Callable[[Context, Outcome, str], None]
+Work = Callable[[Context, Outcome, str], object]
 
 
 def run_step(context: Context, kind: Kind, name: str, work: Work) -> Outcome:

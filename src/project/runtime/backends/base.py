@@ -177,11 +177,16 @@ class Backend:
         destination = self.destination()
         if not issubclass(destination.client_class, WithSqlClient):
             raise self.error("type", f"is of type '{self.kind}', which dlt cannot read", None)
-        with self.context.active(), dlt.dataset(destination, dataset).sql_client as client:
+        with (
+            self.context.active(),
+            dlt.dataset(destination, self.schema_name(dataset)).sql_client as client,
+        ):
             yield self.reader_class(client)
 
     def drop_dataset(self, dataset: str) -> None:
-        with dlt.dataset(self.destination(), dataset).destination_client as client:
+        with dlt.dataset(
+            self.destination(), self.schema_name(dataset)
+        ).destination_client as client:
             if client.is_storage_initialized():
                 client.drop_storage()
 

@@ -15,7 +15,7 @@ from sqlglot.optimizer.scope import traverse_scope
 
 from project.errors import RunError, UsageError
 
-BATCH_ROWS = 122_880
+BATCH_ROWS = 16_384
 WRITES = (exp.DML, exp.DDL, exp.Into, exp.Lock)
 
 
