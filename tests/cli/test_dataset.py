@@ -24,6 +24,11 @@ def test_query_prints_a_table_json_or_csv(folder):
     ]
 
 
+def test_a_table_shows_decimals_without_the_zeros_they_share(folder):
+    sql = "select unnest([1234.5, 2.25, null])::decimal(38, 9) as price"
+    assert folder.ok("dataset", "raw", "query", sql).stdout.split()[2:] == ["1234.50", "2.25"]
+
+
 def test_json_keeps_decimals_exact_and_times_in_utc(folder):
     sql = "select 0.12345678901234567891 d, timestamptz '2024-06-01 12:00:00+02' t, 'nan'::double n"
     printed = folder.ok("dataset", "raw", "query", sql, "--json").stdout

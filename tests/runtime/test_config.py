@@ -111,3 +111,20 @@ def test_show_and_explain_mask_secrets_however_they_came(make_project):
     assert "from .dlt/secrets.toml" in shown
     for secret in ("written-in-place", "from-a-variable", "url-password", "from-the-file"):
         assert secret not in shown
+
+
+@pytest.mark.parametrize(
+    ("section", "expected"),
+    [
+        ("destinations.store", "[destination.<name>]"),
+        ("destination.ducklake", "[destination.store]"),
+    ],
+)
+def test_secrets_that_would_miss_their_destination_are_refused(tmp_path, section, expected):
+    folder = shop(tmp_path)
+    folder.write(
+        ".dlt/secrets.toml", f'[{section}.credentials]\ncatalog = "sqlite:///other.sqlite"'
+    )
+    result = folder.cli("run")
+    assert result.exit_code == 2
+    assert expected in result.stderr

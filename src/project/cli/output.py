@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from datetime import date, time
+from decimal import Decimal
 from typing import Any, TextIO
 
 import click
@@ -73,13 +74,20 @@ def table_lines(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[str
 
     columns = []
     for name, *values in zip(names, *rows, strict=True):
-        cells = [cell(name), *map(cell, values)]
+        cells = [cell(name), *map(cell, _without_shared_zeros(values))]
         width = max(map(cell_len, cells))
         cells.insert(1, "-" * width)
         gaps = [" " * (width - cell_len(text)) for text in cells]
         is_number = all(value is None or hasattr(value, "imag") for value in values)
         columns.append([g + c if is_number else c + g for c, g in zip(cells, gaps, strict=True)])
     return ["  ".join(line).rstrip() for line in zip(*columns, strict=True)]
+
+
+def _without_shared_zeros(values: list[Any]) -> list[Any]:
+    """Decimals are stored with many places: 1.500000000 and 2.250000000 show as 1.50 and 2.25."""
+    decimals = [f"{value:f}" for value in values if isinstance(value, Decimal)]
+    places = max((len(text.partition(".")[2].rstrip("0")) for text in decimals), default=0)
+    return [f"{value:.{places}f}" if isinstance(value, Decimal) else value for value in values]
 
 
 class Masked(io.TextIOWrapper):

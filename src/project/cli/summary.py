@@ -64,14 +64,16 @@ def _details(outcome: Outcome) -> Iterator[str]:
 def _whereabouts(outcomes: Sequence[Outcome]) -> Iterator[str]:
     if not outcomes:
         yield "Nothing to run: dlt.yml declares no pipeline or transformation."
-    for location in dict.fromkeys(outcome.location for outcome in outcomes if outcome.location):
+    stored = [outcome for outcome in outcomes if outcome.load_ids or not outcome.error]
+    for location in dict.fromkeys(outcome.location for outcome in stored if outcome.location):
         yield f"Data: {_nearby(location)}"
     for outcome in outcomes:
         if any(counts.rejected for counts in outcome.tables.values()):
             yield f"Rejected rows: {_command(str(outcome.dataset), 'rejected')}"
     for outcome in reversed(outcomes):
-        models = [node.name for node in outcome.nodes if node.kind == "model"]
-        tables = list(outcome.tables) or models[::-1]
+        # A cache's models are not in the dataset: there, only the flushed tables are.
+        models = [n.name for n in outcome.nodes if n.kind == "model" and not outcome.tables]
+        tables = [name for name, counts in outcome.tables.items() if counts.loaded] or models[::-1]
         if outcome.status == "ok" and outcome.dataset and tables:
             yield f"See it: {_command(outcome.dataset, 'head', tables[0])}"
             return

@@ -14,6 +14,8 @@ from project.manifest import Manifest
 
 ENVIRONMENT = "environment"
 MANIFEST = "dlt.yml"
+# Ignored, these would leave production on a default destination in silence.
+SLIPS = {"destinations": "destination", "source": "sources"}
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,9 @@ class Settings:
 
     def __init__(self, manifest: Manifest, global_dir: Path | None = None) -> None:
         self.manifest = manifest
-        self.files = _read_files(manifest, ".dlt", manifest.root / ".dlt")
-        if global_dir:
-            self.files += _read_files(manifest, str(global_dir), global_dir)
+        self.own_files = _read_files(manifest, ".dlt", manifest.root / ".dlt")
+        shared = _read_files(manifest, str(global_dir), global_dir) if global_dir else []
+        self.files = [*self.own_files, *shared]
         self.declared = Layer(MANIFEST, _as_dlt_config(manifest), holds_secrets=True)
         self._remember_secrets()
 
@@ -114,7 +116,7 @@ def _read_toml(path: Path, label: str) -> dict[str, Any]:
     if not path.is_file():
         return {}
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        data = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise UsageError(f"{label} is not UTF-8 text", "Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
@@ -126,6 +128,13 @@ def _read_toml(path: Path, label: str) -> dict[str, Any]:
             'Text needs quotes, as in: api_key = "…"',
             Location(label, numbers[0], numbers[1]) if numbers else None,
         ) from None
+    for slip, section in SLIPS.items():
+        if isinstance(data.get(slip), dict):
+            raise UsageError(
+                f"{label} has a section [{slip}], which nothing reads",
+                f"In these files, dlt spells it [{section}.<name>].",
+            )
+    return data
 
 
 def _as_dlt_config(manifest: Manifest) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from dlt.common.configuration.specs.pluggable_run_context import ProfilesRunCont
 from dlt.common.runtime.run_context import RunContext, global_dir
 from dlt.common.runtime.telemetry import stop_telemetry
 
-from project import commit, rows
+from project import commit
 from project.errors import UsageError
 from project.manifest import Manifest, load_manifest
 from project.runtime import providers
@@ -75,12 +75,17 @@ class Context(RunContext, ProfilesRunContext):
             return next((value for value in map(dlt.secrets.get, names) if value is not None), None)
 
     def missing_secret(self, key: str, *sections: str) -> UsageError:
-        files = [layer.name for layer in self.settings.files[:2] if layer.holds_secrets]
+        files = [layer.name for layer in self.settings.own_files if layer.holds_secrets]
+        value = "…"
+        if sections[-1:] == ("credentials",) and key in ("database", "username", "host"):
+            # One connection string is easier to give than its parts, asked for one by one.
+            *rest, key = sections
+            sections, value = tuple(rest), "<driver>://user:password@host/database"
         table = f"[{'.'.join(sections)}]\n    " if sections else ""
         return UsageError(
             f"'{'.'.join([*sections, key])}' is needed and is not set",
             f"Set the variable {variable_name(*sections, key)}, or put it in "
-            f'{" or ".join(files)}:\n    {table}{key} = "…"',
+            f'{" or ".join(files)}:\n    {table}{key} = "{value}"',
         )
 
     @cached_property
@@ -97,9 +102,7 @@ class Context(RunContext, ProfilesRunContext):
 
     @cached_property
     def _weak_providers(self) -> list[ConfigProvider]:
-        defaults = Layer(
-            "defaults", merge([DEFAULTS, rows.DEFAULTS, commit.DEFAULTS]), holds_secrets=True
-        )
+        defaults = Layer("defaults", merge([DEFAULTS, commit.DEFAULTS]), holds_secrets=True)
         return [
             providers.LayerProvider(self.settings.declared, self.settings),
             providers.BareSecrets(),

@@ -126,6 +126,17 @@ class Backend:
         for key in self.context.manifest.destinations[self.name].arguments:
             if key not in known:
                 yield self.error(key, f"has the unknown key '{key}'", suggest(key, known))
+        settings = self.context.settings
+        for layer in settings.own_files:
+            sections = layer.data.get("destination", {})
+            by_type = self.kind in sections and self.kind not in self.context.manifest.destinations
+            if by_type and not any(
+                settings.get("destination", self.name, k) for k in sections[self.kind]
+            ):
+                yield UsageError(
+                    f"[destination.{self.kind}] in {layer.name} does not reach '{self.name}'",
+                    f"Sections go by name, not by type: write [destination.{self.name}].",
+                )
 
     def error(self, key: str, problem: str, hint: str | None) -> UsageError:
         keys = ("destinations", self.name, key)

@@ -18,7 +18,7 @@ from dlt.destinations.impl.ducklake.configuration import (
 from project.commit import atomic
 from project.errors import ProjectError, RunError
 from project.runtime.backends import lake_history, storage
-from project.runtime.backends.advisory import advisory_lock
+from project.runtime.backends.advisory import advisory_lock, connect
 from project.runtime.backends.base import Backend, DbtTarget
 from project.runtime.backends.buckets import check_bucket
 from project.runtime.backends.extensions import install, literal
@@ -192,6 +192,10 @@ class DuckLake(Backend):
 
     @contextmanager
     def reader(self, dataset: str, snapshot: int | None = None) -> Iterator[Reader]:
+        # DuckDB would take a missing bucket for an empty lake, and is wordy about a server.
+        check_bucket(self.credentials.storage, f"destination '{self.name}'")
+        if not self.catalog_file:
+            connect(self.catalog_url, f"destination '{self.name}'").close()
         version = {} if snapshot is None else {"snapshot_version": snapshot}
         with self.connect(read_only=True, **version) as connection:
             connection.begin()  # All that is read comes from one snapshot.
