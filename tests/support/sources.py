@@ -1,7 +1,9 @@
 """Reading a manifest's source without the cost of a load."""
 
 from collections import defaultdict
+from tempfile import TemporaryDirectory
 
+import dlt
 import pytest
 
 from project.errors import ProjectError
@@ -16,7 +18,12 @@ def read(folder, name="it"):
         for resource in source.selected_resources.values():
             rows[resource.name] = kept = []
             resource.add_map(lambda row, meta=None, kept=kept: kept.append(row) or row)
-        list(source)
+        with TemporaryDirectory() as scratch:
+            pipeline = dlt.pipeline("read", scratch)
+            try:
+                pipeline.extract(source)
+            finally:
+                pipeline.deactivate()
     return dict(rows)
 
 

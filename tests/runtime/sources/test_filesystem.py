@@ -38,6 +38,13 @@ def test_a_misspelt_argument_is_refused(make_project, place):
     assert "Did you mean 'credentials'?" in str(failure(project))
 
 
+def test_files_need_a_path_unless_it_is_said_to_come_from_elsewhere(make_project):
+    assert "'path' is missing" in mistakes(declare(make_project, "files"))
+    project = declare(make_project, "files, path: null")
+    assert mistakes(project) == ""
+    assert "SOURCES__IT__PATH" in str(failure(project))
+
+
 def test_a_listing_with_a_cursor_takes_each_file_once(make_project):
     cursor = "incremental: {cursor_path: modification_date, initial_value: 2020-01-01}"
     project = declare(make_project, f"filesystem, bucket_url: inbox, {cursor}")

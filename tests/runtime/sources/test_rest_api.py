@@ -365,6 +365,18 @@ def test_retries_end(rest, api, reply, requests):
     assert len(api.requests) == requests
 
 
+def test_a_signal_ends_a_run_that_waits_for_a_rate_limit(rest, api):
+    api.routes["items"] = Reply({}, 429, {"Retry-After": 250})
+    with rest().spawn("run") as process:
+        try:
+            while not api.requests and process.poll() is None:
+                time.sleep(0.05)
+            process.terminate()
+            assert "interrupted" in process.communicate(timeout=100)[1]
+        finally:
+            process.kill()
+
+
 def test_limit_stops_endpoints_that_run_in_threads(rest, api):
     api.routes |= dict.fromkeys("abc", by_offset(5, total=250))
     project = rest(resources="a, b, c", client="paginator: {type: offset, limit: 5}")
@@ -388,6 +400,8 @@ def test_limit_stops_endpoints_that_run_in_threads(rest, api):
         ({"endpoint": "{method: FETCH}"}, "Choose from: GET, POST"),
         ({"endpoint": "'a/{resources.gone.id}'"}, "gone"),
         ({"resources": "{name: a, write_disposition: marge}"}, "Did you mean 'merge'?"),
+        ({"resources": "{name: a, path: b}"}, "belongs under endpoint"),
+        ({"endpoint": "{incremental: {cursor_path: a, initial_value: 31/01/2024}}"}, "as text"),
         ({"resources": "{endpoint: a}"}, "'name' is missing"),
         ({"source": "resource_default: {}"}, "Did you mean 'resource_defaults'?"),
         ({"source": "tables: {item: {drop: id}}"}, "Did you mean 'items'?"),

@@ -207,6 +207,12 @@ def test_json_keeps_its_digits(shop):
     assert shop.run("select j from t")[0] == [(document,)]
 
 
+@only("duckdb")
+def test_the_records_of_another_dlt_pipeline_are_not_copied(shop):
+    shop.execute(f"{ORDERS}; create table _dlt_loads (load_id text)")
+    assert list(read(shop.declare())) == ["orders"]
+
+
 @only("sqlite")
 def test_a_callback_changes_the_query(shop):
     shop.execute(ORDERS)

@@ -102,6 +102,11 @@ class Declaration:
             placed = error if error.location else self.error(keys, error.message, error.hint)
             self.mistakes.append(placed)
 
+    def expect(self, key: str, hint: str) -> None:
+        """Note that `key` is left out, unless a mistake so far may be its misspelling."""
+        if key not in self.context.arguments("sources", self.name) and not self.mistakes:
+            self.mistakes.append(self.error((), f"'{key}' is missing", hint))
+
     def refuse_mistakes(self) -> None:
         if self.mistakes:
             raise Mistakes(self.mistakes) if self.mistakes[1:] else self.mistakes[0]

@@ -14,6 +14,7 @@ ARGUMENTS = {"path": str, "credentials": dict}
 
 def check(declared: Declaration) -> None:
     declared.shaped(declared.written, ARGUMENTS)
+    declared.expect("path", "Name a folder, a file or a URL: path: inbox")
 
 
 def build(declared: Declaration) -> DltSource:
@@ -22,11 +23,11 @@ def build(declared: Declaration) -> DltSource:
 
 
 def place(declared: Declaration) -> tuple[str, dict[str, Any] | None]:
-    declared.check_keys(declared.written, ARGUMENTS)
+    check(declared)
     arguments = declared.typed(declared.arguments(), ARGUMENTS)
     declared.refuse_mistakes()
     if "path" not in arguments:
-        raise declared.error((), "'path' is missing", "Name a folder, a file or a URL: path: inbox")
+        raise declared.missing("path")
     return located(declared, arguments["path"]), arguments.get("credentials")
 
 

@@ -55,11 +55,15 @@ def _cursor(declared: Declaration, value: Any, *keys: Key) -> dict[str, Any]:
     given = value if isinstance(value, dict) else {"cursor_path": value}
     if "cursor_path" not in given and given.keys() <= CURSOR.keys():
         raise declared.error(keys, "'cursor_path' is missing", "Name the field that grows.")
-    for key in ("initial_value", "end_value"):
-        if LOCAL_DATE.match(str(given.get(key))):
-            message = f"'{given[key]}' would be compared as text, not as a date"
-            raise declared.error((*keys, key), message, "Write it like 2024-01-31.")
+    check_range(declared, given, *keys)
     return declared.shaped(given, CURSOR, *keys)
+
+
+def check_range(declared: Declaration, cursor: dict[str, Any], *keys: Key) -> None:
+    for key in ("initial_value", "end_value"):
+        if LOCAL_DATE.match(str(cursor.get(key))):
+            message = f"'{cursor[key]}' would be compared as text, not as a date"
+            raise declared.error((*keys, key), message, "Write it like 2024-01-31.")
 
 
 def _columns(declared: Declaration, value: Any, *keys: Key) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from project import masking
 from project.errors import UsageError, suggest
 from project.runtime.modules import import_object
 from project.runtime.sources.declaration import Declaration, Key
-from project.runtime.sources.hints import HINTS, with_hints
+from project.runtime.sources.hints import HINTS, check_range, with_hints
 from project.runtime.sources.rest_http import open_session
 from project.runtime.sources.rest_paging import CheckedPaginator
 from project.runtime.sources.rest_rows import RowFinder
@@ -63,6 +63,8 @@ def check(declared: Declaration) -> set[str] | None:
 def build(declared: Declaration) -> DltSource:
     config = ConfigReader(declared, with_secrets=True).read(declared.arguments())
     declared.refuse_mistakes()
+    if not config.get("resources"):
+        raise declared.error(("resources",), "it has no resources")
     if not config.get("client", {}).get("base_url"):
         raise declared.missing("client", "base_url")
     return declared.source_of(_resources(declared, config))
@@ -124,15 +126,18 @@ class ConfigReader:
         secrets = {"credentials", *(field for fields in AUTH_FIELDS.values() for field in fields)}
         self.declared.check_keys(self.declared.written, {*known, *secrets})
         config = self._mapping({key: given[key] for key in given if key in known}, known)
-        if not given.get("resources") and (self.with_secrets or not self.declared.mistakes):
-            hint = "List the endpoints, as in: resources: [films, people]"
-            self.declared.mistakes.append(self.declared.error((), "it has no resources", hint))
+        self.declared.expect("resources", "List the endpoints: resources: [films, people]")
         return config
 
     def _mapping(self, given: Any, hints: dict[str, Any], *keys: Key) -> dict[str, Any]:
         if not isinstance(given, dict):
             raise UsageError(f"expected keys here, such as '{next(iter(hints))}'")
-        self.declared.check_keys(given, hints, *keys)
+        inner = get_type_hints(shapes.Endpoint) if "endpoint" in hints else {}
+        for key in (key for key in given if key in inner and key not in hints):
+            with self.declared.noting(*keys, key):
+                raise UsageError(f"'{key}' belongs under endpoint", f"endpoint: {{{key}: …}}")
+        self.declared.check_keys(given, hints | inner, *keys)
+        check_range(self.declared, given, *keys)
         found: dict[str, Any] = {}
         for key in (key for key in given if key in hints):
             with self.declared.noting(*keys, key):

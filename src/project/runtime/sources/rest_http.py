@@ -9,9 +9,9 @@ from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
+import dlt
 from dlt.common.configuration import resolve_configuration
 from dlt.common.configuration.specs import RuntimeConfiguration
-from dlt.common.runtime import signals
 from dlt.sources.helpers.requests import Client
 from requests import HTTPError, PreparedRequest, RequestException, Response, Session
 from requests.adapters import HTTPAdapter
@@ -73,6 +73,8 @@ def _send(send: Any, request: PreparedRequest, **options: Any) -> Response:
 
 def excerpt(response: Response, said: str) -> str:
     """The start of what the server said, less the values that it may echo from the query."""
+    if said.lstrip().startswith("<"):
+        return ""
     text = masking.mask(" ".join(said[:5000].split()))
     for _, value in parse_qsl(urlsplit(response.url).query):
         if len(value) >= masking.SHORTEST_UNNAMED_SECRET:
@@ -92,19 +94,22 @@ class PoliteAdapter(HTTPAdapter):
 
     def send(self, request: PreparedRequest, *args: Any, **options: Any) -> Response:
         if self.resume_at is None:
-            response = super().send(request, *args, **options)
+            response = self._send_in_time(request, *args, **options)
             if not self._must_repeat(response):
                 return response
         with self.turn:
             while True:
-                signals.sleep(max(0, (self.resume_at or 0) - time.monotonic()))
-                signals.raise_if_signalled()
-                response = super().send(request, *args, **options)
-                self.refusals = (
-                    self.refusals + 1 if response.status_code == TOO_MANY_REQUESTS else 0
-                )
+                response = self._send_in_time(request, *args, **options)
+                is_refused = response.status_code == TOO_MANY_REQUESTS
+                self.refusals = self.refusals + 1 if is_refused else 0
                 if not self._must_repeat(response):
                     return response
+
+    def _send_in_time(self, *args: Any, **options: Any) -> Response:
+        # Ctrl-C does not reach this thread, but the source is gone once the extraction has ended.
+        while dlt.current.source() and time.monotonic() < (self.resume_at or 0):
+            time.sleep(0.05)
+        return super().send(*args, **options)
 
     def _must_repeat(self, response: Response) -> bool:
         if response.status_code != TOO_MANY_REQUESTS:

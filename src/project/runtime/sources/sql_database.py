@@ -37,6 +37,8 @@ URL_EXAMPLE = "Write it like postgresql://user:password@host/db, or sqlite:///da
 
 def check(declared: Declaration) -> list[str] | None:
     arguments = _arguments(declared, declared.written)
+    if declared.type.endswith("sql_table"):
+        declared.expect("table", "Name the table to read: table: orders")
     if isinstance(credentials := declared.written.get("credentials"), dict):
         declared.check_keys(credentials, URL_PARTS, "credentials")
     return [arguments["table"]] if "table" in arguments else arguments.get("table_names")
@@ -47,7 +49,7 @@ def build(declared: Declaration) -> DltSource:
     arguments = _arguments(declared, given)
     declared.refuse_mistakes()
     if declared.type.endswith("sql_table") and "table" not in arguments:
-        raise declared.error((), "'table' is missing", "Name the table to read: table: orders")
+        raise declared.missing("table")
     url = _url(declared, given)
     engine = _engine(declared, url, arguments.get("engine_kwargs", {}))
     if adapt := arguments.get("engine_adapter_callback"):
@@ -99,16 +101,12 @@ def _url(declared: Declaration, given: dict[str, Any]) -> sa.URL:
         elif value:
             parts = _parse(declared, str(value).strip())
     if not parts.get("drivername"):
-        raise (
-            declared.missing("credentials", "drivername")
-            if parts
-            else declared.missing("credentials")
-        )
+        raise declared.missing(*("credentials", "drivername") if parts else ("credentials",))
     parts |= {k: str(v).strip("\r\n") for k, v in parts.items() if isinstance(v, str | int)}
     masking.remember(parts.get("password") or "")
     if parts["drivername"] in ("postgres", "postgresql"):
         parts["drivername"] = "postgresql+psycopg2"
-    url = sa.URL.create(**parts)
+    url = sa.URL.create(**parts | declared.typed(parts, {"port": int}, "credentials"))
     if url.get_backend_name() in ("sqlite", "duckdb") and "uri" not in url.query:
         path = declared.context.manifest.root / Path(url.database or "").expanduser()
         # Both would make an empty database, and it would load nothing.
@@ -158,23 +156,23 @@ def _reflect(
 
     def is_wanted(name: str, _: object = None) -> bool:
         seen.append(name)
-        return not wanted or name in wanted
+        # If dlt filled this database, its records must not be mixed into the destination's.
+        return name in wanted if wanted else not name.startswith("_dlt_")
 
     if url.drivername == "duckdb":
         sql_arrow.reflect_duckdb(str(url.database), metadata, views, is_wanted)
     else:
         with_parents = arguments.get("resolve_foreign_keys", False)
         metadata.reflect(engine, views=views, only=is_wanted, resolve_fks=with_parents)
+    tables = {t.name: t for t in metadata.tables.values() if t.schema == metadata.schema}
+    hint = "Check 'schema' and the credentials."
     for at, name in enumerate(wanted or []):
-        if name not in seen:
-            hint = suggest(name, seen) or "Check 'schema' and the credentials."
-            raise declared.error((key, at), f"the database has no table '{name}'", hint)
-    if not seen:
-        raise declared.error(
-            (), "the database has no tables", "Check 'schema' and the credentials."
-        )
-    tables = [table for table in metadata.tables.values() if table.schema == metadata.schema]
-    return [table for table in tables if not wanted or table.name in wanted]
+        if name not in tables:
+            message = f"the database has no table '{name}'"
+            raise declared.error((key, at), message, suggest(name, seen) or hint)
+    if not tables:
+        raise declared.error((), "the database has no tables", hint)
+    return [tables[name] for name in dict.fromkeys(wanted or tables)]
 
 
 def _resource(
