@@ -69,8 +69,8 @@ def test_the_later_file_wins_and_a_touched_one_does_not(shop):
 
 
 def test_without_tables_files_and_sheets_replace_their_nested_rows_too(shop):
-    def posts(*tags):
-        return json.dumps([{"id": 1, "at": "2024-06-01T23:30", "tags": [{"x": list(tags)}]}])
+    def posts(*tags, at="2024-06-01T23:30:00"):
+        return json.dumps([{"id": 1, "at": at, "tags": [{"at": at, "x": list(tags)}]}])
 
     sheet = [["id", "名前"], [1, "a"]]
     inbox = {"posts.json": posts("a", "b"), "Товары.xlsx": xlsx(A=sheet), ".hidden.csv": "x"}
@@ -81,7 +81,8 @@ def test_without_tables_files_and_sheets_replace_their_nested_rows_too(shop):
     project.write("inbox/b.xlsx", xlsx(A=sheet))
     project.ok("run")
     assert project.rows("raw", "select value from posts__tags__x") == [("c",)]
-    assert project.rows("raw", 'select "at" from posts') == [(datetime(2024, 6, 1, 23, 30),)]
+    for table in ("posts", "posts__tags"):
+        assert project.rows("raw", f'select "at" from {table}') == [(datetime(2024, 6, 1, 23, 30),)]
     assert project.rows("raw", 'select "名前" from "товары" order by id') == [("a",), ("b",)]
     counts = ", ".join(f'(from "{t}" select count(*))' for t in ("товары_more", "b_a", "b_b"))
     assert project.rows("raw", f"select {counts}") == [(1, 1, 0)]
@@ -209,10 +210,18 @@ def test_a_rejected_json_record_names_its_line(shop):
     assert "t.json, line 5" in project.rows("raw", "select error from _rejected")[0][0]
 
 
-def test_a_missing_folder_is_an_error(shop):
-    failed = shop("{}", {}).cli("run")
+def test_a_misspelt_folder_or_table_is_an_error_but_an_empty_inbox_is_not(shop):
+    project = shop("{price: {}}", {})
+    prices = project.write("inboxes/prices.csv", "n\n1\n")
+    failed = project.cli("run")
     assert failed.exit_code == 1
-    assert "inbox does not exist" in failed.output
+    assert "inbox does not exist\nDid you mean 'inboxes'?" in failed.output
+    prices.parent.rename(project.root / "inbox")
+    failed = project.cli("run")
+    assert failed.exit_code == 1
+    assert "Did you mean 'prices.csv'?" in failed.output
+    (project.root / "inbox/prices.csv").unlink()
+    assert "no file" in project.ok("run").output
 
 
 def test_files_load_by_age_but_a_series_by_its_numbers(tmp_path):

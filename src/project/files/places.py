@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from difflib import get_close_matches
 from io import BytesIO
 from pathlib import Path
 from typing import IO, Any
@@ -85,9 +86,14 @@ class Place:
             scheme = self.path.partition("://")[0]
             raise missing_extra(f"{scheme}://", EXTRAS[scheme]) from error
         except FileNotFoundError as error:
+            missing = Path(error.filename or "")
+            beside = [path.name for path in missing.parent.glob("*")] if error.filename else []
+            near = get_close_matches(missing.name, beside, 1)
             raise RunError(
                 f"{error.filename or self.path} does not exist",
-                "`path` names a folder or one file; a pattern belongs in a table's `glob`.",
+                f"Did you mean '{near[0]}'?"
+                if near
+                else "`path` names a folder or one file; a pattern belongs in a table's `glob`.",
             ) from error
         except Exception as error:  # Each fsspec client has a family of errors of its own.
             raise RunError(

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from itertools import groupby
 from typing import Any
 
@@ -14,16 +15,14 @@ from dlt.extract import DltResource
 
 from project.errors import RunError
 from project.files import selection
-from project.files.content import File, Part, Settings
+from project.files.content import FORMATS, File, Part, Settings, split_name
 from project.files.places import Entry, Place
 from project.files.table import Batch, Table
 from project.rows import incremental_of
 from project.rows.naming import Names
 
 log = logging.getLogger("project.files")
-# DuckDB's row group: it stores batches of just this size at half the cost of any other.
-BATCH_ROWS = 122_880
-BATCH_BYTES = 64 * 2**20
+BATCH_BYTES = 2**20
 MAX_NOTES = 20
 
 
@@ -35,6 +34,7 @@ class Feed:
     settings: Settings | None
     place: Place
     entries: list[Entry]
+    unclaimed: list[str] = field(default_factory=list)  # The files that no table takes.
     read: list[File] = field(default_factory=list)
     changed: list[str] = field(default_factory=list)
 
@@ -90,10 +90,12 @@ def feeds(
         if not found:
             log.warning(f"There are no files to read in {path}")
         return [Feed(name, None, place, its) for name, its in sorted(found.items())]
-    return [
-        Feed(name, its or {}, place, selection.matching(name, its or {}, entries, place.is_file))
-        for name, its in tables.items()
-    ]
+    taken = {
+        n: selection.matching(n, its or {}, entries, place.is_file) for n, its in tables.items()
+    }
+    claimed = {entry.name for its in taken.values() for entry in its}
+    others = [e.name for e in entries if e.name not in claimed and split_name(e.name)[1] in FORMATS]
+    return [Feed(name, tables[name] or {}, place, its, others) for name, its in taken.items()]
 
 
 @dlt.source
@@ -126,8 +128,8 @@ def _rows(feed: Feed) -> Any:
         schema, resource = dlt.current.source_schema(), dlt.current.resource()
         # These take each load for the whole table, so every file is read every time.
         is_snapshot = bool(re.search("replace|scd2|cdc", str(resource.write_disposition)))
-        _check_matches(feed, is_snapshot)
         record = dlt.current.resource_state()
+        _check_matches(feed, is_snapshot, is_first=not record.get("files"))
         if is_snapshot:
             record.pop("files", None)
         feed.read, feed.changed = [], []
@@ -155,15 +157,17 @@ def _delete_rows(tables: set[str], files: list[str]) -> None:
         package.setdefault("deleted_rows", {}).setdefault(table, order)["values"] += files
 
 
-def _check_matches(feed: Feed, is_snapshot: bool) -> None:
-    if any(entry.size for entry in feed.entries):
+def _check_matches(feed: Feed, is_snapshot: bool, is_first: bool) -> None:
+    """An empty inbox is normal, unless it would empty the table or a name seems misspelt."""
+    if any(entry.size for entry in feed.entries) or (feed.entries and not is_snapshot):
         return
-    wanted = (feed.settings or {}).get("glob") or f"the name '{feed.name}'"
+    wanted = str((feed.settings or {}).get("glob") or f"{feed.name}*.*")
     cause = f"table '{feed.name}': no file with content in {feed.place.path} matches {wanted}"
+    if is_first and (near := get_close_matches(wanted, feed.unclaimed, 1, 0.55)):
+        raise RunError(cause, f"Did you mean '{near[0]}'? Set the table's `glob` to match it.")
     if is_snapshot:
         raise RunError(cause, "Its rows stay as they are. Check `path` and the table's `glob`.")
-    if not feed.entries:
-        log.warning(cause)
+    log.warning(cause + (f"; not read: {', '.join(feed.unclaimed[:5])}" if feed.unclaimed else ""))
 
 
 def _joined(batches: Iterator[Batch]) -> Iterator[Batch]:
@@ -172,14 +176,11 @@ def _joined(batches: Iterator[Batch]) -> Iterator[Batch]:
         if schema is None:
             yield from alike
             continue
-        held: list[Any] = []
-        rows = size = 0
+        held, size = [], 0
         for batch in alike:
             held.append(batch)
-            rows, size = rows + len(batch), size + batch.nbytes
-            while rows >= BATCH_ROWS or size >= BATCH_BYTES:
-                whole = pa.concat_tables(held)
-                yield whole[:BATCH_ROWS].combine_chunks()
-                held = [whole[BATCH_ROWS:]]
-                rows, size = len(held[0]), held[0].nbytes
-        yield pa.concat_tables(held).combine_chunks()
+            if (size := size + batch.nbytes) >= BATCH_BYTES:
+                yield pa.concat_tables(held).combine_chunks()
+                held, size = [], 0
+        if held:
+            yield pa.concat_tables(held).combine_chunks()
