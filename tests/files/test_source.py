@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from datetime import date, datetime
 from decimal import Decimal
 
@@ -9,7 +10,7 @@ import dlt
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support.sheets import fill, xlsx
+from support.sheets import fill, read, xlsx
 
 from project.files import content, files
 from project.files.places import Place
@@ -231,6 +232,12 @@ def test_files_load_by_age_but_a_series_by_its_numbers(tmp_path):
         os.utime(tmp_path / name, (age, age))
     order = [entry.name for entry in Place(str(tmp_path), None).entries(1)]
     assert order == ["x_2024-01.csv", "x_2024-02.csv", "jan.csv", "feb.csv"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_name_that_is_not_utf8(tmp_path):
+    found = read(tmp_path, "n\n1\n", os.fsdecode(b"M\xe4rz.csv"))
+    assert found["rows"] == [{"n": 1, "_file": "M\\xe4rz.csv"}]
 
 
 def test_in_a_plain_dlt_script(tmp_path):

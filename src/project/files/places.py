@@ -114,6 +114,8 @@ def _entry(name: str, path: str, info: Mapping[str, Any]) -> Entry:
     stamp = " ".join(str(info[key]) for key in VERSION if info.get(key))
     # Where the clock counts whole seconds, a file just written can change again unnoticed.
     fresh = modified % 1 == 0 and abs(time.time() - modified) < 3 and "ETag" not in info
+    # An old zip archive can leave names that are not UTF-8.
+    name = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
     return Entry(name, path, info["size"], modified, None if fresh else stamp)
 
 
