@@ -71,6 +71,8 @@ def test_the_news_project_gives_the_laptops_mart(lake, tmp_path, laptop_mart):
     assert sum(row[2] for row in laptop_mart) == 300
     assert elsewhere.rows("news", MART) == laptop_mart
     assert len(elsewhere.ok("dataset", "newsapi_raw", "rejected", "--json").json) == 4
+    if lake["type"] == "trino":
+        assert elsewhere.rows("newsapi_raw", "select status from _dlt_loads") == [(0,)]
 
 
 def test_write_dispositions_with_nested_rows(lake, tmp_path):

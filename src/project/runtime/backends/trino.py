@@ -61,8 +61,22 @@ class Trino(Iceberg):
     def dbt_session(self, schema: str, inputs: list[str]) -> AbstractContextManager[Any]:
         with self.reader(schema) as reader:
             reader.tables()  # An error here is one line; dbt's would be a page.
-        self.client(schema).initialize_storage()  # So that `dataset drop` finds the dataset.
+        # Models go beside the loaded tables, where `dataset drop` finds them.
+        client = self.client(schema)
+        client.initialize_storage()
+        place = {"location": client.make_remote_url(client.dataset_path).rstrip("/")}
+        client.catalog.create_namespace_if_not_exists(schema, place)
+        for dataset in inputs:
+            self._show_loads(dataset)
         return nullcontext()
+
+    def _show_loads(self, dataset: str) -> None:
+        """Incremental models ask `_dlt_loads`, which dlt keeps as JSON that Trino cannot see."""
+        with super().reader(dataset) as reader:
+            if "_dlt_loads" in reader.tables():
+                copy = self.client(reader.schema).table("_dlt_loads_copy")
+                copy.name = "_dlt_loads"  # In the catalog; its folder keeps the other name.
+                copy.commit(reader.query("from _dlt_loads"), replace=True)
 
     @contextmanager
     def reader(self, dataset: str) -> Iterator[Reader]:
