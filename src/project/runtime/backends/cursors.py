@@ -69,8 +69,8 @@ def _arrow_type(name: str, dialect: str) -> pa.DataType:
 
 
 def _decimal_type(values: list[Any]) -> pa.DataType:
-    """PostgreSQL's bare `numeric` declares no scale. Rows yet to come get room for 20 places."""
+    """PostgreSQL's bare `numeric` declares no scale. Rows not yet seen get room for 20 places."""
     seen = pa.array(values).type
-    scale = max(getattr(seen, "scale", 0), 20 if len(values) == BATCH_ROWS else 0)
+    scale = max(getattr(seen, "scale", 0), 0 if 0 < len(values) < BATCH_ROWS else 20)
     whole = getattr(seen, "precision", 0) - getattr(seen, "scale", 0)
     return pa.decimal128(38, scale) if whole + scale <= 38 else pa.decimal256(76, scale)

@@ -6,6 +6,7 @@ from project.runtime.backends.filesystem import Filesystem
 class Delta(Filesystem):
     extra = ("delta", "deltalake")
     table_format = "delta"
+    extensions = ("delta",)
 
 
 BACKEND = Delta

@@ -10,12 +10,12 @@ from urllib.parse import quote
 import dlt
 import duckdb
 from dlt.common import json
-from dlt.common.destination import AnyDestination
 from dlt.common.destination.exceptions import DestinationUndefinedEntity
 from dlt.common.storages import FilesystemConfiguration
 
 from project.runtime.backends import buckets, storage
 from project.runtime.backends.base import Backend, DbtTarget
+from project.runtime.backends.extensions import install
 from project.runtime.backends.reader import Reader
 from project.runtime.backends.tables.client import TablesClient
 from project.runtime.backends.tables.table import Table
@@ -30,6 +30,7 @@ DUCKDB_SETTINGS: Any = {"autoinstall_known_extensions": False}
 
 class Filesystem(Backend):
     table_format: ClassVar[str | None] = None
+    extensions: ClassVar[tuple[str, ...]] = ()
     is_leased = False
 
     @property
@@ -85,10 +86,12 @@ class Filesystem(Backend):
     def is_local(self) -> bool:
         return self.protocol == "file"
 
-    def destination(self) -> AnyDestination:
+    def prepare(self) -> None:
+        """dlt's own reader would download the extensions."""
         if self.protocol == "s3":
             buckets.require_extra(self.what)
-        return super().destination()
+            install("httpfs")
+        install(*self.extensions)
 
     @property
     def what(self) -> str:

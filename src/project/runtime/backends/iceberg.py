@@ -17,6 +17,7 @@ CATALOG_KEYS = {"uri", "drivername"}
 class Iceberg(Filesystem):
     extra = ("iceberg", "pyiceberg")
     table_format = "iceberg"
+    extensions = ("avro", "iceberg")
     own_keys: Any = (
         "catalog_type",
         "catalog_name",

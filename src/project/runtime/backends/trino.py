@@ -1,7 +1,7 @@
 """Iceberg tables that dlt loads, and that dbt and queries work on through a Trino cluster."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from typing import Any
 
 from project.errors import ProjectError, RunError, UsageError, suggest
@@ -123,6 +123,14 @@ class TrinoReader(CursorReader):
                 f"the Trino of {self.what} cannot be reached at {place}: {cause}"
             ) from None
         return cursor, rows, [column.type_code for column in cursor.description]
+
+    def stamp(self, table: str) -> str | None:
+        """The current snapshot spares a scan. A view has none."""
+        history = self.qualified(f"{table}$history")
+        with suppress(UsageError):
+            sql = f"select max_by(snapshot_id, made_current_at) from {history}"
+            return str(self.query(sql).read_all()[0][0])
+        return None
 
     def row_hash(self, columns: Any) -> str:
         parts = ", ".join(

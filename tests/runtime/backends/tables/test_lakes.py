@@ -2,12 +2,13 @@
 
 import random
 import shutil
+from textwrap import dedent
 
 import dlt
 import pytest
 from deltalake import DeltaTable
 from pyiceberg.table import StaticTable
-from support.backends import LOCAL, Shop
+from support.backends import LOCAL, SOURCE, Shop
 
 from project.runtime.backends.tables.changes import Change
 
@@ -120,6 +121,60 @@ def test_a_failed_replace_or_refresh_leaves_the_old_rows(kind, tmp_path, monkeyp
         shop.ok("pipeline", "shop", "drop-pending-packages", "--yes")
 
 
+KILLER = """
+import os, signal
+from project.runtime.backends.tables.changes import Change
+
+commit, left = Change.commit, int(os.environ.get("COMMITS", -1))
+
+def dying(change):
+    global left
+    commit(change)
+    if (left := left - 1) == 0:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+if left > 0:
+    Change.commit = dying
+"""
+
+
+@pytest.mark.parametrize("kind", LOCAL)
+def test_a_first_run_killed_between_child_and_parent(kind, tmp_path):
+    files = {"sources/shop.py": KILLER + dedent(SOURCE)}
+    shop = Shop(tmp_path, {"type": kind}, {"users": {**MERGE, **CURSOR}}, files)
+    rows = [{"id": n, "v": n, "tags": [f"t{n}"]} for n in (1, 2)]
+    killed = shop.give(users=rows[:1]).spawn("run", env={"COMMITS": "1"})
+    killed.communicate()
+    assert killed.returncode == -9
+
+    shop.load(users=rows)
+
+    assert shop.select(FAMILY.format("users")) == [(1, 1, "t1"), (2, 2, "t2")]
+
+
+def test_a_limited_run_and_a_backfill_double_nothing(tmp_path):
+    shop = Shop(tmp_path, {"type": "delta"}, {"events": CURSOR})
+    rows = [{"id": n, "v": n, "tags": [f"t{n}"]} for n in (1, 2, 3)]
+    shop.load("--limit", "2", events=rows)
+    shop.load(events=rows)
+    shop.load("--from", "1", "--to", "3", events=rows)
+
+    assert shop.select(FAMILY.format("events")) == [(n, n, f"t{n}") for n in (1, 2, 3)]
+
+
+def test_staging_files_are_dlts_own(tmp_path):
+    sections = {
+        "destinations": {
+            "stage": {"type": "filesystem"},
+            "lake": {"type": "dummy", "completed_prob": 1},
+        },
+        "pipelines": {"shop": {"source": "shop", "destination": "lake", "staging": "stage"}},
+    }
+    Shop(tmp_path, None, {"users": MERGE}, **sections).load(users=[{"id": 1}])
+
+    assert list(tmp_path.glob("_data/dev/local/stage/*/users/*"))
+
+
 def test_delta_takes_a_load_in_one_version(tmp_path):
     shop = Shop(tmp_path, {"type": "delta"}, {"users": MERGE})
     shop.load(users=[{"id": 1, "Größe": 1}, {"id": 2, "Größe": 1}])
@@ -182,11 +237,13 @@ def test_dbt_builds_on_its_earlier_models(kind, tmp_path):
     shop = Shop(tmp_path / "l'été", {"type": kind}, files=files, transformations=steps)
     shop.give(events=[{"id": 1}]).ok("run")
     shop.write(
-        "transformations/t/models/shape.sql", "{{ config(schema='marts') }} select 'x' as total"
+        "transformations/t/models/shape.sql",
+        """{{ config(schema='marts') }} select 'x' as total, uuid() as u, time '10:00' as t, [1] as l,
+            {'a': 1} as s, null as n, '{}'::json as j, 1::ubigint as b, localtimestamp as naive""",
     )
     shop.give(events=[{"id": 2}]).ok("run")
 
-    found = shop.select("from seen", "from out_marts.shape", dataset="out")
+    found = shop.select("from seen", "select total from out_marts.shape", dataset="out")
     assert found == [[(1,), (2,)], [("x",)]]
 
 

@@ -216,8 +216,9 @@ def _ordered_deletes(root: Change, orders: Any) -> list[Rule]:
     if listed and listed["values"] and listed["column"] in root.table.hints["columns"]:
         rules.append([pa.table({listed["column"]: listed["values"]})])
     if overlap := orders.get("overlaps", {}).get(root.table.name):
-        data = [name for name in root.table.hints["columns"] if not name.startswith("_dlt_")]
-        rules.append([root.new(overlap["key"] or data)])
+        key, columns = overlap["key"], root.table.hints["columns"]
+        data = [name for name in columns if not name.startswith("_dlt_")]
+        rules.append([root.new(key if key and set(key) <= set(columns) else data)])
         if overlap["loads"] is not None:
             rules[-1].append(pa.table({C_DLT_LOAD_ID: pa.array(overlap["loads"], pa.string())}))
     return rules
