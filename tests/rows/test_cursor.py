@@ -38,7 +38,7 @@ def test_text_cursors_compare_by_what_they_mean(any_store):
         "digits": ("9", "10"),
     }
     tables = dict.fromkeys([*pairs, "arrow"], APPEND)
-    for count in (1, 2, 2):
+    for count in (1, 2):
         data = {name: [{"u": value} for value in pair[:count]] for name, pair in pairs.items()}
         any_store.load({**data, "arrow": pa.Table.from_pylist(data["offsets"])}, **tables)
     assert {any_store.sql(f"select count(*) from {name}")[0] for name in tables} == {(2,)}

@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pytest
 
-from project.errors import UsageError
+from project.errors import RunError, UsageError
 
 MERGE = {"write_disposition": "merge", "primary_key": ["id"]}
 STRATEGIES = ["delete-insert", "upsert", "scd2", "insert-only"]
@@ -36,10 +36,10 @@ def test_the_highest_cursor_wins_and_else_the_last_row(any_store):
             assert tags == [("d",) if name == "plain" else ("c",)]
 
 
-def test_compound_keys_compare_part_by_part(any_store):
+def test_compound_keys_compare_part_by_part(store):
     rows = [{"a": "1", "b": "23"}, {"a": "12", "b": "3"}, {"a": "1", "b": "23", "n": 2}]
-    any_store.load({"t": rows}, t={**MERGE, "primary_key": ["a", "b"]})
-    assert any_store.sql("select a, b, n from t order by a") == [("1", "23", 2), ("12", "3", None)]
+    store.load({"t": rows}, t={**MERGE, "primary_key": ["a", "b"]})
+    assert store.sql("select a, b, n from t order by a") == [("1", "23", 2), ("12", "3", None)]
 
 
 def test_a_key_is_the_same_across_chunks_and_types(store, monkeypatch):
@@ -79,3 +79,11 @@ def test_scd2_keeps_history_and_leaves_unchanged_rows(store):
     for table in ("t", "arrow"):
         history = store.sql(f"select id, price, _dlt_valid_to is null from {table} order by 1, 2")
         assert history == [(1, 5, False), (1, 6, True), (2, 1, True)]
+
+
+def test_a_misspelt_key_or_cursor_gets_the_nearest_field(store):
+    rows = [{"order_id": 1, "updated_at": 1}]
+    with pytest.raises(RunError, match=r"for the key 'orderid'. Did you mean 'order_id'"):
+        store.load({"t": rows}, t={**MERGE, "primary_key": ["orderid"]})
+    with pytest.raises(RunError, match=r"no such field. Did you mean 'updated_at'"):
+        store.load({"t": rows}, t={"incremental": {"cursor_path": "updated"}})

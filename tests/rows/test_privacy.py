@@ -26,18 +26,18 @@ def readable_files(monkeypatch):
     monkeypatch.setenv("DATA_WRITER__COMPRESSION", "none")
 
 
-def test_fields_are_hidden_in_any_spelling_and_at_any_depth(any_store):
+def test_fields_are_hidden_in_any_spelling_and_at_any_depth(store):
     contact = {"E-Mail": ADA, "Phone": PHONE, "city": "Leeds"}
     rows = [{"id": 1, **contact, "owner": contact, "friends": [contact]}, {"E-Mail": None}]
     cursor = {"incremental": {"cursor_path": "id", "on_cursor_value_missing": "include"}}
     tables = {"t": HIDE | cursor, "arrow": HIDE, "flat": {**HIDE, "max_table_nesting": 0}}
-    any_store.load({"t": rows, "arrow": pa.Table.from_pylist(rows), "flat": rows}, **tables)
+    store.load({"t": rows, "arrow": pa.Table.from_pylist(rows), "flat": rows}, **tables)
 
-    assert any_store.files_holding("Leeds")
-    assert any_store.files_holding(ADA) == any_store.files_holding(PHONE) == []
-    assert any_store.sql("select e_mail, owner__e_mail from t") == [(hashed(ADA),) * 2, (None,) * 2]
-    assert any_store.types("t__friends") == {"e_mail": "VARCHAR", "city": "VARCHAR"}
-    assert any_store.sql("select count(*) from t join arrow using (e_mail)") == [(1,)]
+    assert store.files_holding("Leeds")
+    assert store.files_holding(ADA) == store.files_holding(PHONE) == []
+    assert store.sql("select e_mail, owner__e_mail from t") == [(hashed(ADA),) * 2, (None,) * 2]
+    assert store.types("t__friends") == {"e_mail": "VARCHAR", "city": "VARCHAR"}
+    assert store.sql("select count(*) from t join arrow using (e_mail)") == [(1,)]
 
 
 def test_a_path_hides_one_nested_field_and_numbers_hash_as_their_text(store):

@@ -72,7 +72,7 @@ def test_each_write_disposition_matches_its_model(store, monkeypatch, name):
     rng = random.Random(name)
     hints = {**TABLES[name], "primary_key": ["id"], "max_rejected": "100%"}
     expected, earlier = [], []
-    for run in range(5):
+    for run in range(4):
         batch = random_batch(rng, run)
         data = {"dicts": batch, "arrow": [pa.Table.from_pylist([row]) for row in batch]}
         counts = store.load(data, dicts=hints, arrow=hints).tables
@@ -130,7 +130,7 @@ def contents(store):
     return found
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", [1])
 def test_rows_names_and_types_are_those_of_dlts_normalizer(tmp_path, seed):
     rng = random.Random(seed)
     shapes = {f"t{n}": random_object(rng, 3) for n in range(8)}

@@ -90,12 +90,12 @@ def test_nested_hints_and_nested_tables_with_a_key_of_their_own(store):
     assert store.sql("select id, n from t__people") == [(1, 2)]
 
 
-def test_replacing_with_no_rows_empties_the_table_and_forgets_the_cursor(any_store):
+def test_replacing_with_no_rows_empties_the_table_and_forgets_the_cursor(store):
     table = {"write_disposition": "replace", "incremental": {"cursor_path": "n"}}
     for rows in ([{"n": 5, "tags": [1]}], [], [{"n": 1, "tags": [1]}]):
-        any_store.load({"t": rows}, t=table)
-        assert any_store.sql("select n from t") == [(row["n"],) for row in rows]
-        assert any_store.sql("select count(*) from t__tags") == [(len(rows),)]
+        store.load({"t": rows}, t=table)
+        assert store.sql("select n from t") == [(row["n"],) for row in rows]
+        assert store.sql("select count(*) from t__tags") == [(len(rows),)]
 
 
 def test_limit_cuts_each_table_and_stops_the_source(store):

@@ -50,12 +50,12 @@ def read(store, table, cases):
 
 
 @pytest.mark.parametrize("chunk_rows", [1, 100])
-def test_a_new_column_takes_the_type_that_holds_all_its_values(any_store, chunk_rows, monkeypatch):
+def test_a_new_column_takes_the_type_that_holds_all_its_values(store, chunk_rows, monkeypatch):
     monkeypatch.setattr("project.rows.table.CHUNK_ROWS", chunk_rows)
     cases = WIDENING | ONLY_NEW
-    any_store.load({"t": [row(cases, 0), row(cases, 1)]})
-    assert read(any_store, "t", cases) == {name: case[2] for name, case in cases.items()}
-    assert set(any_store.types("t")) == {"n", *cases}
+    store.load({"t": [row(cases, 0), row(cases, 1)]})
+    assert read(store, "t", cases) == {name: case[2] for name, case in cases.items()}
+    assert set(store.types("t")) == {"n", *cases}
 
 
 def test_a_stored_column_is_widened(any_store):
@@ -112,7 +112,7 @@ def test_a_declared_type_wins(store):
         store.load({"t": [{"price": Decimal("1.005")}]}, t={"columns": columns})
 
 
-def test_arrow_types_are_kept(any_store):
+def test_arrow_types_are_kept(store):
     wall_clock = datetime(2024, 6, 1, 23, 30)
     table = pa.table(
         {
@@ -126,11 +126,11 @@ def test_arrow_types_are_kept(any_store):
             "typed_null": pa.array([None], pa.int64()),
         }
     )
-    any_store.load({"t": table})
-    found = any_store.sql("select * exclude (_dlt_id, _dlt_load_id) from t")
+    store.load({"t": table})
+    found = store.sql("select * exclude (_dlt_id, _dlt_load_id) from t")
     assert found == [(wall_clock, NOON, 2**64 - 1, "a", "b", '{"a":[1,2]}', None)]
-    (load_id,) = any_store.sql("select load_id from _dlt_loads")
-    assert any_store.sql("select _dlt_load_id from t where _dlt_id is not null") == [load_id]
+    (load_id,) = store.sql("select load_id from _dlt_loads")
+    assert store.sql("select _dlt_load_id from t where _dlt_id is not null") == [load_id]
 
 
 def test_times_without_a_zone_stay_as_a_file_has_them_at_any_depth(store):

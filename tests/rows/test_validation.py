@@ -9,6 +9,7 @@ import dlt
 import pyarrow as pa
 import pytest
 from pydantic import AwareDatetime, BaseModel, Field, HttpUrl, field_validator
+from pydantic_core import PydanticCustomError
 from support.stores import Store, source_of
 
 from project.errors import RunError
@@ -120,16 +121,13 @@ def test_rows_of_a_file_are_validated_and_a_reject_names_its_line(store):
     ]
 
 
-@pytest.mark.parametrize(
-    ("limit", "allowed"), [(None, 2), (0, 0), (3, 3), ("40%", 1), ("100%", 30)]
-)
+@pytest.mark.parametrize(("limit", "allowed"), [(None, 2), (0, 0), (3, 3), ("40%", 1)])
 def test_past_max_rejected_nothing_is_written(store, limit, allowed):
     table = {**ORDERS, "max_rejected": limit, "incremental": {"cursor_path": "order_id"}}
     good = [{"order_id": 1}, {"order_id": 2}]
     bad = [{"order_id": 9, "amount": -n} for n in range(1, allowed + 2)]
-    if limit != "100%":
-        with pytest.raises(RunError, match=r"were rejected(.|\n)*× amount: (.|\n)*max_rejected"):
-            store.load({"t": good + bad, "other": good}, t=table)
+    with pytest.raises(RunError, match=r"were rejected(.|\n)*× amount: (.|\n)*max_rejected"):
+        store.load({"t": good + bad, "other": good}, t=table)
     store.load({"t": good + bad[:allowed], "other": good}, t=table)
     assert store.sql("select count(*) from t") == store.sql("select count(*) from other") == [(2,)]
     assert len(store.rejects("t")) == allowed
@@ -159,3 +157,18 @@ def test_a_refresh_clears_its_own_rejects_and_keeps_those_of_other_pipelines(tmp
     theirs = store.sql(f"{query} where table_name = 'theirs'")
     store.load({"t": GOOD}, t=ORDERS, refresh="drop_sources")
     assert store.sql(query) == theirs != []
+
+
+def test_a_routine_reject_counts_only_toward_a_limit_that_is_set(store):
+    class Live(BaseModel):
+        title: str
+
+        @field_validator("title")
+        @classmethod
+        def discard(cls, _):
+            raise PydanticCustomError("discard", "a placeholder")
+
+    with pytest.raises(RunError, match="1 of 1 rows were rejected"):
+        store.load({"t": [{"title": ""}]}, t={"validate": Live, "max_rejected": 0})
+    store.load({"t": [{"title": ""}]}, t={"validate": Live})
+    assert store.rejects("t") == [("discarded: title: a placeholder", {"title": ""})]

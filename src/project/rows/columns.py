@@ -48,7 +48,8 @@ class Column:
 
     def arrow_type(self, column_type: Any = None) -> pa.DataType:
         zone = dlt_arrow.get_context_timezone_name()
-        return dlt_arrow.get_py_arrow_datatype(column_type or self.type, self.caps, zone)
+        column_type = column_type or self.type
+        return dlt_arrow.get_py_arrow_datatype(column_type, self.caps, zone)
 
     def convert(self, values: Values, to: ColumnType | None = None) -> tuple[pa.Array, list[int]]:
         to = to or self.type
@@ -64,7 +65,7 @@ class Column:
         if from_arrow and not isinstance(values, list):
             return self._of_arrow(values.type)
         first = plain(first_value(values))
-        detected = autodetect_sc_type(schema.settings.get("detections", []), type(first), first)
+        detected = autodetect_sc_type(schema.settings.get("detections") or [], type(first), first)
         return {"data_type": detected or py_type_to_sc_type(type(first))}
 
     def is_narrower_than(self, other: ColumnType) -> bool:

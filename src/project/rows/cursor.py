@@ -22,7 +22,7 @@ from dlt.extract import DltResource
 from dlt.extract.incremental import Incremental, IncrementalResourceWrapper
 from dlt.extract.utils import digest_dedup_value, has_legacy_dedup_hashes
 
-from project.errors import RunError
+from project.errors import RunError, suggest
 from project.rows.convert import ISO_DAY
 from project.rows.naming import fold
 from project.rows.pages import Page, Row, Values, as_list, take, to_json
@@ -74,7 +74,8 @@ class Cursor:
     ) -> None:
         self.incremental, self._hide, self._merges = incremental, hide, merges
         self._state = incremental.get_state()
-        self._beyond = operator.gt if incremental.last_value_func is max else operator.lt
+        self._highest = max if incremental.last_value_func is max else min
+        self._beyond = operator.gt if self._highest is max else operator.lt
         self._start = comparable(incremental.start_value) if incremental.start_value != "" else None
         self._end = comparable(incremental.end_value)
         self.last_value = self._first_value = self._state["last_value"]
@@ -114,15 +115,15 @@ class Cursor:
     def advance(self, page: Page, ranks: Values) -> None:
         """Move past rows that were accepted."""
         if not isinstance(ranks, list):
-            top = pc.max(ranks) if self._beyond is operator.gt else pc.min(ranks)
-            page = page.filter(pc.equal(ranks, top))  # type: ignore[union-attr]
+            top = pc.max(ranks) if self._highest is max else pc.min(ranks)
+            page = pc.filter(page, pc.equal(ranks, top))
             ranks = [comparable(top.as_py())] * len(page)
         if None in ranks:
             self._advance_without_value(take(page, [n for n, r in enumerate(ranks) if r is None]))
         if not (present := [rank for rank in ranks if rank is not None]):
             return
         try:
-            top = self.incremental.last_value_func(present)
+            top = self._highest(present)
             moved = self._top is None or self._beyond(top, self._top)
         except TypeError:
             raise self._incomparable([self._top, *present]) from None
@@ -197,11 +198,21 @@ class Cursor:
 
     def _advance_without_value(self, page: Page) -> None:
         if self.incremental.on_cursor_value_missing == "raise":
+            fields = as_list(page[:1])[0]
+            # If no row so far has had a value, nor this one the field, its name may be misspelt.
+            unseen = (
+                self.last_value == self._first_value and self._field and self._field not in fields
+            )
             raise RunError(
                 f"resource '{self.incremental.resource_name}': a row has no value for the "
                 f"cursor '{self.incremental.cursor_path}', so it is not known whether it is new",
-                "Set `on_cursor_value_missing: include` under `incremental` to load such rows, "
-                "or `exclude` to skip them.",
+                (
+                    f"The row has no such field. {suggest(self._field or '', fields)}\n"
+                    if unseen
+                    else ""
+                )
+                + "If rows may lack it, set `on_cursor_value_missing: include` under "
+                "`incremental` to load them, or `exclude` to skip them.",
             )
         self._remember(page, self._without_value)
 

@@ -15,7 +15,7 @@ from dlt.extract.items_transform import ItemTransform
 
 from project.errors import UsageError
 from project.rows.cursor import Cursor
-from project.rows.pages import Page, file_pages, pages, shaped_like
+from project.rows.pages import Page, Row, as_yielded, file_pages, pages, shaped_like
 from project.rows.route import Route
 
 # Finds the route for a table's name, given an item for hints that depend on the data.
@@ -95,11 +95,9 @@ class Intake(ItemTransform[Any, dict[str, Any]]):
             elif not isinstance(page, list):
                 yield self.route(name_of(item), item), page
             else:
-                for table, group in groupby(
-                    page, lambda row: name_of(getattr(row, "instance", row))
-                ):
-                    rows = list(group)
-                    yield self.route(table, getattr(rows[0], "instance", rows[0])), rows
+                for table, group in groupby(page, lambda row: name_of(as_yielded(row))):
+                    rows: list[Row] = list(group)
+                    yield self.route(table, as_yielded(rows[0])), rows
 
     def _take(self, route: Route, page: Page) -> Page:
         """Store the rows that are within the cursor and the limit, and return them."""
@@ -181,5 +179,6 @@ def _new_cursor(incremental: Incremental[Any], route: Route) -> Cursor | None:
         whole = table.strategy in ("scd2", "cdc") or bool(table.layout.having("merge_key"))
         return Cursor(incremental, route.hide, merges, merges and whole)
     if merges:
-        incremental.primary_key = ()  # Else dlt drops an update that keeps its cursor value.
+        # Else dlt drops an update that keeps its cursor value.
+        incremental.set_deduplication_key((), from_hints=False)
     return None

@@ -5,6 +5,7 @@ from typing import Any
 
 from dlt.common.schema.utils import merge_table
 
+from project.errors import suggest
 from project.rows.columns import TEXT, Column, ColumnType, describe, is_wall_clock, type_of
 from project.rows.pages import FILE, SHEET, Values
 from project.rows.target import Target
@@ -42,6 +43,15 @@ class Layout:
             )
         return self._names[key, path]
 
+    def misspelt_key(self) -> str | None:
+        """A hint, if a key has the name of no column that is stored or has had a value."""
+        keys = self.having("primary_key") + self.having("merge_key")
+        fields = {str(field) for field, _ in self._names} - set(keys)
+        for key in keys:
+            if key not in self.columns:
+                return f"No row has a value for the key '{key}'. {suggest(key, fields) or ''}"
+        return None
+
     def having(self, hint: str) -> list[str]:
         return [name for name, hints in self.hints["columns"].items() if hints.get(hint)]
 
@@ -59,7 +69,7 @@ class Layout:
     def declare(self, table: Any) -> None:
         """Take on the hints of a resource."""
         columns = {self.name(key): hints for key, hints in table["columns"].items()}
-        partial = {**table, "name": self.table, "columns": _without_types(columns)}
+        partial: Any = {**table, "name": self.table, "columns": _without_types(columns)}
         # Kept out of the schema, so that it ends when it is taken out of the manifest.
         if contract := partial.pop("schema_contract", None):
             self.contract = self.target.contract(contract)

@@ -57,7 +57,7 @@ class Load:
                     table.get("resource") == resource.name
                     and table.get("write_disposition") == "replace"
                 ):
-                    self._table(table["name"])
+                    self._table(str(table["name"]))
 
     def write(self) -> dict[str, TableCounts]:
         routes = [route for (resource, _), route in self._routes.items() if resource.selected]

@@ -26,7 +26,7 @@ class Field:
 def fields_of(model: type[BaseModel]) -> list[Field]:
     if issubclass(model, RootModel):
         return []
-    infos = {**model.model_fields, **model.model_computed_fields}
+    infos: dict[str, Any] = {**model.model_fields, **model.model_computed_fields}
     return [_field(name, info) for name, info in infos.items()]
 
 
@@ -69,7 +69,7 @@ def _field(name: str, info: FieldInfo | ComputedFieldInfo) -> Field:
         output, alias = info.serialization_alias or name, info.validation_alias
     else:
         annotation, output, alias = info.return_type, info.alias or name, None
-    choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
+    choices: Any = alias.choices if isinstance(alias, AliasChoices) else [alias]
     inputs = [str(c.path[0]) if isinstance(c, AliasPath) else c for c in choices if c]
     kinds = _alternatives(annotation)
     is_list = len(kinds) == 1 and get_origin(kinds[0]) in (list, set, frozenset)

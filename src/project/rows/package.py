@@ -1,11 +1,11 @@
 """Puts finished tables into the load package that dlt is extracting, and into its schema."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
-from dlt.common import json
 from dlt.common.configuration.container import Container
 from dlt.common.data_writers import DataWriter
 from dlt.common.destination.utils import prepare_load_table
@@ -53,7 +53,7 @@ def _wanted_empty(table: Table) -> bool:
 
 def _register(table: Table) -> dict[str, Column]:
     layout, schema, own = table.layout, table.target.schema, table.target.own
-    layout.final_columns()
+    layout.final_columns()  # A model's columns come before dlt's own.
     links = [own.root_id] * table.needs_root_id() + [own.parent_id, own.list_idx]
     for name in [*(links if table.parent else [own.load_id]), own.id]:
         layout.add_own(name)
@@ -84,7 +84,7 @@ def _keep_letters(table: Table) -> None:
 def _choose_format(table: Table) -> bool:
     """Keep dicts in JSON Lines where dlt would; say whether they must be handed over as dicts."""
     caps, tables = table.target.caps, table.target.schema.tables
-    prepared = prepare_load_table(tables, tables[table.name], caps)
+    prepared: Any = prepare_load_table(tables, tables[table.name], caps)
     usual = caps.preferred_loader_file_format or caps.preferred_staging_file_format
     if caps.loader_file_format_selector:
         supported = list(caps.supported_loader_file_formats or [])
@@ -137,11 +137,9 @@ def _batches(
         if chunk not in columns[row_id].parts:
             arrays[row_id] = random_ids(size)
         batch = pa.record_batch(list(arrays.values()), schema)
-        yield (
-            batch
-            if winners is None
-            else batch.filter(winners.take(table.root_numbers(chunk, start)))
-        )
+        if winners is not None:
+            batch = batch.filter(winners.take(table.root_numbers(chunk, start)))
+        yield batch
         start += size
     if not table.sizes:
         yield pa.RecordBatch.from_pylist([], schema)

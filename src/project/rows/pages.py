@@ -9,12 +9,12 @@ from decimal import Decimal
 from enum import Enum
 from itertools import islice
 from types import NoneType
-from typing import Any
+from typing import Any, TypeAlias
 
 import dlt
 import pyarrow as pa
 import pyarrow.parquet as pq
-import simplejson
+import simplejson  # type: ignore[import-untyped]
 from dlt.common import json
 from dlt.common.libs import is_pandas_frame, is_polars_frame
 from dlt.common.storages import FileStorage
@@ -23,8 +23,8 @@ from pydantic import BaseModel
 from project.errors import RunError
 
 Row = dict[str, Any]
-Page = list[Row] | pa.RecordBatch
-Values = list[Any] | pa.Array
+Page: TypeAlias = list[Row] | pa.RecordBatch
+Values: TypeAlias = list[Any] | pa.Array
 
 # A row that says which file it is from may also give its line, and a reason to reject it.
 FILE, SHEET, LINE, ERROR = "_file", "_sheet", "_line", "_error"
@@ -39,6 +39,10 @@ class Dumped(dict[str, Any]):
     def __init__(self, instance: BaseModel) -> None:
         super().__init__(instance.model_dump(by_alias=True))
         self.instance = instance
+
+
+def as_yielded(row: Row) -> Any:
+    return row.instance if isinstance(row, Dumped) else row
 
 
 def pages(item: Any) -> Iterator[Page]:
@@ -72,7 +76,7 @@ def shaped_like(item: Any, kept: Sequence[Page]) -> Any:
     """What is left of an item, in the form that dependent resources expect of it."""
     first = item[0] if isinstance(item, list) else item
     if isinstance(kept[0], list):
-        return [row.instance if isinstance(row, Dumped) else row for page in kept for row in page]
+        return [as_yielded(row) for page in kept for row in page]
     tables = [pa.table(page) for page in kept]
     table = pa.concat_tables(tables, promote_options="permissive")
     if is_pandas_frame(first):

@@ -14,6 +14,7 @@ from project.rows.contract import BY_CONTRACT
 from project.rows.pages import ERROR, LINE, Row, place_of, to_json
 from project.rows.table import KEEPS_LOAD_ID, Table
 from project.rows.target import Target
+from project.rows.validation import DISCARDED
 
 NAME = "_rejected"
 MAX_REASONS = 20
@@ -51,7 +52,7 @@ class Rejects:
         self._repeats[same] += 1
         row_id = digest128(f"{same}{self._repeats[same]}", 10)
         is_stored = row_id in self._stored
-        self._expected[table.name] += is_stored or reason.startswith(BY_CONTRACT)
+        self._expected[table.name] += is_stored or reason.startswith((BY_CONTRACT, DISCARDED))
         if not is_stored:
             reject = {"table_name": table.name, "error": place + reason, "record": record}
             self.table.add([{**reject, "_dlt_id": row_id}])
@@ -73,7 +74,8 @@ class Rejects:
                 f"table '{table.name}': {counts.rejected:,} of {counts.read:,} rows were rejected, "
                 f"which is more than max_rejected ({'half' if limit is None else limit}), "
                 "so nothing was loaded" + "".join(f"\n  {n:,} × {why}" for why, n in common),
-                "Correct the source or the model, or raise `max_rejected` for this table.",
+                table.layout.misspelt_key()
+                or "Correct the source or the model, or raise `max_rejected` for this table.",
             )
 
     def finish(self) -> list[Table]:
@@ -81,11 +83,8 @@ class Rejects:
         if NAME in self._target.before and NAME not in self._target.schema.tables:
             # A refresh drops the table, which holds the rejects of other pipelines too.
             rows = self._select("table_name", "error", "record", "_dlt_id", "_dlt_load_id")
-            if others := [
-                row
-                for row in rows
-                if row["table_name"] not in {*self._target.before, *self._expected}
-            ]:
+            ours = {*self._target.before, *self._expected}
+            if others := [row for row in rows if row["table_name"] not in ours]:
                 self.table.add(others)
         if not self._is_used:
             return []

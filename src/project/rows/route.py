@@ -43,10 +43,11 @@ class Route:
         for holder in holders:
             self._declare(self.table, holder.compute_table_schema(item, meta), ())
             for hints in holder.compute_nested_table_schemas(root, naming, item, meta):
-                table, path = self.table, naming.break_path(hints["name"].removeprefix(root))
+                table, name = self.table, str(hints["name"])
+                path = naming.break_path(name.removeprefix(root))
                 for length in range(1, len(path)):
                     table = table.child(naming.shorten_fragments(root, *path[:length]))
-                self._declare(table.child(hints["name"], "parent" in hints), hints, tuple(path))
+                self._declare(table.child(name, "parent" in hints), hints, tuple(path))
         for fields in self._paths:
             self._expect(fields)
 
@@ -100,17 +101,13 @@ class Route:
         for field in path:
             names.append(table.layout.name(field.output, tuple(names)))
             name = table.layout.join(*names)
-            if (field.model or field.is_list) and (
-                depth < len(names) or table.layout.is_json(name)
-            ):
+            stays_whole = depth < len(names) or table.layout.is_json(name)
+            if stays_whole and (field.model or field.is_list):
                 table.layout.expected[name] = {"data_type": "json"}
                 return
             if field.is_list:
-                table, depth, names = (
-                    table.child(table.layout.join(table.name, name)),
-                    depth - 1,
-                    [],
-                )
+                table = table.child(table.layout.join(table.name, name))
+                depth, names = depth - 1, []
         if data_type := path[-1].data_type:
             name = table.layout.join(*names or ["value"])
             table.layout.expected[name] = TEXT if action else {"data_type": data_type}

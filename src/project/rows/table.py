@@ -40,7 +40,7 @@ class Table:
     ) -> None:
         self.name, self.target, self.parent, self._reject = name, target, parent, reject
         self.root: Table = parent.root if parent else self
-        self.layout = Layout(target, name, parent.layout if parent else None)
+        self.layout: Layout = Layout(target, name, parent.layout if parent else None)
         self.nested: dict[str, Table] = {}
         self.strategy: str | None = None
         self.max_rejected: int | str | None = None

@@ -66,7 +66,7 @@ class Target:
         }
 
     def stored_table(self, name: str, parent: str | None) -> Any:
-        table = deepcopy(self.schema.tables.get(name)) or new_table(name, parent)
+        table: Any = deepcopy(self.schema.tables.get(name)) or new_table(name, parent or "")
         if table.get("filters"):
             raise UsageError(
                 f"the dlt schema gives table '{name}' `filters`, which would not be applied",

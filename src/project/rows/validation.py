@@ -13,6 +13,8 @@ from project.rows.naming import fold
 from project.rows.pages import ERROR, FILE, LINE, SHEET, Dumped, Page, Row, as_list, plain
 
 HIDDEN = "<hidden>"
+# Starts the reason for a row that a model turns away as a matter of routine.
+DISCARDED = "discarded: "
 SAMPLE_ROWS = 200
 _OURS = (FILE, SHEET, LINE, ERROR)
 
@@ -99,9 +101,9 @@ class Validator:
 def _explain(error: Exception) -> str:
     if not isinstance(error, ValidationError):
         return f"a validator raised {type(error).__name__}: {error}"
-    return "; ".join(
-        ": ".join(filter(None, [".".join(map(str, each["loc"])), each["msg"]]))
-        for each in error.errors(include_input=False, include_url=False)
+    errors = error.errors(include_input=False, include_url=False)
+    return DISCARDED * any(each["type"] == "discard" for each in errors) + "; ".join(
+        ": ".join(filter(None, [".".join(map(str, each["loc"])), each["msg"]])) for each in errors
     )
 
 
