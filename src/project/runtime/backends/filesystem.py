@@ -127,9 +127,13 @@ class Filesystem(Backend):
             finally:
                 self.is_leased = False
 
+    @cached_property
+    def _destination(self) -> Any:
+        return self.destination()
+
     def client(self, dataset: str, schema: dlt.Schema | None = None) -> Any:
         """dlt's client on the folder `dataset`."""
-        destination = self.destination()
+        destination = self._destination
         config = destination.spec(enable_dataset_name_normalization=False)
         config.dataset_name = dataset
         with self.context.active():

@@ -1,7 +1,7 @@
 """Iceberg tables in a folder or a bucket, with a SQL or a REST catalog, or with none."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 from dlt.common.configuration.specs import ConnectionStringCredentials
 
@@ -18,7 +18,7 @@ class Iceberg(Filesystem):
     extra = ("iceberg", "pyiceberg")
     table_format = "iceberg"
     extensions = ("avro", "iceberg")
-    own_keys: Any = (
+    own_keys: ClassVar[tuple[str, ...]] = (
         "catalog_type",
         "catalog_name",
         "filesystem",
@@ -75,7 +75,7 @@ class Iceberg(Filesystem):
                 "uri": self._database(given),
                 "warehouse": self.location,
             }
-        properties = {"uri": given} if isinstance(given, str) else dict(given)
+        properties: Any = {"uri": given} if isinstance(given, str) else dict(given)
         properties |= properties.pop("properties", {})
         headers = {f"header.{key}": value for key, value in properties.pop("headers", {}).items()}
         return {**properties, **headers, "name": name, "type": kind}

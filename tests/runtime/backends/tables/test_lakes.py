@@ -238,7 +238,8 @@ def test_dbt_builds_on_its_earlier_models(kind, tmp_path):
     shop.give(events=[{"id": 1}]).ok("run")
     shop.write(
         "transformations/t/models/shape.sql",
-        """{{ config(schema='marts') }} select 'x' as total, uuid() as u, time '10:00' as t, [1] as l,
+        """{{ config(schema='marts') }} select 'x' as total, uuid() as u, time '10:00' as t,
+            [1] as l,
             {'a': 1} as s, null as n, '{}'::json as j, 1::ubigint as b, localtimestamp as naive""",
     )
     shop.give(events=[{"id": 2}]).ok("run")

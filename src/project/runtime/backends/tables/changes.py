@@ -173,7 +173,7 @@ def _delete(chain: list[Change], rules: list[Rule], prune: bool) -> None:
 def _version_rows(chain: list[Change], created_at: Any) -> None:
     """scd2: rows that the load lacks are closed, and those that it changes get a new version."""
     root, hints = chain[0], chain[0].table.hints
-    start, end = utils.get_validity_column_names(hints)
+    start, end = map(str, utils.get_validity_column_names(hints))
     version, scope = root.hinted("x-row-version"), root.hinted("merge_key")
     now = ensure_datetime_in_tz(hints.get("x-boundary-timestamp") or created_at, UTC)
     root.constants = {start: now, end: utils.get_active_record_timestamp(hints)}

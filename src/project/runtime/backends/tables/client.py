@@ -95,7 +95,7 @@ class TablesClient(FilesystemClient):
             t["name"] for key in ("dropped_tables", "truncated_tables") for t in orders.get(key, [])
         }
         names = {*files, *emptied, *orders.get("deleted_rows", {})} & self.schema.tables.keys()
-        roots = sorted({get_root_table(self.schema.tables, name)["name"] for name in names})
+        roots = sorted({str(get_root_table(self.schema.tables, name)["name"]) for name in names})
         chains = [chain for root in roots if (chain := self._chain(root, load, files, emptied))]
         self._announce(load, chains)
         for chain in chains:
@@ -117,7 +117,7 @@ class TablesClient(FilesystemClient):
         whole = root in files and (hints["write_disposition"] == "replace" or is_snapshot)
         return [
             Change(self.table(name, load), files.get(name, []), whole or name in emptied)
-            for name in (table["name"] for table in tables)
+            for name in (str(table["name"]) for table in tables)
         ]
 
     def _commit_chain(self, chain: list[Change], orders: Any) -> None:

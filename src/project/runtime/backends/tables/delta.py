@@ -51,7 +51,7 @@ class Delta(Table):
             self._merge(rows, doomed, properties)
             return
         partitions = get_columns_names_with_prop(self.hints, "partition")
-        write_deltalake(  # type: ignore[call-overload]
+        write_deltalake(
             self.native or self.location,
             rows,
             mode="overwrite" if replace else "append",

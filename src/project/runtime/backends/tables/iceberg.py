@@ -51,7 +51,7 @@ def open_catalog(config: Any, own: dict[str, Any] | None) -> Any:
         catalog.properties |= {"py-io-impl": f"{__name__}.MovableFiles", ROOT: root}
     elif isinstance(config.credentials, WithPyicebergConfig):
         access = without_none(config.credentials.to_pyiceberg_fileio_config())
-        catalog.properties = access | catalog.properties
+        catalog.properties = {**access, **catalog.properties}
     return catalog
 
 
