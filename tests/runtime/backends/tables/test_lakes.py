@@ -175,6 +175,27 @@ def test_staging_files_are_dlts_own(tmp_path):
     assert list(tmp_path.glob("_data/dev/local/stage/*/users/*"))
 
 
+@pytest.mark.parametrize("kind", FORMATS)
+def test_a_partitioned_lake_made_by_plain_dlt_is_adopted(kind, tmp_path):
+    columns = {"columns": {"v": {"partition": True}}}
+    tables = {"users": {**MERGE, **columns}, "rates": {"write_disposition": "replace", **columns}}
+    rows = [{"id": 1, "v": "a", "tags": ["x", "y"]}, {"id": 2, "v": "b", "tags": ["z"]}]
+    lake = tmp_path / "lake"
+    resources = [
+        dlt.resource(rows, name=name, table_format=kind, **hints) for name, hints in tables.items()
+    ]
+    place = {"destination": dlt.destinations.filesystem(str(lake)), "dataset_name": "raw"}
+    dlt.pipeline("shop", pipelines_dir=str(tmp_path / "dlt"), **place).run(resources)
+
+    shop = Shop(tmp_path / "shop", {"type": kind, "bucket_url": str(lake)}, tables)
+    new = [{"id": 1, "v": "c", "tags": ["w"]}]
+    shop.load(users=new, rates=new)
+
+    found = shop.select(FAMILY.format("users"), FAMILY.format("rates"))
+    assert found == [[(1, "c", "w"), (2, "b", "z")], [(1, "c", "w")]]
+    assert all(list((lake / "raw" / name).rglob("v=c")) for name in tables)
+
+
 def test_delta_takes_a_load_in_one_version(tmp_path):
     shop = Shop(tmp_path, {"type": "delta"}, {"users": MERGE})
     shop.load(users=[{"id": 1, "Größe": 1}, {"id": 2, "Größe": 1}])
