@@ -3,6 +3,7 @@
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
+import dlt
 import pyarrow as pa
 import pytest
 from support.stores import Store, source_of
@@ -110,6 +111,14 @@ def test_a_declared_type_wins(store):
     assert found == [(7, Decimal("0.30"), NOON, f'{{"n":[{LONG}]}}', None)]
     with pytest.raises(RunError, match=r"'price' is decimal\(10,2\)"):
         store.load({"t": [{"price": Decimal("1.005")}]}, t={"columns": columns})
+
+
+def test_a_type_that_the_source_declares_still_widens(store):
+    for amount in (10, 10.5, 1):
+        columns = {"amount": {"data_type": "bigint"}}
+        resource = dlt.resource([{"amount": amount}], name="t", columns=columns)
+        assert store.load(source_of({}, resource)).notes == []
+    assert store.sql("select sum(amount) from t") == [(21.5,)]
 
 
 def test_arrow_types_are_kept(store):

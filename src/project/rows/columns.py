@@ -43,6 +43,8 @@ class Column:
     type: ColumnType = field(default_factory=dict)
     stored: bool = False
     declared: ColumnType = field(default_factory=dict)
+    # A source's own hint may be too narrow, as SQLite's are; a type in the manifest stays.
+    is_fixed: bool = False
     # By chunk, the values as they came: a text that looked like a time may yet stay a text.
     parts: dict[int, Callable[[], Values]] = field(default_factory=dict)
 
@@ -98,7 +100,7 @@ class Column:
         self, values: Values, misfits: list[Any], to_text: bool
     ) -> Iterator[ColumnType]:
         data_type = self.type["data_type"]
-        if self.declared:
+        if self.is_fixed:
             if data_type == "decimal" and "scale" not in self.declared:
                 yield from self._decimals(values)
             return
@@ -114,7 +116,7 @@ class Column:
             yield {"data_type": "timestamp"}
         if data_type == "json":
             yield {"data_type": "json"}
-        if to_text:
+        if to_text and not self.declared:
             yield TEXT
 
     def _decimals(self, values: Values) -> Iterator[ColumnType]:

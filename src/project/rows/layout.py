@@ -66,8 +66,8 @@ class Layout:
             return True
         return name in (*self.target.own, FILE, SHEET) or name in self.having("variant")
 
-    def declare(self, table: Any) -> None:
-        """Take on the hints of a resource."""
+    def declare(self, table: Any, fixed: bool) -> None:
+        """Take on the hints of a resource, or the `fixed` ones of the manifest."""
         columns = {self.name(key): hints for key, hints in table["columns"].items()}
         partial: Any = {**table, "name": self.table, "columns": _without_types(columns)}
         # Kept out of the schema, so that it ends when it is taken out of the manifest.
@@ -78,7 +78,7 @@ class Layout:
         merge_table(self.target.schema.name, self.hints, partial, merge_compound_props=False)
         for name, hints in columns.items():
             if type_of(hints):
-                self._declare_type(name, type_of(hints))
+                self._declare_type(name, type_of(hints), fixed)
 
     def add(self, name: str, column_type: ColumnType, **hints: Any) -> Column:
         self.hints["columns"][name] = {"name": name, **hints, **self.hints["columns"].get(name, {})}
@@ -132,14 +132,15 @@ class Layout:
         preferred = self.target.schema.get_preferred_type(name)
         return {"data_type": preferred} if preferred else self.expected.get(name, {})
 
-    def _declare_type(self, name: str, wanted: ColumnType) -> None:
+    def _declare_type(self, name: str, wanted: ColumnType, fixed: bool) -> None:
         column = self.add(name, wanted)
         is_empty = not column.stored and not column.parts
         may_widen = self.target.can_widen and self.contract["data_type"] in (None, "evolve")
         if is_empty or (column.is_narrower_than(wanted) and (may_widen or not column.stored)):
             column.type = wanted
         column.declared = wanted if wanted["data_type"] == column.type["data_type"] else {}
-        if not column.declared:
+        column.is_fixed = fixed and bool(column.declared)
+        if fixed and not column.declared:
             self.target.notes.append(
                 f"{self.table}: column '{name}' stays {describe(column.type)}; "
                 f"run with --full-refresh to make it {describe(wanted)}"

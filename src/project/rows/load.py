@@ -107,7 +107,7 @@ class Load:
             )
             self._routes[resource, name] = Route(table, self._rejects, validator, rules)
         route = self._routes[resource, name]
-        route.declare([resource, hints], item, TableNameMeta(named) if named else None)
+        route.declare(resource, hints, item, TableNameMeta(named) if named else None)
         if resource.selected:
             route.table.require_key()
         return route

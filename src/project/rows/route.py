@@ -37,17 +37,17 @@ class Route:
             row = privacy.hide(row)
         return row
 
-    def declare(self, holders: list[DltResource], item: Any, meta: Any) -> None:
-        """Pass on the hints of some resources, of which the last wins, and the model's columns."""
+    def declare(self, resource: DltResource, manifest: DltResource, item: Any, meta: Any) -> None:
+        """Pass on the hints of the resource, then those of the manifest, and a model's columns."""
         naming, root = self.table.target.names.naming, self.table.name
-        for holder in holders:
-            self._declare(self.table, holder.compute_table_schema(item, meta), ())
+        for holder, fixed in [(resource, False), (manifest, True)]:
+            self._declare(self.table, holder.compute_table_schema(item, meta), (), fixed)
             for hints in holder.compute_nested_table_schemas(root, naming, item, meta):
                 table, name = self.table, str(hints["name"])
                 path = naming.break_path(name.removeprefix(root))
                 for length in range(1, len(path)):
                     table = table.child(naming.shorten_fragments(root, *path[:length]))
-                self._declare(table.child(name, "parent" in hints), hints, tuple(path))
+                self._declare(table.child(name, "parent" in hints), hints, tuple(path), fixed)
         for fields in self._paths:
             self._expect(fields)
 
@@ -82,7 +82,7 @@ class Route:
                     f"such field: {', '.join(unknown[:20])}{', …' if unknown[20:] else ''}"
                 )
 
-    def _declare(self, table: Table, hints: Any, path: Path) -> None:
+    def _declare(self, table: Table, hints: Any, path: Path, fixed: bool) -> None:
         columns = {}
         for name, column in hints["columns"].items():
             action = self.action((*path, name))
@@ -90,7 +90,7 @@ class Route:
                 column = {k: v for k, v in column.items() if k not in TYPE_KEYS} | TEXT
             if action != "drop" or column.get("primary_key"):
                 columns[name] = column
-        table.declare({**hints, "columns": columns})
+        table.declare({**hints, "columns": columns}, fixed)
 
     def _expect(self, path: tuple[Field, ...]) -> None:
         """Have the column of a model's field created, in the table where it will lie."""

@@ -62,8 +62,8 @@ class Table:
         of_source = self.target.nesting.get("max_nesting", 1000)
         return self.layout.hints.get("x-normalizer", {}).get("max_nesting", of_source)
 
-    def declare(self, hints: Any) -> None:
-        self.layout.declare(hints)
+    def declare(self, hints: Any, fixed: bool = False) -> None:
+        self.layout.declare(hints, fixed)
         table = self.layout.hints
         if not self.parent:
             self.strategy = resolve_merge_strategy({self.name: table}, table, self.target.caps)
