@@ -65,7 +65,9 @@ def laptop_mart(tmp_path_factory):
 
 @pytest.mark.parametrize("kind", ["delta", "iceberg", *SERVED])
 def test_the_news_project_gives_the_laptops_mart(lake, tmp_path, laptop_mart):
-    news_project(tmp_path / "first", lake).ok("run")
+    first = news_project(tmp_path / "first", lake)
+    first.ok("run")
+    assert "unchanged" in first.ok("run", "news", "--if-changed").stdout
 
     elsewhere = news_project(tmp_path / "second", lake)
     assert sum(row[2] for row in laptop_mart) == 300
@@ -129,7 +131,7 @@ def test_merge_keys_and_the_last_row(lake, tmp_path):
         "select a, b, v from pairs",
         "select day, v from days",
         family("flagged"),
-        "select table_name from _rejected".replace("_rejected", rejected_table(shop)),
+        f"select table_name from {rejected_table(shop)}",
     ) == [
         [(1, "new", "b", "b1"), (2, "last", None, None)],
         [("x", "yz", 2), ("x", "z", 1), ("xy", "z", 2)],
@@ -161,6 +163,9 @@ def test_dataset_commands(lake, tmp_path):
     head = shop.ok("dataset", "raw", "head", "orders", "--json").json
     assert "it's 大" in {value for row in head for value in row.values()}
     assert [row["unused"] for row in head] == [None, None]
+    with shop.api().dataset("raw").reader() as reader:
+        row_hash = reader.row_hash(reader.query("select * from orders limit 0").schema)
+    assert shop.select(f"select count(distinct {row_hash}) from orders") == [(2,)]
     for sql in ("delete from orders", "select 1; drop table orders", "select nope from orders"):
         assert shop.cli("dataset", "raw", "query", sql).exit_code == 2
 

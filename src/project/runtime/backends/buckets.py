@@ -1,14 +1,15 @@
 """S3 buckets: a check before use, and a lock that holds across machines."""
 
-import hashlib
 import os
 import socket
 import threading
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -59,6 +60,16 @@ def _impatient(storage: FilesystemConfiguration) -> Any:
     return s3
 
 
+def _place(context: "Context") -> str:
+    """Names this data folder. Its file lock is taken first, so its own lease is a dead run's."""
+    token = Path(context.data_dir, "locks", "token")  # Hosted runners share names and paths.
+    if not token.exists():
+        token.write_text(uuid.uuid4().hex, encoding="utf-8")
+    return uuid.uuid5(
+        uuid.NAMESPACE_URL, f"{socket.gethostname()} {token} {token.read_bytes()!r}"
+    ).hex
+
+
 class Lease:
     """An object that its holder keeps rewriting, and that others may take once it is stale."""
 
@@ -66,9 +77,7 @@ class Lease:
         url = urlsplit(storage.bucket_url)
         self.context, self.what, self.s3 = context, what, _impatient(storage)
         self.object = {"Bucket": url.netloc, "Key": f"{url.path.rstrip('/')}/.lock".lstrip("/")}
-        # The profile's file lock is held first, so a lease from this same place is a dead run's.
-        place = f"{socket.gethostname()} {context.data_dir}"
-        self.place = hashlib.sha256(place.encode()).hexdigest()
+        self.place = _place(context)
         self.version = ""
 
     @contextmanager

@@ -1,7 +1,7 @@
 """A folder or a bucket of plain files. Delta and Iceberg build on it."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
@@ -12,6 +12,7 @@ import duckdb
 from dlt.common import json
 from dlt.common.destination.exceptions import DestinationUndefinedEntity
 from dlt.common.storages import FilesystemConfiguration
+from dlt.common.utils import digest128
 
 from project.runtime.backends import buckets, storage
 from project.runtime.backends.base import Backend, DbtTarget
@@ -31,7 +32,7 @@ DUCKDB_SETTINGS: Any = {"autoinstall_known_extensions": False}
 class Filesystem(Backend):
     table_format: ClassVar[str | None] = None
     extensions: ClassVar[tuple[str, ...]] = ()
-    is_leased = False
+    is_locked = False
 
     @property
     def dlt_type(self) -> str:
@@ -103,29 +104,18 @@ class Filesystem(Backend):
     @contextmanager
     def lock(self) -> Iterator[None]:
         config = self.configuration()
-        path = Path(self.context.data_dir, "locks", f"destination-{quote(self.name, '')}.lock")
-        if self.is_local:
+        folder = Path(self.context.data_dir, "locks")
+        path = folder / f"bucket-{digest128(self.location).encode().hex()}.lock"
+        if self.protocol == "file":
             path = Path(config.make_local_path(config.bucket_url), ".lock")
-        with hold(self.context, path, self.what), self._lease():
+        with hold(self.context, path, self.what), ExitStack() as outermost:
+            if not self.is_locked:
+                self.check()
+                if self.protocol == "s3":
+                    outermost.enter_context(buckets.Lease(self.context, config, self.what).held())
+                self.is_locked = True
+                outermost.callback(setattr, self, "is_locked", False)
             yield
-
-    @contextmanager
-    def _lease(self) -> Iterator[None]:
-        if self.is_leased:
-            yield
-            return
-        self.check()
-        is_shared = self.protocol == "s3"
-        with (
-            buckets.Lease(self.context, self.configuration(), self.what).held()
-            if is_shared
-            else nullcontext()
-        ):
-            self.is_leased = True
-            try:
-                yield
-            finally:
-                self.is_leased = False
 
     @cached_property
     def _destination(self) -> Any:
@@ -137,7 +127,10 @@ class Filesystem(Backend):
         config = destination.spec(enable_dataset_name_normalization=False)
         config.dataset_name = dataset
         with self.context.active():
-            return destination.client(schema or dlt.Schema("models"), config)
+            client = destination.client(schema or dlt.Schema("models"), config)
+        if not schema:  # A model has a folder of its own, whatever the `layout`.
+            client.table_prefix_layout = "{table_name}/"
+        return client
 
     def stored_datasets(self) -> list[str]:
         client = self.client("")
@@ -153,6 +146,8 @@ class Filesystem(Backend):
             for name in sorted({Path(file).name.rsplit("__", 2)[0] for file in files}):
                 if stored := client.get_stored_schema(name):
                     own = self.client(dataset, dlt.Schema.from_dict(json.loads(stored.schema)))
+                    if "{schema_name}" in own.table_prefix_layout:
+                        tables.pop(name, None)
                     tables |= {table: own.table(table) for table in own.schema.tables}
         return tables
 

@@ -100,11 +100,10 @@ class TrinoReader(CursorReader):
 
     def tables(self) -> list[str]:
         """A REST catalog lists `_rejected` as `dlt_rejected`."""
-        self.listed = super().tables()
-        return sorted("_rejected" if name == "dlt_rejected" else name for name in self.listed)
+        return sorted("_rejected" if name == "dlt_rejected" else name for name in super().tables())
 
     def qualified(self, table: str) -> str:
-        is_renamed = table == "_rejected" and table in self.tables() and table not in self.listed
+        is_renamed = table == "_rejected" and "dlt_rejected" in super().tables()
         return super().qualified("dlt_rejected" if is_renamed else table)
 
     def execute(self, sql: str) -> tuple[Any, list[Any], list[str]]:

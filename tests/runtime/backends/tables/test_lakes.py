@@ -255,7 +255,13 @@ def test_dbt_builds_on_its_earlier_models(kind, tmp_path):
     files = {f"transformations/t/models/{name}.sql": sql for name, sql in models.items()}
     files["transformations/t/dbt_project.yml"] = "{name: t, profile: t}"
     steps = {"t": {"engine": "dbt", "inputs": ["raw"], "output": "out"}}
-    shop = Shop(tmp_path / "l'été", {"type": kind}, files=files, transformations=steps)
+    entry = {"type": kind, "layout": "{schema_name}/{table_name}/{load_id}.{file_id}.{ext}"}
+    shop = Shop(
+        tmp_path / "l'été",
+        entry if kind == "filesystem" else {"type": kind},
+        files=files,
+        transformations=steps,
+    )
     shop.give(events=[{"id": 1}]).ok("run")
     shop.write(
         "transformations/t/models/shape.sql",
