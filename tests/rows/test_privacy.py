@@ -1,6 +1,7 @@
 """What `hash`, `drop` or a model hides is nowhere on disk, nor in a message."""
 
 import hmac
+import json
 import re
 from typing import Annotated
 
@@ -29,6 +30,7 @@ def readable_files(monkeypatch):
 def test_fields_are_hidden_in_any_spelling_and_at_any_depth(store):
     contact = {"E-Mail": ADA, "Phone": PHONE, "city": "Leeds"}
     rows = [{"id": 1, **contact, "owner": contact, "friends": [contact]}, {"E-Mail": None}]
+    rows[0]["as_text"] = json.dumps(contact)
     cursor = {"incremental": {"cursor_path": "id", "on_cursor_value_missing": "include"}}
     tables = {"t": HIDE | cursor, "arrow": HIDE, "flat": {**HIDE, "max_table_nesting": 0}}
     store.load({"t": rows, "arrow": pa.Table.from_pylist(rows), "flat": rows}, **tables)

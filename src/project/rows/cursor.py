@@ -31,6 +31,10 @@ SHORT_NUMBER = re.compile(r"-?\d{1,19}(\.\d+)?")
 MAIL_DATE = re.compile(r"[A-Z][a-z]{2}, \d")
 # Past this many rows at one cursor value, merging them again is cheaper than knowing them.
 MAX_REMEMBERED = 10_000
+_NULL_CURSOR_HINT = (
+    "If rows may lack it, set `on_cursor_value_missing: include` under `incremental` to load "
+    "them, or `exclude` to skip them."
+)
 
 
 def incremental_of(resource: DltResource) -> Incremental[Any] | None:
@@ -38,10 +42,8 @@ def incremental_of(resource: DltResource) -> Incremental[Any] | None:
     step: Any = resource.incremental
     if not isinstance(step, IncrementalResourceWrapper):
         return step
-    given = [
-        step.incremental,
-        *(resource.explicit_args or {} if resource.args_bound else {}).values(),
-    ]
+    arguments = resource.explicit_args if resource.args_bound else None
+    given = [step.incremental, *(arguments or {}).values()]
     defaults = [parameter.default for parameter in inspect.signature(resource).parameters.values()]
     return next((each for each in given + defaults if isinstance(each, Incremental)), None)
 
@@ -198,21 +200,13 @@ class Cursor:
 
     def _advance_without_value(self, page: Page) -> None:
         if self.incremental.on_cursor_value_missing == "raise":
-            fields = as_list(page[:1])[0]
-            # If no row so far has had a value, nor this one the field, its name may be misspelt.
-            unseen = (
-                self.last_value == self._first_value and self._field and self._field not in fields
-            )
+            fields, hint = as_list(page[:1])[0], _NULL_CURSOR_HINT
+            if self._field and self._field not in fields and self.last_value == self._first_value:
+                hint = f"The row has no such field. {suggest(self._field, fields) or ''}\n{hint}"
             raise RunError(
                 f"resource '{self.incremental.resource_name}': a row has no value for the "
                 f"cursor '{self.incremental.cursor_path}', so it is not known whether it is new",
-                (
-                    f"The row has no such field. {suggest(self._field or '', fields)}\n"
-                    if unseen
-                    else ""
-                )
-                + "If rows may lack it, set `on_cursor_value_missing: include` under "
-                "`incremental` to load them, or `exclude` to skip them.",
+                hint,
             )
         self._remember(page, self._without_value)
 

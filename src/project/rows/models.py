@@ -8,7 +8,7 @@ from typing import Annotated, Any, get_args, get_origin
 
 from dlt.common.data_types import py_type_to_sc_type
 from dlt.common.typing import extract_inner_type, is_subclass, is_union_type
-from pydantic import AliasChoices, AliasPath, BaseModel, RootModel, TypeAdapter
+from pydantic import AliasPath, BaseModel, RootModel, TypeAdapter
 from pydantic.fields import ComputedFieldInfo, FieldInfo
 
 
@@ -69,8 +69,8 @@ def _field(name: str, info: FieldInfo | ComputedFieldInfo) -> Field:
         output, alias = info.serialization_alias or name, info.validation_alias
     else:
         annotation, output, alias = info.return_type, info.alias or name, None
-    choices: Any = alias.choices if isinstance(alias, AliasChoices) else [alias]
-    inputs = [str(c.path[0]) if isinstance(c, AliasPath) else c for c in choices if c]
+    choices = getattr(alias, "choices", [alias])
+    inputs = [str(c.path[0] if isinstance(c, AliasPath) else c) for c in choices if c]
     kinds = _alternatives(annotation)
     is_list = len(kinds) == 1 and get_origin(kinds[0]) in (list, set, frozenset)
     if is_list:

@@ -1,6 +1,7 @@
 """`hash` and `drop`: hides fields by name, in any spelling and at any depth."""
 
 import hmac
+import json
 import re
 from collections.abc import Iterable
 from datetime import date
@@ -8,10 +9,11 @@ from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from project.errors import UsageError
 from project.rows.naming import fold
-from project.rows.pages import Page, as_list, plain
+from project.rows.pages import Page, as_list, plain, to_json
 
 Path = tuple[str, ...]
 
@@ -20,7 +22,6 @@ class Privacy:
     """The rules of one entry under `tables`."""
 
     def __init__(self, table: str, settings: dict[str, Any], hash_key: str | None) -> None:
-        self.table = table
         self.rules = {
             name: action for action in ("hash", "drop") for name in settings.get(action) or []
         }
@@ -71,7 +72,7 @@ class Privacy:
             if action == "hash":
                 array = pa.array([self._hashed(value) for value in as_list(array)])
                 array = array.cast(pa.string()) if pa.types.is_null(array.type) else array
-            elif not action and pa.types.is_nested(array.type):
+            elif not action and _may_hold_fields(array):
                 array = pa.array([self.hide(value, (name,)) for value in as_list(array)])
             if action != "drop":
                 kept.append((name, array))
@@ -82,6 +83,8 @@ class Privacy:
         value = plain(value)
         if isinstance(value, list):
             return [self.hide(item, path) for item in value]
+        if isinstance(value, str) and value.startswith(("{", "[")):
+            return self._hide_in_json(value, path)
         if not isinstance(value, dict):
             return value
         kept = {}
@@ -90,8 +93,17 @@ class Privacy:
             if action == "hash":
                 kept[key] = self._hashed(item)
             elif not action:
-                kept[key] = item if type(item) in (str, int) else self.hide(item, inner)
+                kept[key] = self.hide(item, inner)
         return kept
+
+    def _hide_in_json(self, text: str, path: Path) -> str:
+        """A database's JSON column comes as text."""
+        try:
+            document = json.loads(text)
+        except ValueError:
+            return text
+        hidden = self.hide(document, path)
+        return text if hidden == document else to_json(hidden)
 
     def _hashed(self, value: Any) -> Any:
         value = plain(value)
@@ -100,6 +112,13 @@ class Privacy:
         if isinstance(value, list):
             return [self._hashed(item) for item in value]
         return None if value is None else hmac.digest(self._key, _bytes(value), "sha256").hex()
+
+
+def _may_hold_fields(array: pa.Array) -> bool:
+    array = array.storage if isinstance(array, pa.ExtensionArray) else array
+    if pa.types.is_string(array.type) or pa.types.is_large_string(array.type):
+        return pc.any(pc.match_substring_regex(array, r"^[{[]")).as_py()
+    return pa.types.is_nested(array.type)
 
 
 def _bytes(value: Any) -> bytes:
