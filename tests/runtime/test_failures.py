@@ -27,3 +27,13 @@ def test_a_destination_without_credentials_names_the_variable_and_the_file(tmp_p
     assert result.exit_code == 2
     assert "DESTINATION__STORE__CREDENTIALS" in result.stderr
     assert ".dlt/secrets.toml" in result.stderr
+
+
+def test_a_source_that_calls_exit_fails_the_run(tmp_path):
+    folder = shop(tmp_path, "duckdb")
+    folder.write(
+        "sources/feed.py", "import sys\ndef items():\n    yield {'id': 1}\n    sys.exit(0)"
+    )
+    result = folder.cli("run")
+    assert result.exit_code == 1
+    assert "sources/feed.py:4: SystemExit" in result.stderr

@@ -28,7 +28,7 @@ def run_step(context: Context, kind: Kind, name: str, work: Work) -> Outcome:
         with context.active(), _warnings_as_notes(outcome):
             work(context, outcome, name)
             _note_run(context, outcome)
-    except (Exception, KeyboardInterrupt) as error:
+    except (Exception, KeyboardInterrupt, SystemExit) as error:
         log.debug("%s failed", name, exc_info=True)
         stopped = any(isinstance(cause, KeyboardInterrupt) for cause in causes(error))
         failure = Interrupted() if stopped else explain(error, context)
