@@ -5,7 +5,10 @@ import shutil
 import sys
 
 import pytest
+from support import loads
 from support.loads import Shop, batch, expected
+
+destination = loads.destination
 
 
 def leave_pending(shop, rows):
@@ -82,6 +85,7 @@ def test_an_early_stop_keeps_what_came_and_shrinks_nothing(tmp_path):
     assert (shop.ids("appends"), shop.ids("replace_nesteds")) == ([1, 2, 3, 4], [1, 2, 3])
 
 
+@pytest.mark.parametrize("destination", ["duckdb", "postgres"], indirect=True)
 def test_a_limit_loses_doubles_and_shrinks_nothing(tmp_path, destination):
     shop = Shop(tmp_path, destination)
     shop.load(batch(5, 4, 3, 2, 1), "--limit", 2)
@@ -178,8 +182,6 @@ def people(code: str = dlt.config.value, cursor=dlt.sources.incremental("u")):
 SINK = """
 import dlt
 from dlt.common.destination.exceptions import DestinationTerminalException
-
-destination = loads.destination
 
 def sink(items, table):
     raise DestinationTerminalException("refused: " + dlt.secrets["sources.people.code"])

@@ -2,6 +2,7 @@
 
 import shutil
 
+import pytest
 from support import loads
 from support.loads import Shop, batch
 
@@ -27,6 +28,7 @@ def test_inspection_works_on_a_machine_that_never_ran_the_pipeline(tmp_path):
     assert "appends.u: 2" in shop.ok("pipeline", "shop", "info").stdout
 
 
+@pytest.mark.parametrize("destination", ["duckdb", "postgres"], indirect=True)
 def test_drop_takes_tables_and_cursors_together(tmp_path, destination):
     shop = Shop(tmp_path, destination, kinds="append_nested merge")
     shop.load(batch(1, 2))

@@ -5,11 +5,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from dlt.common.destination.configuration import ParquetFormatConfiguration
 from dlt.common.storages.load_storage import ParsedLoadJobFileName
 from dlt.destinations.sql_jobs import SqlMergeFollowupJob
 
 # DuckDB keeps what it writes in memory for as long as it may, which makes no load faster.
-LARGE_PACKAGE_BYTES = 50 * 2**20
+LARGE_PACKAGE_BYTES = 100 * 2**20
 MEGABYTES, MEGABYTES_A_THREAD = 300, 64
 
 
@@ -88,6 +89,8 @@ class DuckDb(Engine):
     @staticmethod
     def choose_file_formats(capabilities: Any) -> None:
         capabilities.preferred_loader_file_format = "parquet"
+        # The files are read once, from this disk, and then deleted.
+        capabilities.parquet_format = ParquetFormatConfiguration(compression="none")
 
     def sparing_memory(self, files: list[str], work: Callable[[], Any]) -> Any:
         """Very wide rows need more than the limit, and get a second try without it."""

@@ -47,7 +47,7 @@ class Transaction:
             raise RunError(f"{self.doing} failed: {str(error).strip()}", hint) from error
 
     def _apply(self) -> Any:
-        roots = {get_root_table(self.schema.tables, name)["name"] for name in self.files}
+        roots = {str(get_root_table(self.schema.tables, name)["name"]) for name in self.files}
         chains = [self._chain(root) for root in sorted(roots)]
         migration = Migration(self.engine, chains, self.orders)
         with self.sql.begin_transaction(), self._inside():

@@ -89,7 +89,7 @@ class Coverage:
         loaded = {}
         deleted = package.state.get("deleted_rows", {})
         for job in package.storage.list_new_jobs(package.load_id):
-            root = get_root_table(tables, ParsedLoadJobFileName.parse(job).table_name)
+            root: Any = get_root_table(tables, ParsedLoadJobFileName.parse(job).table_name)
             at_stake = has_table_seen_data(root) or self.backfill is not None
             if at_stake and self._would_shrink(root, root["name"] in deleted):
                 package.storage.storage.delete(job)

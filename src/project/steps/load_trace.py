@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import dlt
-from dlt.extract import DltSource
 from dlt.pipeline import trace as dlt_trace
 
 from project.masking import mask
@@ -40,7 +39,7 @@ class TraceMask:
     on_start_trace_step = on_end_trace = on_start_trace
 
 
-dlt_trace.TRACKING_MODULES.insert(0, TraceMask())  # type: ignore[arg-type]
+dlt_trace.TRACKING_MODULES.insert(0, TraceMask())
 
 
 def mask_job_messages(pipeline: dlt.Pipeline) -> None:
@@ -54,7 +53,8 @@ def mask_job_messages(pipeline: dlt.Pipeline) -> None:
 
 def trace_steps(pipeline: dlt.Pipeline) -> list[dict[str, Any]]:
     """The last run, a row for each of dlt's steps."""
-    trace = pipeline.last_trace
+    if not (trace := pipeline.last_trace):
+        return []
     return [
         {
             "transaction_id": trace.transaction_id,
@@ -64,16 +64,10 @@ def trace_steps(pipeline: dlt.Pipeline) -> list[dict[str, Any]]:
             "load_ids": ", ".join(step.step_info.loads_ids if step.step_info else ()),
             "error": _cause(step),
         }
-        for step in (trace.steps if trace else ())
+        for step in trace.steps
     ]
 
 
 def _cause(step: Any) -> str | None:
     """Without dlt's wrapper, whose advice names dlt's own commands."""
     return step.exception_traces[:2][-1]["message"] if step.exception_traces else None
-
-
-def trace_source(name: str, pipeline: dlt.Pipeline) -> DltSource:
-    columns: Any = {"error": {"data_type": "text"}}
-    steps = dlt.resource(trace_steps(pipeline), name=f"{name}_trace", columns=columns)
-    return DltSource(dlt.Schema("trace"), "trace", [steps])

@@ -1,0 +1,185 @@
+"""The one way that rows take into a dataset: catch up, guard, extract, commit."""
+
+import gc
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
+
+import dlt
+import tenacity
+from dlt.common.exceptions import TerminalException
+from dlt.common.pipeline import TRefreshMode
+from dlt.extract import DltSource
+
+from project import rows
+from project.commit import is_atomic
+from project.errors import RunError, UsageError
+from project.manifest.models import RunConfig
+from project.outcome import Outcome, TableCounts
+from project.partial import early_stops
+from project.runtime.backends import backend
+from project.runtime.failures import causes
+from project.steps.load_packages import Packages
+from project.steps.load_partial import Coverage
+
+log = logging.getLogger("project")
+
+T = TypeVar("T")
+
+
+@dataclass
+class Loader:
+    """Makes loads with one locked pipeline, and adds what they did to the outcome."""
+
+    packages: Packages
+    outcome: Outcome
+    dataset: str
+    tables: dict[str, dict[str, Any]]
+    config: RunConfig = field(default_factory=RunConfig)
+
+    def __post_init__(self) -> None:
+        self.context, self.pipeline = self.packages.context, self.packages.pipeline
+        destination = backend(self.context, self.pipeline.destination.destination_name)
+        self.label = self.outcome.name
+        self.outcome.dataset, self.outcome.location = self.dataset, destination.location
+
+    def catch_up(self) -> None:
+        """Finish what an earlier run left, and take the destination's state as the truth."""
+        self._announce("reading the state")
+        if self._retrying("sync", self.packages.can_finish):
+            self._announce("finishing an earlier load")
+            finished = self._commit()
+            self.outcome.notes += [
+                f"finished load {id_}, left by an earlier run" for id_ in finished
+            ]
+        if left := self.packages.pending():
+            self.outcome.notes.append(f"dropped pending load {left[0]}: the cursors have moved")
+        self._retrying("sync", lambda: self.packages.sync(self.config.run_from_clean_folder))
+
+    def run(
+        self,
+        source: Callable[[], DltSource],
+        coverage: Coverage,
+        refresh: TRefreshMode | None = None,
+    ) -> None:
+        before = _columns(self.pipeline)
+        self._announce("extracting")
+        try:
+            guarded = self._retrying("extract", lambda: self._extract(source(), coverage, refresh))
+            self._commit()
+        finally:
+            self.packages.sweep()
+        for table, counts in guarded.tables.items():
+            if table not in coverage.kept:
+                _add(self.outcome.tables.setdefault(table, TableCounts()), counts)
+        self.outcome.notes = list(
+            dict.fromkeys([*self.outcome.notes, *guarded.notes, *coverage.notes])
+        )
+        self.outcome.schema_changes += _changes(before, _columns(self.pipeline))
+        if coverage.stops:
+            raise RunError("\n".join(coverage.stops))
+
+    def _extract(self, source: DltSource, coverage: Coverage, refresh: TRefreshMode | None) -> Any:
+        declared = self.context.manifest.datasets.get(self.dataset)
+        guarded = rows.guard(
+            source,
+            self.pipeline,
+            tables=self.tables,
+            contract=declared.contract if declared else None,
+            hash_key=self._hash_key(source.section),
+            limit=coverage.limit,
+            can_widen=is_atomic(self.pipeline.destination),
+        )
+        coverage.narrow(source)
+        guarded.finish = lambda: coverage.amend(source, self.pipeline)
+        # A refresh is all or nothing, so there a source that stops early fails the extraction.
+        listening: Any = nullcontext([]) if refresh else early_stops()
+        with _few_collections(), listening as coverage.stops:
+            self.pipeline.extract(guarded.source, refresh=refresh)
+        return guarded
+
+    def _hash_key(self, source: str) -> Any:
+        if not any(table.get("hash") for table in self.tables.values()):
+            return None
+        if not (key := self.context.value("hash_key", "sources", source)):
+            raise self.context.missing_secret("hash_key", "sources", source)
+        return str(key)
+
+    def _commit(self) -> list[str]:
+        with self.packages.failing_cleanly("normalize"):
+            self._announce("normalizing")
+            self._retrying("normalize", self.packages.normalize)
+        with self.packages.failing_cleanly("load"):
+            self._announce("loading")
+            loaded = self._retrying("load", self.packages.load)
+        self.outcome.load_ids += loaded
+        return loaded
+
+    def _announce(self, doing: str) -> None:
+        log.info("%s: %s", self.label, doing)
+
+    def _retrying(self, step: str, work: Callable[[], T]) -> T:
+        """Steps are retried one by one: to start over after a load would read rows twice."""
+        policy = self.config.retry_policy
+        if policy.type == "none" or step not in self.config.retry_pipeline_steps:
+            return work()
+        backoff = tenacity.wait_exponential(policy.multiplier, min=policy.min, max=policy.max)
+        return tenacity.Retrying(
+            stop=tenacity.stop_after_attempt(policy.max_attempts),
+            wait=backoff if policy.type == "backoff" else tenacity.wait_fixed(policy.min),
+            retry=tenacity.retry_if_exception(_may_pass),
+            before_sleep=lambda _: log.warning(
+                "%s: %s failed, trying again", self.outcome.name, step
+            ),
+            reraise=True,
+        )(work)
+
+
+def _may_pass(error: BaseException) -> bool:
+    lasting = (TerminalException, UsageError, KeyboardInterrupt)
+    return not any(isinstance(cause, lasting) for cause in causes(error))
+
+
+@contextmanager
+def _few_collections() -> Iterator[None]:
+    """Rows are many small objects without cycles, so searching them often is wasted time."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000, 50, 100)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+def _add(total: TableCounts, counts: TableCounts) -> None:
+    for name in (count.name for count in fields(counts) if count.name != "reject_reasons"):
+        setattr(total, name, getattr(total, name) + getattr(counts, name))
+    for reason, count in counts.reject_reasons.items():
+        total.reject_reasons[reason] = total.reject_reasons.get(reason, 0) + count
+
+
+def _columns(pipeline: dlt.Pipeline) -> dict[str, dict[str, str]]:
+    schemas: list[Any] = [pipeline.schemas[name] for name in pipeline.schema_names]
+    return {
+        table: {name: c["data_type"] for name, c in schema.get_table_columns(table).items()}
+        for schema in schemas
+        for table in schema.data_table_names(seen_data_only=True)
+    }
+
+
+def _changes(before: dict[str, dict[str, str]], after: dict[str, dict[str, str]]) -> Iterator[str]:
+    yield from (f"dropped table {table}" for table in before if table not in after)
+    for table, columns in after.items():
+        if table not in before:
+            yield f"new table {table}"
+            continue
+        yield from (
+            f"dropped column {table}.{name}" for name in before[table] if name not in columns
+        )
+        for name, kind in columns.items():
+            if name not in before[table]:
+                yield f"new column {table}.{name} ({kind})"
+            elif before[table][name] != kind:
+                yield f"column {table}.{name} changed from {before[table][name]} to {kind}"
