@@ -17,6 +17,7 @@ from typing import Annotated, Any
 import dlt
 from dlt.sources.helpers import requests
 from pydantic import AfterValidator, BaseModel, BeforeValidator, TypeAdapter, field_validator
+from pydantic_core import PydanticCustomError
 
 from project import RunError, UsageError, stop_early
 
@@ -65,7 +66,10 @@ class Article(BaseModel):
         if not text.strip():
             raise ValueError("is blank")
         if text.strip() == REMOVED:
-            raise ValueError(f"is {REMOVED}, the placeholder for a withdrawn article")
+            # Routine: "discard" keeps these from counting towards max_rejected.
+            raise PydanticCustomError(
+                "discard", "is [Removed], the placeholder for a withdrawn article"
+            )
         return text.strip()
 
 

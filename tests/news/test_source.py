@@ -182,11 +182,13 @@ def test_oddities_of_real_responses(news, api):
     assert len(rejected) == 3
 
 
-def test_a_withdrawn_article_alone_does_not_fail_a_run(news, api):
-    api.articles = [article(1, DAY)]
-    news.load()
-    api.articles.append(article(2, HOUR, title="[Removed]"))
-    assert news.load().exit_code == 0
+def test_withdrawn_articles_alone_fail_no_run(news, api):
+    for number in (1, 2):
+        api.articles += [article(f"{number}{n}", DAY, title="[Removed]") for n in range(number)]
+        result = news.load()
+        assert result.exit_code == 0, result.output
+    [(reason,)] = news.rows("newsapi_raw", "select distinct error from _rejected", "prod")
+    assert "[Removed]" in reason
 
 
 def test_a_search_with_no_results_builds_empty_marts(news):
