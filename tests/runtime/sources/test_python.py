@@ -253,6 +253,12 @@ def test_tables_may_name_what_a_function_names_as_it_goes(make_project):
     assert read(project) == {"rows": [{"id": 1}]}
 
 
+@pytest.mark.parametrize("giving", ["def rows(): return", "@dlt.resource\ndef rows(): yield"])
+def test_an_error_document_is_not_a_row(make_project, giving):
+    project = with_function(make_project, f"import dlt\n{giving} {{'error': 'busy'}}")
+    assert "an error in place of rows" in str(failure(project))
+
+
 def test_validate_must_name_a_model(make_project):
     code = "def rows(): return []"
     project = with_function(make_project, code, "tables: {rows: {validate: it.rows}}")

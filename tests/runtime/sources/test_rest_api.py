@@ -10,7 +10,7 @@ from support.api import Reply, serve
 from support.servers import closed_port
 from support.sources import failure, mistakes, read
 
-from project.runtime.sources.rest_http import exact_number
+from project.runtime.sources.rest_api.session import exact_number
 
 ROWS = [{"id": number} for number in range(250)]
 SECRET = "s3cr3t-Zq81"
@@ -98,6 +98,12 @@ PAGED = {
         "header_cursor",
         by_link(lambda rows, at: Reply(rows, headers={"next": at or ""})),
     ),
+    "list left out at the end": (
+        "{type: offset, limit: 250}",
+        lambda request: {} if request.number("offset") else {"data": ROWS},
+    ),
+    "token for the next run": ("json_link", {"items": ROWS, "nextSyncToken": "a"}),
+    "cursor on the last page": ("json_link", {"data": ROWS, "next_id": 7, "has_more": False}),
     "lists beside the rows": ("auto", {"errors": [], "facets": [], "people": ROWS}),
 }
 
@@ -129,6 +135,12 @@ BADLY_PAGED = {
     "ends early": ("{type: offset, limit: 100}", by_offset(100, total=900), "total of 900"),
     "paging not detected": ("auto", by_offset(50, total=250), "more than the 50 rows"),
     "has more": ("auto", {"data": ROWS, "has_more": True}, "more than the 250 rows"),
+    "total in meta": ("auto", {"data": ROWS[:9], "meta": {"total": 250}}, "more than the"),
+    "total in a header": ("auto", Reply(ROWS[:9], headers={"X-Total-Count": 250}), "more than"),
+    "odata": ("auto", {"value": ROWS, "@odata.nextLink": "/b"}, "more than the"),
+    "token named offset": ("auto", {"records": ROWS, "offset": "itr7"}, "more than the"),
+    "last page": ("auto", {"data": ROWS, "last_page": 2}, "more than the"),
+    "graphql": ("auto", {"a": {"nodes": ROWS, "pageInfo": {"hasNextPage": True}}}, "more than"),
     "link elsewhere": ("json_link", {"data": ROWS, "paging": {"next": "/b"}}, "more than the"),
 }
 
@@ -147,6 +159,9 @@ def test_an_error_with_status_200_is_not_rows_and_an_empty_list_is_no_error(rest
     for api.routes["items"] in [
         {"error": "busy"},
         {"message": "try again"},
+        {"message": "busy", "details": []},
+        {"message": "busy", "details": [{"until": "noon"}]},
+        Reply({"job": 7}, 202),
         {"status": "maintenance"},
         {"errors": [{"message": "denied"}], "data": None},
         {"status": "error", "data": []},
@@ -190,6 +205,39 @@ def test_replace_keeps_the_old_rows_whatever_the_error_looks_like(rest, api, end
     for api.routes["items"] in [{"error": "busy"}, {"queued": True}]:
         assert project.cli("run").exit_code == 1
         assert project.rows("raw", "select count(*) from items") == [(3,)]
+
+
+@pytest.mark.parametrize("error", [{"queued": True}, {}, {"id": 7, "title": "Down", "until": 1}])
+def test_replace_keeps_the_old_rows_when_no_state_tells_of_the_list(rest, api, error):
+    project = rest(source="resource_defaults: {write_disposition: replace}")
+    api.routes["items"] = ROWS[:3]
+    project.ok("run")
+    api.routes["items"] = error
+    assert project.cli("pipeline", "load", "run", "--full-refresh").exit_code == 1
+    assert project.rows("raw", "select count(*) from items") == [(3,)]
+
+
+def test_an_object_is_no_row_where_a_list_is_declared_or_was_selected(rest, api):
+    api.routes["items"] = {"queued": True}
+    assert "no list of rows" in str(failure(rest(client="paginator: json_link")))
+    api.routes["items"] = lambda got: {"data": {"id": 1} if got.query else ROWS, "next": "?p=2"}
+    paged = rest("{data_selector: data, paginator: json_link}")
+    assert "no list of rows" in str(failure(paged))
+
+
+def test_a_single_record_is_one_row_on_every_run(rest, api):
+    project = rest(source="resource_defaults: {write_disposition: replace}")
+    for tags in ([], ["a"]):
+        api.routes["items"] = {"id": 1, "count": 0, "place": {"city": "Oslo"}, "tags": tags}
+        project.ok("run")
+        assert project.rows("raw", "select id, place__city from items") == [(1, "Oslo")]
+
+
+def test_a_selector_may_match_several_lists_or_one_of_errors(rest, api):
+    api.routes["items"] = {"teams": [{"people": ROWS[:1]}, {"people": ROWS[1:3]}]}
+    assert read(rest("{data_selector: 'teams[*].people'}")) == {"items": ROWS[:3]}
+    api.routes["items"] = {"errors": ROWS[:2]}
+    assert read(rest("{data_selector: errors}")) == {"items": ROWS[:2]}
 
 
 def test_numbers_and_text_load_as_they_were_sent(rest, api):
@@ -266,11 +314,17 @@ def test_a_key_in_the_query_stays_out_of_errors_and_files(rest, api, is_up):
     assert project.files_holding(SECRET) == []
 
 
+@pytest.mark.parametrize("written", [SECRET, f'"{SECRET}\\nmore"'])
+def test_a_key_in_a_header_of_any_name_stays_out_of_errors(rest, api, written):
+    api.routes["items"] = lambda request: Reply({"unknown": request.headers["X-Shop"]}, 403)
+    assert SECRET not in str(failure(rest(client=f"headers: {{X-Shop: {written}}}")))
+
+
 def test_a_null_parameter_of_one_endpoint_is_a_secret_or_is_left_out(rest, api, monkeypatch):
     api.routes["items"] = []
     monkeypatch.setenv("SOURCES__IT__CREDENTIALS__APPID", SECRET)
-    read(rest("{params: {appid: null, unused: null, draft: false}}"))
-    assert api.requests[0].query == {"appid": SECRET, "draft": "false"}
+    read(rest("{params: {appid: null, unused: null, draft: false, label: None}}"))
+    assert api.requests[0].query == {"appid": SECRET, "draft": "false", "label": "None"}
 
 
 def test_a_key_in_the_path_is_masked(rest, api):
@@ -365,9 +419,13 @@ def test_retries_end(rest, api, reply, requests):
     assert len(api.requests) == requests
 
 
-def test_a_signal_ends_a_run_that_waits_for_a_rate_limit(rest, api):
-    api.routes["items"] = Reply({}, 429, {"Retry-After": 250})
-    with rest().spawn("run") as process:
+@pytest.mark.parametrize("status", [429, 503, None])
+def test_a_signal_ends_a_run_that_waits_to_retry_or_for_an_answer(rest, api, status):
+    ended = threading.Event()
+    refusal = Reply({}, status, {"Retry-After": 250})
+    api.handle_error = lambda *_: None  # By the time it answers, nobody listens.
+    api.routes["items"] = refusal if status else lambda _: ended.wait() and []
+    with rest().spawn("run", env={"RUNTIME__REQUEST_TIMEOUT": "250"}) as process:
         try:
             while not api.requests and process.poll() is None:
                 time.sleep(0.05)
@@ -375,6 +433,7 @@ def test_a_signal_ends_a_run_that_waits_for_a_rate_limit(rest, api):
             assert "interrupted" in process.communicate(timeout=100)[1]
         finally:
             process.kill()
+            ended.set()
 
 
 def test_limit_stops_endpoints_that_run_in_threads(rest, api):
@@ -393,6 +452,9 @@ def test_limit_stops_endpoints_that_run_in_threads(rest, api):
         ({"client": "paginator: offset"}, "needs a 'limit'"),
         ({"client": "paginator: {type: offset, limit: 1, totalpath: n}"}, "mean 'total_path'?"),
         ({"client": "auth: {type: barer, token: abcd}"}, "Did you mean 'bearer'?"),
+        ({"client": "auth: {token: abcd…}"}, "no header can hold"),
+        ({"client": "auth: {type: api_key, api_key: abcd, location: cookie}"}, "Cookie: null"),
+        ({"endpoint": "{params: {filter: {state: open}}}"}, "filter[a]"),
         ({"client": "auth: {tokn: abcd}"}, "Did you mean 'token'?"),
         ({"endpoint": "{data_selecter: a}"}, "Did you mean 'data_selector'?"),
         ({"endpoint": "{incremental: {cursor: a}}"}, "Did you mean 'cursor_path'?"),

@@ -207,6 +207,17 @@ def test_json_keeps_its_digits(shop):
     assert shop.run("select j from t")[0] == [(document,)]
 
 
+@only("duckdb", "postgres")
+def test_an_infinite_time_loads_as_the_last_one_there_is(shop):
+    shop.execute("""
+        create table prices (day date, since timestamp, until timestamptz);
+        insert into prices values ('infinity', '-infinity', 'infinity'), (null, null, null);
+    """)
+    shop.declare()
+    rows, _ = shop.run("select day, since, year(until) from prices order by day")
+    assert rows == [(date.max, datetime.min, 9999), (None, None, None)]
+
+
 @only("duckdb")
 def test_the_records_of_another_dlt_pipeline_are_not_copied(shop):
     shop.execute(f"{ORDERS}; create table _dlt_loads (load_id text)")

@@ -78,7 +78,7 @@ def _listing(declared: Declaration, arguments: dict[str, Any], cursor: dict[str,
         item = None
         for item in _found(declared, arguments):
             yield item
-        if item is None and "replace" in str(dlt.current.resource().write_disposition):
+        if item is None and settings.replaces(dlt.current.resource()):
             raise RunError(
                 f"no file in {arguments['bucket_url']} matches {arguments['file_glob']}",
                 "The table would have been emptied; it is left as it was.",

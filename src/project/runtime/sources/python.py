@@ -4,10 +4,11 @@ import ast
 import asyncio
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping, ValuesView
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set, ValuesView
 from contextlib import suppress
 from difflib import get_close_matches
 from functools import wraps
+from itertools import count
 from typing import Any
 
 import dlt
@@ -19,6 +20,8 @@ from project import masking
 from project.errors import RunError, UsageError, suggest
 from project.runtime.modules import import_object
 from project.runtime.sources.declaration import BUILT_IN, Declaration, type_like
+from project.runtime.sources.envelope import ERROR, is_bare, reports_failure
+from project.runtime.sources.settings import replaces
 
 NAMES_ITS_TABLES = re.compile(r"with_table_name|with_hints|table_name *= *[^ '\"]")
 
@@ -56,7 +59,28 @@ def build(declared: Declaration) -> DltSource:
             arguments[name] = parameter.default
     if NAMES_ITS_TABLES.search(_module_text(target)):
         declared.other_tables = set(declared.entity.tables)
-    return _call(declared, target, arguments)
+    source = _call(declared, target, arguments)
+    for resource in source.resources.values():
+        resource.add_step(_error_check(resource.name), insert_at=1)
+    return source
+
+
+def _error_check(table: str) -> Callable[..., Any]:
+    """`yield response.json()` hands on an API's error too, where a list of rows was meant."""
+    pages = count()
+
+    def check_first(page: Any, meta: Any = None) -> Any:
+        if next(pages) or not (reports_failure(page) and is_bare(page)):
+            return page
+        # With only a `status` it may be a line of a log, but no table is replaced on that guess.
+        if any(map(ERROR.fullmatch, page)) or replaces(dlt.current.resource()):
+            raise RunError(
+                f"{table}: the source gave an error in place of rows: {str(page)[:200]}",
+                "Run again later. If this is a row, give it inside a list.",
+            )
+        return page
+
+    return check_first
 
 
 def _call(declared: Declaration, target: Any, arguments: dict[str, Any]) -> DltSource:
@@ -81,13 +105,12 @@ def _find(declared: Declaration) -> Any:
     folder = declared.context.manifest.project.project_dir / "sources"
     own = [path.stem for path in folder.glob("[!_.]*")]
     module = reference.removeprefix("sources.")
-    keys = ("type",)
     if module in own:
         with suppress(UsageError):
             return import_object(declared.context, f"{module}.{module}")
         reference = f"{module}.source"
     hint = suggest(reference, [*BUILT_IN, *own]) or ""
-    unknown = declared.error(keys, f"there is no source type '{reference}'", hint)
+    unknown = declared.error(("type",), f"there is no source type '{reference}'", hint)
     if "." not in reference:
         raise unknown
     try:
@@ -97,9 +120,11 @@ def _find(declared: Declaration) -> Any:
             raise
         if module.partition(".")[0] not in own and hint.startswith("Did you"):
             raise unknown from None
-        raise declared.error(keys, error.message, error.hint) from None
+        raise declared.error(("type",), error.message, error.hint) from None
     if inspect.isclass(target) or not callable(target):
-        raise declared.error(keys, f"'{reference}' is not a dlt source, a resource or a function")
+        raise declared.error(
+            ("type",), f"'{reference}' is not a dlt source, a resource or a function"
+        )
     return target
 
 
@@ -186,7 +211,7 @@ def _yielding(function: Callable[..., Any]) -> Callable[..., Any]:
         if isinstance(result, Iterator):
             yield from result
         else:
-            yield list(result) if isinstance(result, tuple | ValuesView) else result
+            yield list(result) if isinstance(result, Sequence | Set | ValuesView) else result
 
     return rows
 

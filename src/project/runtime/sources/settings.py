@@ -6,7 +6,7 @@ from copy import deepcopy
 from typing import Any
 
 from dlt.common.typing import is_subclass
-from dlt.extract import DltSource
+from dlt.extract import DltResource, DltSource
 from dlt.extract.exceptions import InvalidParallelResourceDataType
 from pydantic import BaseModel
 
@@ -68,3 +68,7 @@ def apply(declared: Declaration, source: DltSource, with_args: dict[str, Any]) -
 def in_thread(declared: Declaration, table: str, default: bool = False) -> bool:
     entity = declared.entity
     return bool((entity.with_args | entity.tables.get(table, {})).get("parallelized", default))
+
+
+def replaces(resource: DltResource) -> bool:
+    return "replace" in str(resource.write_disposition)  # A word, or a mapping that holds it.

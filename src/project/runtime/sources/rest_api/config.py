@@ -1,31 +1,21 @@
-"""`type: rest_api`: dlt's REST source, with every page checked and endpoints read side by side."""
+"""A `rest_api` entry, checked, typed and with its secrets filled in."""
 
 import re
 from base64 import b64encode
 from contextlib import nullcontext, suppress
-from graphlib import CycleError
 from typing import Any, get_type_hints
 
-from dlt.extract import DltResource, DltSource
-from dlt.sources.rest_api import create_resources
 from dlt.sources.rest_api import typing as shapes
 from dlt.sources.rest_api.config_setup import (
     AUTH_MAP,
     PAGINATOR_MAP,
-    build_resource_dependency_graph,
-    create_paginator,
 )
-from jsonpath_ng.exceptions import JSONPathError
 
 from project import masking
 from project.errors import UsageError, suggest
 from project.runtime.modules import import_object
 from project.runtime.sources.declaration import Declaration, Key
 from project.runtime.sources.hints import HINTS, check_range, with_hints
-from project.runtime.sources.rest_http import open_session
-from project.runtime.sources.rest_paging import CheckedPaginator
-from project.runtime.sources.rest_rows import RowFinder
-from project.runtime.sources.settings import in_thread
 
 SHAPES: dict[Key, Any] = {
     "client": shapes.ClientConfig,
@@ -36,8 +26,6 @@ SHAPES: dict[Key, Any] = {
     "response_actions": shapes.ResponseActionDict,
     "processing_steps": shapes.ProcessingSteps,
 }
-# At least 16 characters, with letters and digits mixed.
-KEY_LIKE = re.compile(r"(?<![\w-])(?=[\w-]{16})(?:[a-zA-Z_-]*\d+[a-zA-Z]){3}[\w-]*")
 LISTS = ("resources", "response_actions", "processing_steps")
 PARAMETER_SHAPES = {
     "resolve": shapes.ResolveParamConfig,
@@ -49,68 +37,6 @@ AUTH_FIELDS = {
     "http_basic": ("username", "password"),
     "oauth2_client_credentials": ("access_token_url", "client_id", "client_secret"),
 }
-
-
-def check(declared: Declaration) -> set[str] | None:
-    config = ConfigReader(declared, with_secrets=False).read(declared.written)
-    if declared.mistakes or not config.get("resources"):
-        return None
-    config["client"] = {"base_url": "", **config.get("client", {})}
-    resources = _resources(declared, config)
-    return {str(name) for resource in resources for name in (resource.name, resource.table_name)}
-
-
-def build(declared: Declaration) -> DltSource:
-    config = ConfigReader(declared, with_secrets=True).read(declared.arguments())
-    declared.refuse_mistakes()
-    if not config.get("resources"):
-        raise declared.error(("resources",), "it has no resources")
-    if not config.get("client", {}).get("base_url"):
-        raise declared.missing("client", "base_url")
-    return declared.source_of(_resources(declared, config))
-
-
-def _resources(declared: Declaration, config: dict[str, Any]) -> list[DltResource]:
-    client = {**config["client"], "session": open_session()}
-    _remember_keys(client["base_url"], client.get("headers"))
-    defaults = config.get("resource_defaults", {})
-    try:
-        graph, endpoints, parents = build_resource_dependency_graph(defaults, config["resources"])
-        for name, resource in endpoints.items():
-            _guard(name, resource, client.get("paginator"), declared)  # type: ignore[arg-type]
-        resources = create_resources(client, graph, endpoints, parents)  # type: ignore[arg-type]
-    except CycleError as error:
-        names = " → ".join(error.args[1])
-        raise declared.error(("resources",), f"resources depend on each other: {names}") from None
-    except (ValueError, TypeError, JSONPathError) as error:
-        raise declared.error(("resources",), masking.mask(str(error))) from None
-    for name, resource in resources.items():
-        resource.inputs.clear()  # dlt would copy the URL, with any key in it, to its trace.
-        # dlt honours the setting for dependent resources, and loses it for the others.
-        if endpoints[name]["parallelized"] and not resource.is_transformer:  # type: ignore[index]
-            resource.parallelize()
-    return list(resources.values())
-
-
-def _guard(name: str, resource: dict[str, Any], shared_paging: Any, declared: Declaration) -> None:
-    endpoint = resource["endpoint"]
-    _remember_keys(*map(endpoint.get, ("path", "params", "headers", "json", "data")))
-    paging = endpoint.get("paginator")
-    if create_paginator(paging) is None:
-        paging = shared_paging
-    rows = RowFinder(name, endpoint["path"], endpoint.get("data_selector"))
-    written = set(paging) if isinstance(paging, dict) else set()
-    endpoint["paginator"] = CheckedPaginator(create_paginator(paging), written, rows)
-    endpoint["data_selector"] = "$"
-    # With row_order, dlt stops the generator mid-way, which it cannot do in another thread.
-    is_ordered = "'row_order'" in str([endpoint, declared.entity.tables.get(name)])
-    resource.setdefault("parallelized", in_thread(declared, name, default=not is_ordered))
-
-
-def _remember_keys(*request_parts: Any) -> None:
-    """A key may go under any name, or in the path: mask whatever looks like one."""
-    for key in KEY_LIKE.findall(str(request_parts)):
-        masking.remember(key)
 
 
 class ConfigReader:
@@ -206,6 +132,9 @@ class ConfigReader:
         for field in (field for field in AUTH_FIELDS.get(kind, ()) if field not in auth):
             auth[field] = self._secret(field, keys) if self.with_secrets else "-"
         masking.remember_all(auth)
+        _check_header(auth.get("token") or auth.get("api_key") or "")
+        if auth.get("location") == "cookie":
+            raise UsageError("dlt sends no key as a cookie", "Write headers: {Cookie: null}.")
         if kind == "http_basic":
             masking.remember(b64encode(f"{auth['username']}:{auth['password']}".encode()).decode())
         return {"type": kind, **auth}
@@ -226,11 +155,25 @@ class ConfigReader:
                 with suppress(UsageError) if "resources" in keys else nullcontext():
                     value = self._secret(name, keys)
             if isinstance(value, dict):
+                if "type" not in value:
+                    hint = f'Write each part as a parameter of its own, such as "{name}[a]": 1.'
+                    raise self.declared.error((*keys, name), "a mapping needs a type here", hint)
                 kind, _ = self._choice(value, PARAMETER_SHAPES, "", *keys, name)
                 value = self._mapping(value, get_type_hints(PARAMETER_SHAPES[kind]), *keys, name)
             elif value is not None and keys[-1] == "headers":
                 value = str(value).strip()
+                _check_header(value)
+            elif value == "None":
+                value = [value]  # Sent alike, and not taken for a cursor that has no value yet.
             elif isinstance(value, bool):
                 value = str(value).lower()  # requests would send Python's `True`.
             found[name] = value.strip("\r\n") if isinstance(value, str) else value
         return found
+
+
+def _check_header(value: str) -> None:
+    """The error of `requests` would quote the value."""
+    if re.search(r"[^\t -\xff]", value):
+        masking.remember(value)
+        hint = "Paste it again, as plain text on one line."
+        raise UsageError("a value here holds a line break or a sign that no header can hold", hint)

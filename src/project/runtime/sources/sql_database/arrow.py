@@ -12,10 +12,15 @@ import sqlalchemy as sa
 from project.errors import RunError
 from project.masking import mask
 from project.runtime.backends.extensions import install, literal
-from project.runtime.sources.sql_rows import RowLoader
-from project.runtime.sources.sql_types import AsText, Double
+from project.runtime.sources.sql_database.loader import RowLoader
+from project.runtime.sources.sql_database.types import AsText, Double
 
 USUAL_DECIMAL = (38, 9)
+# Python has no infinite time. Like psycopg2, take the last or the first one that it has.
+FINITE = (
+    "case {0} when 'infinity' then '9999-12-31 23:59:59.999999' "
+    "when '-infinity' then '0001-01-01' else {0} end"
+)
 # DuckDB's types, by pattern: what each is to dlt, and what it is read as. The rest are text.
 DUCKDB_TYPES: list[tuple[str, Any, str]] = [
     (r".*\]|(STRUCT|MAP|UNION).*", sa.JSON(), "to_json({})::varchar"),
@@ -31,10 +36,10 @@ DUCKDB_TYPES: list[tuple[str, Any, str]] = [
     (r"DOUBLE", Double(), "{}"),
     (r"DECIMAL.*", sa.Numeric(), "{}"),
     (r"BOOLEAN", sa.Boolean(), "{}"),
-    (r"DATE", sa.Date(), "{}"),
+    (r"DATE", sa.Date(), FINITE),
     (r"TIME", sa.Time(), "{}"),
-    (r"TIMESTAMP WITH TIME ZONE", sa.DateTime(timezone=True), "{}"),
-    (r"TIMESTAMP.*", sa.DateTime(), "{}::timestamp"),
+    (r"TIMESTAMP WITH TIME ZONE", sa.DateTime(timezone=True), FINITE),
+    (r"TIMESTAMP.*", sa.DateTime(), FINITE.format("{0}::timestamp")),
     (r"BLOB", sa.LargeBinary(), "{}"),
     (r".*", sa.Text(), "{}::varchar"),
 ]

@@ -2,22 +2,22 @@
 
 from functools import partial
 from inspect import unwrap
-from pathlib import Path
 from typing import Any, get_type_hints
 
 import sqlalchemy as sa
 from dlt.extract import DltResource, DltSource, Incremental
 from dlt.sources.sql_database import sql_table
-from sqlalchemy.exc import ArgumentError, DBAPIError, NoSuchModuleError
+from sqlalchemy.exc import DBAPIError
 
 from project import masking
-from project.errors import RunError, UsageError, missing_extra, suggest
+from project.errors import RunError, suggest
 from project.rows.pages import BATCH_ROWS
-from project.runtime.sources import sql_arrow
 from project.runtime.sources.declaration import Declaration
 from project.runtime.sources.hints import with_hints
-from project.runtime.sources.sql_rows import RowLoader
-from project.runtime.sources.sql_types import exact_type
+from project.runtime.sources.sql_database import arrow
+from project.runtime.sources.sql_database.connection import URL_PARTS, find_url, make_engine
+from project.runtime.sources.sql_database.loader import RowLoader
+from project.runtime.sources.sql_database.types import exact_type
 
 PER_TABLE = {
     key: hint
@@ -31,8 +31,6 @@ ROW_BY_ROW = (
     *("query_adapter_callback", "table_adapter_callback", "type_adapter_callback"),
 )
 COLUMN_LISTS = ("included_columns", "excluded_columns")
-URL_PARTS = ("drivername", "username", "password", "host", "port", "database", "query")
-URL_EXAMPLE = "Write it like postgresql://user:password@host/db, or sqlite:///data/shop.db."
 
 
 def check(declared: Declaration) -> list[str] | None:
@@ -50,8 +48,8 @@ def build(declared: Declaration) -> DltSource:
     declared.refuse_mistakes()
     if declared.type.endswith("sql_table") and "table" not in arguments:
         raise declared.missing("table")
-    url = _url(declared, given)
-    engine = _engine(declared, url, arguments.get("engine_kwargs", {}))
+    url = find_url(declared)
+    engine = make_engine(declared, url, arguments.get("engine_kwargs", {}))
     if adapt := arguments.get("engine_adapter_callback"):
         engine = adapt(engine)
     try:
@@ -88,62 +86,6 @@ def _settings(declared: Declaration, given: Any, hints: dict, *keys: str) -> dic
     return with_hints(declared, declared.typed(given, hints, *keys), *keys)
 
 
-def _url(declared: Declaration, given: dict[str, Any]) -> sa.URL:
-    """A stronger layer may add a password to a weaker one's URL."""
-    layers = declared.context.settings.candidates("sources", declared.name, "credentials")
-    strongest = given.get("credentials") or declared.value("credentials")
-    parts: dict[str, Any] = {}
-    for value in [*(value for _, value in reversed(layers)), strongest]:
-        if isinstance(value, dict):
-            declared.check_keys(value, URL_PARTS, "credentials")
-            declared.refuse_mistakes()
-            parts |= {key: item for key, item in value.items() if item is not None}
-        elif value:
-            parts = _parse(declared, str(value).strip())
-    if not parts.get("drivername"):
-        raise declared.missing(*("credentials", "drivername") if parts else ("credentials",))
-    parts |= {k: str(v).strip("\r\n") for k, v in parts.items() if isinstance(v, str | int)}
-    masking.remember(parts.get("password") or "")
-    if parts["drivername"] in ("postgres", "postgresql"):
-        parts["drivername"] = "postgresql+psycopg2"
-    url = sa.URL.create(**parts | declared.typed(parts, {"port": int}, "credentials"))
-    if url.get_backend_name() in ("sqlite", "duckdb") and "uri" not in url.query:
-        path = declared.context.manifest.root / Path(url.database or "").expanduser()
-        # Both would make an empty database, and it would load nothing.
-        if not path.is_file():
-            hint = "A relative path starts at dlt.yml; an absolute one follows four slashes."
-            raise declared.error(("credentials",), f"there is no database at {path}", hint)
-        url = url.set(database=str(path))
-    return url
-
-
-def _parse(declared: Declaration, text: str) -> dict[str, Any]:
-    try:
-        url = sa.make_url(text)
-    except (ArgumentError, ValueError):
-        raise declared.error(("credentials",), "its credentials are no URL", URL_EXAMPLE) from None
-    if "@" in (url.host or ""):
-        hint = "Write @ as %40, or give the password as a key of its own."
-        raise declared.error(("credentials",), "the password in its URL holds an @", hint)
-    return {part: getattr(url, part) for part in URL_PARTS}
-
-
-def _engine(declared: Declaration, url: sa.URL, options: dict[str, Any]) -> sa.Engine:
-    # DuckDB has no SQLAlchemy dialect of its own, and reads the SQL that SQLite's writes.
-    address = "sqlite://" if url.drivername == "duckdb" else url
-    try:
-        return sa.create_engine(address, **(options or {"poolclass": sa.NullPool}))
-    except NoSuchModuleError:
-        hint = suggest(url.drivername, ["duckdb", *sa.dialects.__all__])
-        message = f"no SQLAlchemy dialect '{url.drivername}' is installed"
-        raise declared.error(("credentials",), message, hint) from None
-    except ModuleNotFoundError as error:
-        if error.name == "psycopg2":
-            raise missing_extra("Reading PostgreSQL", "postgres") from None
-        message = f"{url.drivername} needs the driver '{error.name}', which is not installed"
-        raise UsageError(message, "Install it with pip.") from None
-
-
 def _reflect(
     declared: Declaration, engine: sa.Engine, url: sa.URL, arguments: dict[str, Any]
 ) -> list[sa.Table]:
@@ -160,7 +102,7 @@ def _reflect(
         return name in wanted if wanted else not name.startswith("_dlt_")
 
     if url.drivername == "duckdb":
-        sql_arrow.reflect_duckdb(str(url.database), metadata, views, is_wanted)
+        arrow.reflect_duckdb(str(url.database), metadata, views, is_wanted)
     else:
         with_parents = arguments.get("resolve_foreign_keys", False)
         metadata.reflect(engine, views=views, only=is_wanted, resolve_fks=with_parents)
@@ -181,9 +123,9 @@ def _resource(
     cursor = Incremental(**settings["incremental"]) if settings.get("incremental") else None
     loader: Any = RowLoader
     if url.drivername == "duckdb":
-        loader = partial(sql_arrow.DuckDbLoader, path=str(url.database))
+        loader = partial(arrow.DuckDbLoader, path=str(url.database))
     elif url.drivername == "postgresql+psycopg2" and settings.keys().isdisjoint(ROW_BY_ROW):
-        loader = sql_arrow.PostgresLoader
+        loader = arrow.PostgresLoader
     if loader is not RowLoader:
         settings = {"chunk_size": BATCH_ROWS} | settings
     if settings.get("backend") == "connectorx":

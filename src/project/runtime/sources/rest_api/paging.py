@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from dlt.common import jsonpath
-from dlt.sources.helpers.rest_client.detector import PaginatorFactory, find_next_page_path
+from dlt.sources.helpers.rest_client.detector import PaginatorFactory
 from dlt.sources.helpers.rest_client.paginators import (
     BasePaginator,
     HeaderCursorPaginator,
@@ -16,11 +16,11 @@ from dlt.sources.helpers.rest_client.paginators import (
 from requests import Request, Response
 
 from project.errors import RunError
-from project.runtime.sources.rest_http import place
-from project.runtime.sources.rest_rows import RowFinder, announced_total
+from project.runtime.sources.envelope import announced_total, has_more, points_on
+from project.runtime.sources.rest_api.rows import RowFinder
+from project.runtime.sources.rest_api.session import place
 
 MOST_EMPTY_PAGES = 1000
-HAS_MORE = re.compile(r"has_?(more|next(_?page)?)|more", re.I)
 # With one of these, it is the user who says where paging ends.
 OWN_ENDS = {"maximum_page", "maximum_offset", "has_more_path"}
 
@@ -70,7 +70,8 @@ class CheckedPaginator(BasePaginator):
         elif is_repeat:
             # Some servers answer a page past the end with the last one.
             if self.count != announced_total(response.json()):
-                raise self._error("sent the same page again", self._repeat_hint())
+                hint = "It may ignore the paging parameter. Check its name, and any base_page."
+                raise self._error("sent the same page again", hint)
             rows, self.is_done = [], True
         else:
             self._advance(response, rows, is_list)
@@ -132,11 +133,8 @@ class CheckedPaginator(BasePaginator):
         return bool(paginator.base_index)
 
     def _check_total(self, paginator: RangePaginator, response: Response, rows: list[Any]) -> None:
-        totals = (
-            jsonpath.find_values(paginator.total_path, response.json())
-            if paginator.total_path
-            else []
-        )
+        path = paginator.total_path
+        totals = jsonpath.find_values(path, response.json()) if path else []
         if not totals and "total_path" not in self.written and paginator.stop_after_empty_page:
             paginator.total_path = None  # dlt's default names a key that this API lacks.
         if rows or not totals or not str(totals[0]).isdecimal() or "page" in self.written:
@@ -154,22 +152,16 @@ class CheckedPaginator(BasePaginator):
         document = response.json()
         if self.written & OWN_ENDS or isinstance(self.declared, SinglePagePaginator):
             return
-        about = document if isinstance(document, dict) else {}
-        signs = [about[key] is True for key in about if HAS_MORE.fullmatch(key)]
-        if self.pages == 1 and not isinstance(self.declared, RangePaginator):
-            signs += [(announced_total(about) or 0) > self.count, "next" in response.links]
-            signs.append(bool(find_next_page_path(about)[1]))
-        if any(signs):
+        more = has_more(document)
+        if more is None and self.pages == 1 and not isinstance(self.declared, RangePaginator):
+            total = announced_total(document) or announced_total(dict(response.headers)) or 0
+            more = total > self.count or "next" in response.links or points_on(document)
+        if more:
             raise self._error(
                 f"has more than the {self.count} rows that were read, and its next page was not "
                 "found",
                 "Describe its paging under paginator, or write paginator: single_page.",
             )
-
-    def _repeat_hint(self) -> str:
-        is_numbered = isinstance(self.paginator, PageNumberPaginator)
-        also = ", and base_page" if is_numbered else ""
-        return f"It may ignore the paging parameter. Check its name in the paginator{also}."
 
     def _error(self, what: str, hint: str) -> RunError:
         return RunError(f"{self.finder.resource}: {self.place} {what}", hint)

@@ -11,7 +11,7 @@ from dlt.sources.sql_database import TableLoader
 from project.errors import UsageError, suggest
 from project.rows.convert import ISO_DAY
 from project.rows.cursor import comparable
-from project.runtime.sources.sql_types import Untyped
+from project.runtime.sources.sql_database.types import Untyped
 
 # More than any two time zones are apart.
 ZONE_MARGIN = timedelta(days=2)

@@ -1,0 +1,83 @@
+"""What a JSON document says beside its rows: that it is an error, or that more pages follow."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+ERROR = re.compile(r"err(ors?)?[_ -]?(message|msg|code|description)?|fault|exception", re.I)
+REMARK = re.compile(r"(status_?)?(message|msg)|details?|reason|notes?|information", re.I)
+STATUS = re.compile(r"(status_?)?code|status|success|ok", re.I)
+PAGING = re.compile(r"\w*meta(data)?|_?links|pag(e|ing|ination)\w*|cursors?|info", re.I)
+TOTAL = re.compile(
+    r"(x-(wp-)?)?total[_-]?(count|results|items|records|entries|size|elements)?"
+    r"|count|resultSizeEstimate",
+    re.I,
+)
+# Keys that describe a response, not a record.
+ENVELOPE = re.compile(
+    "|".join(kind.pattern for kind in (ERROR, REMARK, STATUS, PAGING, TOTAL))
+    + r"|warnings?|retry.*|request_?id|timestamp|per_?page|offset|limit|(next|prev|total)\w*"
+    r"|has_?more",
+    re.I,
+)
+FAILED = re.compile(r"error|fail(ed|ure)?|false|[45]\d\d")
+NO_ERROR = ("0", "ok", "success", "none", "false")
+HAS_MORE = re.compile(r"has_?(more|next(_?page)?)|more", re.I)
+NEXT = re.compile(r"(@odata\.)?(next(?!_?sync)|continuation)\w*", re.I)
+LAST_PAGE = re.compile(r"last_?page|(total|num)_?pages|page_?count", re.I)
+
+
+def keys(document: Any) -> list[str]:
+    return [str(key) for key in document] if isinstance(document, dict) else []
+
+
+def is_bare(document: Any) -> bool:
+    """Whether it has no key of a record, like {"message": "busy"}."""
+    return all(map(ENVELOPE.fullmatch, keys(document)))
+
+
+def reports_failure(document: Any) -> bool:
+    for key in keys(document):
+        if ERROR.fullmatch(key) or STATUS.fullmatch(key):
+            value = document[key]
+            said = str(value.get("code", value) if isinstance(value, dict) else value).lower()
+            if FAILED.fullmatch(said) if STATUS.fullmatch(key) else value and said not in NO_ERROR:
+                return True
+    return False
+
+
+def announced_total(document: Any) -> int | None:
+    """How many rows there are in all."""
+    return max(_numbers(document, TOTAL), default=None)
+
+
+def has_more(document: Any) -> bool | None:
+    """What a flag such as `has_more` says, if there is one."""
+    flags = [value for value in _values(document, HAS_MORE) if isinstance(value, bool)]
+    return any(flags) if flags else None
+
+
+def points_on(document: Any) -> bool:
+    """Whether a first page holds a link, a token or a page count that leads to a second."""
+    tokens = [text for text in _values(document, re.compile("offset")) if not str(text).isdigit()]
+    pages = max(_numbers(document, LAST_PAGE), default=0)
+    return pages > 1 or any([*tokens, *_values(document, NEXT)])
+
+
+def _numbers(document: Any, name: re.Pattern[str]) -> Iterator[int]:
+    return (int(value) for value in _values(document, name) if str(value).isdecimal())
+
+
+def _values(document: Any, name: re.Pattern[str]) -> Iterator[Any]:
+    """The values of such a name: at the top, in a part like `meta`, or on the way to the rows."""
+    for key in keys(document):
+        value = document[key]
+        if name.fullmatch(key):
+            yield value.get("href", any(value.values())) if isinstance(value, dict) else value
+        elif PAGING.fullmatch(key) or _holds_list(value):
+            yield from _values(value, name)
+
+
+def _holds_list(value: Any) -> bool:
+    parts = value.values() if isinstance(value, dict) else ()
+    return any(isinstance(part, list) or _holds_list(part) for part in parts)

@@ -1,0 +1,86 @@
+"""`type: rest_api`: dlt's REST source, with every page checked and endpoints read side by side."""
+
+import re
+from graphlib import CycleError
+from typing import Any
+
+from dlt.extract import DltResource, DltSource
+from dlt.sources.helpers.rest_client.paginators import SinglePagePaginator
+from dlt.sources.rest_api import create_resources
+from dlt.sources.rest_api.config_setup import build_resource_dependency_graph, create_paginator
+from jsonpath_ng.exceptions import JSONPathError
+
+from project import masking
+from project.runtime.sources.declaration import Declaration
+from project.runtime.sources.rest_api.config import ConfigReader
+from project.runtime.sources.rest_api.paging import CheckedPaginator
+from project.runtime.sources.rest_api.rows import RowFinder
+from project.runtime.sources.rest_api.session import PoliteSession
+from project.runtime.sources.settings import in_thread
+
+# At least 16 characters, with letters and digits mixed.
+KEY_LIKE = re.compile(r"(?<![\w-])(?=[\w-]{16})(?:[a-zA-Z_-]*\d+[a-zA-Z]){3}[\w-]*")
+
+
+def check(declared: Declaration) -> set[str] | None:
+    config = ConfigReader(declared, with_secrets=False).read(declared.written)
+    if declared.mistakes or not config.get("resources"):
+        return None
+    config["client"] = {"base_url": "", **config.get("client", {})}
+    resources = _resources(declared, config)
+    return {str(name) for resource in resources for name in (resource.name, resource.table_name)}
+
+
+def build(declared: Declaration) -> DltSource:
+    config = ConfigReader(declared, with_secrets=True).read(declared.arguments())
+    declared.refuse_mistakes()
+    if not config.get("resources"):
+        raise declared.error(("resources",), "it has no resources")
+    if not config.get("client", {}).get("base_url"):
+        raise declared.missing("client", "base_url")
+    return declared.source_of(_resources(declared, config))
+
+
+def _resources(declared: Declaration, config: dict[str, Any]) -> list[DltResource]:
+    client = {**config["client"], "session": PoliteSession()}
+    _remember_keys(client["base_url"], client.get("headers"))
+    defaults = config.get("resource_defaults", {})
+    try:
+        graph, endpoints, parents = build_resource_dependency_graph(defaults, config["resources"])
+        for name, resource in endpoints.items():
+            _guard(name, resource, client, declared)
+        resources = create_resources(client, graph, endpoints, parents)  # type: ignore[arg-type]
+    except CycleError as error:
+        names = " → ".join(error.args[1])
+        raise declared.error(("resources",), f"resources depend on each other: {names}") from None
+    except (ValueError, TypeError, JSONPathError) as error:
+        raise declared.error(("resources",), masking.mask(str(error))) from None
+    for name, resource in resources.items():
+        resource.inputs.clear()  # dlt would copy the URL, with any key in it, to its trace.
+        # dlt honours the setting for dependent resources, and loses it for the others.
+        if endpoints[name]["parallelized"] and not resource.is_transformer:  # type: ignore[index]
+            resource.parallelize()
+    return list(resources.values())
+
+
+def _guard(name: str, resource: Any, client: dict[str, Any], declared: Declaration) -> None:
+    endpoint = resource["endpoint"]
+    _remember_keys(*map(endpoint.get, ("path", "params", "headers", "json", "data")))
+    paging = endpoint.get("paginator")
+    if create_paginator(paging) is None:
+        paging = client.get("paginator")
+    paginator, written = create_paginator(paging), set(paging if isinstance(paging, dict) else ())
+    is_paged = not isinstance(paginator, SinglePagePaginator | None)
+    rows = RowFinder(name, endpoint["path"], endpoint.get("data_selector"), is_paged)
+    endpoint.update(paginator=CheckedPaginator(paginator, written, rows), data_selector="$")
+    if "client_id" in ((auth := endpoint.get("auth", client.get("auth"))) or {}):
+        auth["session"] = client["session"]
+    # With row_order, dlt stops the generator mid-way, which it cannot do in another thread.
+    is_ordered = "'row_order'" in str([endpoint, declared.entity.tables.get(name)])
+    resource.setdefault("parallelized", in_thread(declared, name, default=not is_ordered))
+
+
+def _remember_keys(*request_parts: Any) -> None:
+    """A key may go under any name, or in the path: mask whatever looks like one."""
+    for key in KEY_LIKE.findall(str(request_parts)):
+        masking.remember(key)

@@ -1,0 +1,156 @@
+"""Finds the rows in a response, and tells them from an error that came with status 200."""
+
+import re
+from itertools import chain
+from typing import Any
+from zlib import crc32
+
+import dlt
+from dlt.common import jsonpath
+from dlt.sources.helpers.rest_client.detector import RECORD_KEY_PATTERNS, find_all_lists
+from requests import Response
+
+from project.errors import RunError
+from project.rows.naming import fold
+from project.runtime.sources.envelope import (
+    ENVELOPE,
+    ERROR,
+    REMARK,
+    announced_total,
+    is_bare,
+    keys,
+    reports_failure,
+)
+from project.runtime.sources.rest_api.session import excerpt, place
+from project.runtime.sources.settings import replaces
+
+IDENTITY = re.compile(r"(?!request|trace|correlation|incident)(\w+_)?(uu)?id|name|key", re.I)
+ABSENT = object()
+
+
+class RowFinder:
+    """Where an endpoint once had a list, later pages and runs must have one: an error has none."""
+
+    def __init__(self, resource: str, path: str, selector: str | None, is_paged: bool) -> None:
+        self.resource, self.selector, self.is_paged = resource, selector, is_paged
+        # The path may hold a key, and this goes into the state.
+        self.endpoint = f"{resource} {crc32(f'{path} {selector}'.encode()):x}"
+        # `data[*].node` finds nothing in an empty list too, so `data` is what must be there.
+        container, *self.wildcards = re.split(r"\[(?!['\"])|\.[*.]", selector or "$")
+        self.container, self.path = map(jsonpath.compile_path, (container or "$", selector or "$"))
+
+    def __deepcopy__(self, memo: object) -> "RowFinder":
+        return self
+
+    def rows(self, response: Response) -> tuple[list[Any], bool]:
+        """The rows, and whether they came as a list, which more pages may continue."""
+        if response.status_code == 204:
+            return [], False
+        document, known = response.json(), dlt.current.source_state().setdefault("rows_at", {})
+        was_list = self.endpoint in known
+        path = [] if self.selector else known[self.endpoint] if was_list else self._guess(document)
+        found = self._find(document, path)
+        if self._is_error(document, found):
+            said = {key: document[key] for key in keys(document) if ENVELOPE.fullmatch(key)}
+            raise self._error(
+                response,
+                f"an error in place of rows{excerpt(response, str(said or document))}",
+                "Run again later. To take such an answer as no rows, list it in response_actions.",
+            )
+        if isinstance(found, list):
+            if found or not path:
+                known[self.endpoint] = path
+            return found, True
+        is_absent = found is ABSENT or (was_list and found is document)
+        if found is None or ((is_absent or found is document) and _is_empty(document, is_absent)):
+            return [], True
+        if not was_list and response.status_code != 202 and self._is_record(found):
+            return [found], False
+        # Only keys are shown: the values may be personal data.
+        where = self.selector or ".".join(path) or "$"
+        raise self._error(
+            response,
+            f"no list of rows at '{where}'; its keys are {keys(document)[:10]}",
+            "If the rows are elsewhere, say where with data_selector. If it is one record, write "
+            "data_selector: $ and paginator: single_page.",
+        )
+
+    def _guess(self, document: Any) -> list[str]:
+        """The path of the likeliest list; an empty one if the document has none."""
+        ranks = {}
+        for path, found in find_all_lists(document, result=[]) if keys(document) else []:
+            is_named, has_objects = path[-1] == self.resource, any(map(keys, found[:1]))
+            is_usual = path[-1] in (*RECORD_KEY_PATTERNS, "result", "value")
+            # `details` beside a `message` explain it, and `tags` beside an `id` are a field.
+            explains = REMARK.fullmatch(path[0]) and "message" in document and not is_usual
+            is_field = "id" in document and not (is_usual or has_objects)
+            if is_named or not (ERROR.fullmatch(path[0]) or explains or is_field):
+                ranks[path] = is_named, is_usual, has_objects, not ENVELOPE.fullmatch(path[-1])
+        return list(max(ranks, key=ranks.__getitem__, default=()))
+
+    def _find(self, document: Any, path: list[str]) -> Any:
+        for key in path:
+            document = document[key] if key in keys(document) else ABSENT
+        if not self.container.find(document):
+            return ABSENT
+        values = [match.value for match in self.path.find(document)]
+        if len(values) == 1 and (not self.wildcards or isinstance(values[0], list | None)):
+            return values[0]
+        is_nested = all(type(each) is list and all(map(keys, each)) for each in values)
+        return list(chain(*values)) if is_nested else values
+
+    def _is_error(self, document: Any, found: Any) -> bool:
+        if isinstance(document, list):
+            return len(document) == 1 and reports_failure(document[0]) and is_bare(document[0])
+        # A record that was asked for by its path may well say `status: failed` of itself.
+        is_record = self.selector and found and any(map(IDENTITY.fullmatch, keys(document)))
+        rest = {k: document[k] for k in keys(document) if not found or document[k] is not found}
+        if reports_failure(rest) and not is_record:
+            return True
+        said = {key: found[key] for key in keys(found) if found[key] is not None}
+        return is_bare(said) and (reports_failure(said) or any(map(REMARK.fullmatch, said)))
+
+    def _is_record(self, found: Any) -> bool:
+        """Whether an object, where a list is more usual, is the endpoint's one record."""
+        if not isinstance(found, dict) or (is_bare(found) and not self.selector):
+            return False
+        is_rich = any(map(IDENTITY.fullmatch, found)) or find_all_lists(found, result=[])
+        if self.is_paged and not is_rich:
+            return False
+        return bool(self.selector) or _fits_table(found)
+
+    def _error(self, response: Response, what: str, hint: str) -> RunError:
+        answered = f"{place(response.url)} answered {response.status_code}"
+        return RunError(f"{self.resource}: {answered} with {what}", hint)
+
+
+def _is_empty(document: Any, is_absent: bool) -> bool:
+    """Some APIs leave an empty list out, or make it null."""
+    if not isinstance(document, dict):
+        return False
+    if document.keys() <= {"kind", "etag"}:
+        return not _replaced_columns()
+    counts_none = announced_total(document) == 0
+    present = {key: value for key, value in document.items() if value is not None}
+    return counts_none if is_absent else is_bare(present) and (counts_none or present != document)
+
+
+def _fits_table(record: dict[str, Any]) -> bool:
+    """After a full refresh, or in a dataset that a script made, no state tells of the list."""
+    columns = _replaced_columns()
+    fields = [key for key, value in record.items() if not isinstance(value, list | None)]
+    return not columns or 2 * sum(fold(key) in columns for key in fields) > len(fields)
+
+
+def _replaced_columns() -> set[str]:
+    """The stored columns of the table that this response alone would replace."""
+    resource, pipeline = dlt.current.resource(), dlt.current.pipeline()
+    if resource.is_transformer or not replaces(resource):
+        return set()
+    return {
+        fold(column.partition("__")[0])
+        for name in pipeline.schema_names
+        for table in pipeline.schemas[name].data_tables(seen_data_only=True)
+        if table.get("resource") == resource.name
+        for column in table["columns"]
+    }
