@@ -36,6 +36,29 @@ def test_no_order_of_backfills_and_runs_doubles_a_row(tmp_path, destination):
     assert shop.rows("raw", "select count(*) from append_nesteds__tags") == [(14,)]
 
 
+def test_a_backfill_deletes_no_rows_that_it_does_not_bring(make_project):
+    project = make_project(
+        """
+        sources:
+          east: {type: feed.source, kinds: append}
+          west: {type: feed.source, kinds: append}
+          grouped: {type: feed.source, kinds: merge, tables: {merges: {merge_key: day}}}
+          aligned: {type: feed.source, kinds: merge, tables: {merges: {merge_key: u}}}
+        pipelines:
+          east: {source: east, destination: duckdb, dataset_name: raw}
+          west: {source: west, destination: duckdb, dataset_name: raw}
+          grouped: {source: grouped, destination: duckdb}
+          aligned: {source: aligned, destination: duckdb}
+        """,
+        {"sources/feed.py": loads.SOURCE, "sources/rows.json": json.dumps(batch(1, day=1))},
+    )
+    names = ("east", "west", "aligned", "grouped")
+    runs = [project.cli("pipeline", name, "run", "--from", 1, "--to", 2) for name in names]
+    assert [run.exit_code for run in runs] == [0, 0, 0, 2]
+    assert "would delete their rows outside the range" in runs[-1].stderr
+    assert project.rows("raw", "select count(*) from appends") == [(2,)]
+
+
 @pytest.fixture
 def api():
     """Serves an event for each day from `since` to `until`, and refuses the days in `broken`."""

@@ -54,7 +54,7 @@ class Transaction:
             added = migration.apply()
             for root, order in self.orders.get("deleted_rows", {}).items():
                 if root in migration.stored and root in self.schema.tables:
-                    delete_listed(self.sql, self._chain(root), self.load_id, **order)
+                    delete_listed(self.client, self._chain(root), **order)
             for chain in chains:
                 raise_if_signalled()
                 self.doing = f"loading table '{chain[0]['name']}'"
@@ -84,7 +84,7 @@ class Transaction:
     def _insert(self, chain: list[Any]) -> None:
         if overlap := self.orders.get("overlaps", {}).get(chain[0]["name"]):
             self.engine.stage(chain[0], self._files(chain[0]))
-            delete_overlap(self.sql, chain, **overlap)
+            delete_overlap(self.client, chain, **overlap)
         for table in chain:
             self.engine.insert(table, self._files(table))
 
@@ -98,7 +98,7 @@ class Transaction:
         for table in chain:
             (self.engine.stage_copy if skips else self.engine.stage)(table, self._files(table))
         if skips:
-            unstage_stored(self.sql, chain)
+            unstage_stored(self.client, chain)
         if self.orders.get("keys_are_unique"):
             root["x-stage-data-deduplicated"] = True
         for statement in self.engine.merge_statements(chain):

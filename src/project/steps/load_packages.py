@@ -189,7 +189,7 @@ class Packages:
                 with client:
                     nested = get_nested_tables(client.schema.tables, table)
                     chain = [t for t in nested if client.get_storage_table(t["name"])[0]]
-                    delete_listed(client.sql_client, chain, load_id, **order)
+                    delete_listed(client, chain, **order)
 
 
 def _is_plain_sql(pipeline: dlt.Pipeline) -> bool:

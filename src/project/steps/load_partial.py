@@ -104,22 +104,25 @@ class Coverage:
         if self.moves_cursors and not self.stops:
             return False
         merges = table["write_disposition"] == "merge"
-        scoped = get_columns_names_with_prop(table, "merge_key") or table.get(
-            "x-merge-destination-scope"
-        )
-        if merges and scoped:
-            return self.limit is not None
-        is_snapshot = merges and table.get("x-merge-strategy") in ("scd2", "cdc")
-        limited = deletes and self.limit is not None
-        return table["write_disposition"] == "replace" or is_snapshot or limited
+        group = _hinted(table, "merge_key")
+        if not (merges and (group or table.get("x-merge-destination-scope"))):
+            is_snapshot = merges and table.get("x-merge-strategy") in ("scd2", "cdc")
+            limited = deletes and self.limit is not None
+            return table["write_disposition"] == "replace" or is_snapshot or limited
+        if self.backfill is not None and not set(group) & set(_hinted(table, "incremental")):
+            raise UsageError(
+                f"table '{table['name']}' is merged in groups that its cursor does not bound, so a"
+                " backfill would delete their rows outside the range",
+                "Merge it on a `primary_key` alone, or reload it with --full-refresh.",
+            )
+        return self.limit is not None
 
     def _order_overlaps(self, package: Any, tables: list[Any], ahead: dict[str, list[str]]) -> None:
         backfill = self.backfill is not None
         for table in tables:
             name = table["name"]
             if backfill or name in ahead:
-                cursor = get_columns_names_with_prop(table, "incremental", include_incomplete=True)
-                key = get_columns_names_with_prop(table, "primary_key", include_incomplete=True)
+                key, cursor = _hinted(table, "primary_key"), _hinted(table, "incremental")
                 # A backfill reads all rows of a cursor value; a regular run may read only some.
                 package.state.setdefault("overlaps", {})[name] = {
                     "key": [*key, *cursor] if cursor and (key or backfill) else [],
@@ -130,10 +133,8 @@ class Coverage:
 
     def _refuse_doubling(self, tables: list[Any], state: dict[str, Any]) -> None:
         for table in tables:
-            has_cursor = self.backfill is not None or state.get("resources", {}).get(
-                table["resource"]
-            )
-            if has_cursor and not table["name"].startswith("_"):
+            has_cursor = state.get("resources", {}).get(table["resource"])
+            if (has_cursor or self.backfill is not None) and not table["name"].startswith("_"):
                 raise UsageError(
                     f"a later run would append these rows to table '{table['name']}' again, and"
                     " this destination cannot take them back",
@@ -150,3 +151,7 @@ def _refuse_deletes(orders: Any) -> None:
                 f" earlier rows from table '{table}'",
                 "Reload with --full-refresh, or load into a database or a table format.",
             )
+
+
+def _hinted(table: Any, hint: str) -> list[str]:
+    return get_columns_names_with_prop(table, hint, include_incomplete=True)
