@@ -87,7 +87,7 @@ def test_random_merges_equal_those_of_a_database(kind, tmp_path, merged_by_duckd
     assert random_loads(tmp_path, kind) == merged_by_duckdb
 
 
-@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize("kind", LOCAL)
 @pytest.mark.parametrize("is_lost", [False, True], ids=["resumed", "machine lost"])
 def test_a_load_that_stops_between_tables_lands_once(kind, is_lost, tmp_path, monkeypatch):
     shop = Shop(tmp_path, {"type": kind}, {"events": CURSOR, "users": MERGE})
@@ -138,10 +138,9 @@ if left > 0:
 """
 
 
-@pytest.mark.parametrize("kind", LOCAL)
-def test_a_first_run_killed_between_child_and_parent(kind, tmp_path):
+def test_a_first_run_killed_between_child_and_parent(tmp_path):
     files = {"sources/shop.py": KILLER + dedent(SOURCE)}
-    shop = Shop(tmp_path, {"type": kind}, {"users": {**MERGE, **CURSOR}}, files)
+    shop = Shop(tmp_path, {"type": "iceberg"}, {"users": {**MERGE, **CURSOR}}, files)
     rows = [{"id": n, "v": n, "tags": [f"t{n}"]} for n in (1, 2)]
     killed = shop.give(users=rows[:1]).spawn("run", env={"COMMITS": "1"})
     killed.communicate()

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import dlt
 import pyarrow as pa
@@ -154,17 +154,20 @@ class TablesClient(FilesystemClient):
         intent = json.dumps({"load_id": load.id, "roots": roots})
         self.fs_client.write_text(self._intent(load), intent, encoding="utf-8")
 
-    def _take_back(self, root: str, load_id: str, was_appended: bool) -> None:
-        chain = self._chain(root, None, {}, set())
-        if was_appended and isinstance(chain[0].table, Plain):
-            for change in chain:
-                change.table.undo(load_id)  # type: ignore[attr-defined]
-        elif chain and not isinstance(chain[0].table, Plain):
-            is_marked = was_appended and C_DLT_LOAD_ID in chain[0].stored_types
-            rules = [[pa.table({C_DLT_LOAD_ID: [load_id]})]] if is_marked else []
-            plan(chain, rules, None, prune=len(chain) > 1)
-            for change in reversed(chain):
-                change.commit()
+    def _take_back(self, name: str, load_id: str, was_appended: bool) -> None:
+        """Delete the load's appended rows, and nested rows whose parents it never committed."""
+        if not (chain := self._chain(name, None, {}, set())):
+            return
+        root = chain[0]
+        if isinstance(root.table, Plain) and root.table.hints["write_disposition"] != "merge":
+            for change in chain if was_appended else ():
+                cast(Plain, change.table).undo(load_id)
+            return
+        is_marked = was_appended and C_DLT_LOAD_ID in root.stored_types
+        rules = [[pa.table({C_DLT_LOAD_ID: [load_id]})]] if is_marked else []
+        plan(chain, rules, None, prune=len(chain) > 1)
+        for change in reversed(chain):
+            change.commit()
 
     # What follows is dlt's interface.
 

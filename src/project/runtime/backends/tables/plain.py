@@ -61,7 +61,7 @@ class Plain(Table):
     def commit(
         self, rows: pa.RecordBatchReader, doomed: pa.Table | None = None, replace: bool = False
     ) -> None:
-        if not self.load or self.new_file not in self.files:
+        if replace or (self.load and self.new_file not in self.files):
             self._write(self.new_file, rows.schema, rows)
         if replace:
             self._remove_all_but([self.new_file])
