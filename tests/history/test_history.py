@@ -161,3 +161,9 @@ def test_a_newer_or_damaged_history_is_left_alone_and_stops_no_load(shop, histor
     assert "missing from the history" in shop.ok("run").stderr
     assert shop.cli("status").exit_code == 1
     assert history.path.read_bytes() == b"not a database" * 99
+
+
+def test_dropping_tables_neither_mends_a_failure_nor_counts_as_a_load(shop, history):
+    history.record([Outcome("pipeline", "orders", "failed", error="refused")], "run")
+    history.record([Outcome("pipeline", "orders")], "pipeline orders drop", typical=False)
+    assert [check["status"] for check in shop.cli("status", "--json").json] == ["failed", "stale"]

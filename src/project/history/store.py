@@ -85,8 +85,11 @@ class History:
             ]
 
     def last(self, kind: str, name: str, *statuses: str) -> Outcome | None:
-        """The step's latest outcome that has one of the statuses."""
-        latest = "kind = ? and name = ? and status = ? and typical = ? order by rowid desc limit 1"
+        """The step's latest outcome that has one of the statuses. A `drop` is no success."""
+        latest = (
+            "kind = ? and name = ? and status = ? and typical = ? and (typical or status != 'ok'"
+            " or json_extract(outcome, '$.tables') != '{}') order by rowid desc limit 1"
+        )
         with self._connect() as db:
             # One probe of the index each, however long the history.
             found = [

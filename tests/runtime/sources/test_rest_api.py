@@ -223,13 +223,27 @@ def test_an_object_is_no_row_where_a_list_is_declared_or_was_selected(rest, api)
     api.routes["items"] = lambda got: {"data": {"id": 1} if got.query else ROWS, "next": "?p=2"}
     paged = rest("{data_selector: data, paginator: json_link}")
     assert "no list of rows" in str(failure(paged))
+    api.routes["items"] = {"data": {"queued": True}}
+    assert "no list of rows" in str(failure(rest("{data_selector: 'data[*]'}")))
 
 
-def test_a_single_record_is_one_row_on_every_run(rest, api):
-    project = rest(source="resource_defaults: {write_disposition: replace}")
-    for tags in ([], ["a"]):
-        api.routes["items"] = {"id": 1, "count": 0, "place": {"city": "Oslo"}, "tags": tags}
+def test_each_parent_may_have_a_record_of_its_own_shape_or_none(rest, api):
+    shares = [{"C": 3}, {}, {"Go": 1}]
+    api.routes |= {"repos": ROWS[:3], **{f"repos/{n}/code": shares[n] for n in range(3)}}
+    project = rest(
+        resources="repos, {name: code, endpoint: 'repos/{resources.repos.id}/code'}",
+        source="resource_defaults: {write_disposition: replace}",
+    )
+    for _ in range(2):
         project.ok("run")
+        assert project.rows("raw", "select sum(c), sum(go) from code") == [(3, 1)]
+
+
+def test_a_single_record_is_one_row_on_every_run_and_no_error_replaces_it(rest, api):
+    project = rest(source="tables: {items: {write_disposition: replace, drop: [a, b, c]}}")
+    record = {"id": 1, "count": 0, "place": {"city": "Oslo"}, "a": 1, "b": 2, "c": 3}
+    for api.routes["items"] in [record | {"tags": []}, record | {"tags": ["a"]}, {"queued": 1}]:
+        assert project.cli("run").exit_code == ("queued" in api.routes["items"])
         assert project.rows("raw", "select id, place__city from items") == [(1, "Oslo")]
 
 

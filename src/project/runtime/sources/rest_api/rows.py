@@ -51,12 +51,7 @@ class RowFinder:
         path = [] if self.selector else known[self.endpoint] if was_list else self._guess(document)
         found = self._find(document, path)
         if self._is_error(document, found):
-            said = {key: document[key] for key in keys(document) if ENVELOPE.fullmatch(key)}
-            raise self._error(
-                response,
-                f"an error in place of rows{excerpt(response, str(said or document))}",
-                "Run again later. To take such an answer as no rows, list it in response_actions.",
-            )
+            raise self._refusal(response, document)
         if isinstance(found, list):
             if found or not path:
                 known[self.endpoint] = path
@@ -64,20 +59,21 @@ class RowFinder:
         is_absent = found is ABSENT or (was_list and found is document)
         if found is None or ((is_absent or found is document) and _is_empty(document, is_absent)):
             return [], True
-        if not was_list and response.status_code != 202 and self._is_record(found):
-            return [found], False
-        # Only keys are shown: the values may be personal data.
-        where = self.selector or ".".join(path) or "$"
-        raise self._error(
-            response,
-            f"no list of rows at '{where}'; its keys are {keys(document)[:10]}",
-            "If the rows are elsewhere, say where with data_selector. If it is one record, write "
-            "data_selector: $ and paginator: single_page.",
-        )
+        if was_list or response.status_code == 202 or not self._is_record(found):
+            # Only keys are shown: the values may be personal data.
+            where = self.selector or ".".join(path) or "$"
+            raise self._error(
+                response,
+                f"no list of rows at '{where}'; its keys are {keys(document)[:10]}",
+                "Say where the rows are with data_selector. For one record, write "
+                "paginator: single_page.",
+            )
+        self._check_fields(response, found)
+        return [found], False
 
     def _guess(self, document: Any) -> list[str]:
         """The path of the likeliest list; an empty one if the document has none."""
-        ranks = {}
+        ranks: dict[tuple[str, ...], tuple[bool, ...]] = {}
         for path, found in find_all_lists(document, result=[]) if keys(document) else []:
             is_named, has_objects = path[-1] == self.resource, any(map(keys, found[:1]))
             is_usual = path[-1] in (*RECORD_KEY_PATTERNS, "result", "value")
@@ -86,12 +82,15 @@ class RowFinder:
             is_field = "id" in document and not (is_usual or has_objects)
             if is_named or not (ERROR.fullmatch(path[0]) or explains or is_field):
                 ranks[path] = is_named, is_usual, has_objects, not ENVELOPE.fullmatch(path[-1])
-        return list(max(ranks, key=ranks.__getitem__, default=()))
+        return [*max(ranks, key=ranks.__getitem__)] if ranks else []
 
     def _find(self, document: Any, path: list[str]) -> Any:
         for key in path:
             document = document[key] if key in keys(document) else ABSENT
-        if not self.container.find(document):
+        containers = self.container.find(document)
+        # To jsonpath, `[*]` of an object is that object.
+        wants_list = self.wildcards[:1] and self.wildcards[0].startswith("*]")
+        if not containers or (wants_list and keys(containers[0].value)):
             return ABSENT
         values = [match.value for match in self.path.find(document)]
         if len(values) == 1 and (not self.wildcards or isinstance(values[0], list | None)):
@@ -115,9 +114,31 @@ class RowFinder:
         if not isinstance(found, dict) or (is_bare(found) and not self.selector):
             return False
         is_rich = any(map(IDENTITY.fullmatch, found)) or find_all_lists(found, result=[])
-        if self.is_paged and not is_rich:
-            return False
-        return bool(self.selector) or _fits_table(found)
+        return bool(is_rich) or not self.is_paged
+
+    def _check_fields(self, response: Response, record: dict[str, Any]) -> None:
+        """An object may replace a table only if it is like the last one, or like the table."""
+        if dlt.current.resource().is_transformer:
+            return
+        seen, columns = dlt.current.source_state().setdefault("fields", {}), _replaced_columns()
+        fields = [fold(key) for key, value in record.items() if not isinstance(value, list | None)]
+        usual = seen.get(self.endpoint, columns)
+        if columns and fields and 2 * sum(field in usual for field in fields) <= len(fields):
+            raise self._error(
+                response,
+                f"one object unlike the stored rows; its keys are {keys(record)[:10]}",
+                "Run again later. If the endpoint has changed: project pipeline NAME drop",
+            )
+        seen[self.endpoint] = fields
+
+    def _refusal(self, response: Response, document: Any) -> RunError:
+        if isinstance(document, dict):  # Its other keys may hold personal data.
+            document = {key: document[key] for key in document if ENVELOPE.fullmatch(key)}
+        return self._error(
+            response,
+            f"an error in place of rows{excerpt(response, str(document or ''))}",
+            "Run again later. To take such an answer as no rows, list it in response_actions.",
+        )
 
     def _error(self, response: Response, what: str, hint: str) -> RunError:
         answered = f"{place(response.url)} answered {response.status_code}"
@@ -133,13 +154,6 @@ def _is_empty(document: Any, is_absent: bool) -> bool:
     counts_none = announced_total(document) == 0
     present = {key: value for key, value in document.items() if value is not None}
     return counts_none if is_absent else is_bare(present) and (counts_none or present != document)
-
-
-def _fits_table(record: dict[str, Any]) -> bool:
-    """After a full refresh, or in a dataset that a script made, no state tells of the list."""
-    columns = _replaced_columns()
-    fields = [key for key, value in record.items() if not isinstance(value, list | None)]
-    return not columns or 2 * sum(fold(key) in columns for key in fields) > len(fields)
 
 
 def _replaced_columns() -> set[str]:
