@@ -90,3 +90,11 @@ def test_pin(make_project):
     assert project.cli("profile", "prd", "pin").exit_code == 2
     project.ok("profile", "prod", "pin")
     assert {"name": "prod", "active": True} in project.ok("profile", "list", "--json").json
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_add_keeps_the_files_encoding(make_project, encoding):
+    project = make_project("# Zürich\r\n".encode(encoding))
+    assert "path: inbox" in project.ok("source", "sheets", "add", "files").stdout
+    added = "# Zürich\n\nsources:\n  sheets:\n    type: files\n    path: inbox\n"
+    assert (project.root / "dlt.yml").read_bytes() == added.replace("\n", "\r\n").encode(encoding)

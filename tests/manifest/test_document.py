@@ -30,6 +30,8 @@ def either_parser(request, monkeypatch):
         "\ufeff" + CLEAN,
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", "\r\n").encode("utf-16"),
+        ("\ufeff" + CLEAN).encode("utf-16-be"),
         CLEAN.rstrip(),
         CLEAN.replace("  ", "    "),
         CLEAN.replace("\n", "  # why\n\n"),
@@ -39,7 +41,7 @@ def either_parser(request, monkeypatch):
     ],
 )
 def test_spellings_of_one_file_agree(load, spelling):
-    manifest = load(spelling.encode())
+    manifest = load(spelling if isinstance(spelling, bytes) else spelling.encode())
     assert manifest.sources["shop"].arguments == {"city": "Zürich", "host": "example.com"}
     assert manifest.pipelines["shop"].destination == "duckdb"
 
@@ -88,7 +90,6 @@ def test_anchors_and_merge_keys(load):
         ("- shop\n", "1:1", "sections"),
         ("a: 1\nb: \x01\n", "2:1", "U+0001"),
         ("a: 1\nb: Zürich".encode("cp1252"), "2", "UTF-8"),
-        ("a: 1".encode("utf-16"), "1", "UTF-8"),
     ],
 )
 def test_a_faulty_file_gets_its_place_and_cause(refusal, text, place, cause):
@@ -172,3 +173,11 @@ def test_a_damaged_file_loads_or_gets_a_message(make_project):
             refused += 1
             assert str(error).startswith("dlt.yml:")
     assert 100 < refused < 300
+
+
+def test_an_error_quotes_an_address_without_its_login(refusal):
+    text = "sources:\n  a:\n    credentials: {0}\n    credentials: {0}\n"
+    assert "credentials: sqlite:///shop.db" in refusal(text.format("sqlite:///shop.db"))
+    assert "://***@db/shop" in refusal(text.format("postgresql://me:hunter2@db/shop"))
+    for address in ("md:///a?t=hunter2", "mssql://me@db;x=hunter2", "postgresql://me:hunter2"):
+        assert "hunter2" not in refusal(text.format(address))

@@ -15,8 +15,8 @@ from project.manifest.editing import with_entry
         ("sources: {a: {zip: 00501}}\n", "sources: {a: {zip: 00501}, b: {type: x}}\n"),
         ("z:\n    y: 1\n...\n", "z:\n    y: 1\n\nsources:\n    b:\n        type: x\n...\n"),
         (
-            "\ufeffsources:\r\n    a: &a\r\n        k: 'no'  # why\r\n\r\n# next\r\nz: *a\r\n",
-            "\ufeffsources:\r\n    a: &a\r\n        k: 'no'  # why\r\n"
+            "sources:\r\n    a: &a\r\n        k: 'no'  # why\r\n\r\n# next\r\nz: *a\r\n",
+            "sources:\r\n    a: &a\r\n        k: 'no'  # why\r\n"
             "    b:\r\n        type: x\r\n\r\n# next\r\nz: *a\r\n",
         ),
         (

@@ -116,3 +116,19 @@ def test_one_slip_is_one_mistake(refusal):
         pipelines: {p: {source: s, destination: duckdb, dataset_name: raw}}
     """)
     assert message.count("dlt.yml:") == 1
+
+
+def test_a_profile_that_misspells_what_it_overlays_is_refused(make_project):
+    manifest = """\
+        destinations: {warehouse: {type: duckdb}, warehouses: {type: duckdb}}
+        pipelines: {p: {source: files, destination: warehouse}}
+        profiles:
+          prod: {destinations: {warehuose: {type: postgres}}}
+          spare: {destinations: {warehouse2: {type: duckdb}, scratch: {type: duckdb}}}
+    """
+    project = make_project(manifest)
+    refused = project.cli("run", "--profile", "prod")
+    assert refused.exit_code == 2
+    assert refused.stderr.startswith("dlt.yml:4:")
+    assert "Did you mean 'warehouse'?" in refused.stderr
+    assert len(project.api("spare").manifest.destinations) == 4

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from textwrap import indent
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -39,6 +40,7 @@ COLUMNS: dict[click.Group, Callable[["Manifest", str], Row]] = {
 # Keys without which a source of the type is not valid, for the user to fill in.
 TEMPLATES: dict[str, Row] = {
     "rest_api": {"client": {"base_url": "https://api.example.com/"}, "resources": ["items"]},
+    "sql_database.sql_table": {"table": "orders"},
     "files": {"path": "inbox"},
 }
 
@@ -65,12 +67,16 @@ def _cell(value: Any) -> Any:
 
 
 def _add(section: str, entry: Row) -> None:
+    import yaml
+
     from project.api.editing import add_entity
     from project.manifest import find_root
 
     name, entry = entity_name(), {key: value for key, value in entry.items() if value}
     add_entity(find_root(options().project_dir), section, name, entry)
-    print_result(f"Added {section[:-1]} '{name}' to dlt.yml.", {"name": name, **masked(entry)})
+    shown = indent(yaml.safe_dump(masked(entry), sort_keys=False, allow_unicode=True), "  ")
+    text = f"Added {section[:-1]} '{name}' to dlt.yml\n{shown if entry else ''}"
+    print_result(text.rstrip(), {"name": name, **masked(entry)})
 
 
 def _datasets_option(flag: str, name: str, summary: str) -> Any:

@@ -1,5 +1,6 @@
 """The text of dlt.yml as a tree that remembers where everything was written."""
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -30,6 +31,7 @@ SECRET_KEY = re.compile(
     r"|(?<!primary_)(?<!merge_)key$",
     re.IGNORECASE,
 )
+PLAIN_ADDRESS = re.compile(r"credentials: +['\"]?[\w+]+://(/[^?;=]*|.*@[^?;=]*)$")
 LONGEST_QUOTE = 240
 # What comes along when YAML is copied from a web page, a chat or a word processor.
 PASTED = {
@@ -83,7 +85,6 @@ class Document:
     """Raises on what stops the reading; `mistakes` holds what does not."""
 
     def __init__(self, text: str) -> None:
-        text = text.removeprefix("\ufeff")
         self.lines = re.split(r"\r\n|[\r\n\x85\u2028\u2029]", text)
         self.mistakes: list[UsageError] = []
         self._anchors: dict[str, Node] = {}
@@ -212,7 +213,7 @@ def read_text(root: Path) -> str:
         if len(content) > MAX_BYTES:
             message = f"{FILE_NAME} is larger than the limit of {MAX_BYTES // 2**20} MB"
             raise UsageError(message, "Keep data in files of its own, or split the project.")
-        return content.decode("utf-8")
+        return content.decode(json.detect_encoding(content))  # UTF-16 too, as PowerShell writes
     except UnicodeDecodeError as error:
         location = Location(FILE_NAME, content.count(b"\n", 0, error.start) + 1)
         raise UsageError("the encoding is not UTF-8", "Save the file as UTF-8.", location) from None
@@ -229,7 +230,7 @@ def _without_secrets(line: str) -> str:
     if not re.search(r":(\s|$)", line) or len(line) == LONGEST_QUOTE:
         return ""
     for key in re.finditer(r"([\w-]+)['\"]?\s*[:=]\s*(?=\S)", line):
-        if SECRET_KEY.search(key[1]):
+        if SECRET_KEY.search(key[1]) and not PLAIN_ADDRESS.match(line, key.start()):
             line = line[: key.end()] + masking.MASK
             break
     return _without_logins(line)

@@ -23,7 +23,7 @@ def with_entry(text: str, section: str, name: str, entry: dict[str, Any]) -> str
         old, new = _plain(document.root), _plain(Document(edited).root)
         del new[section][name]
         if new == old | {section: old.get(section) or {}}:
-            return "\ufeff" + edited if text.startswith("\ufeff") else edited
+            return edited
     hint = f"Add this under '{section}' yourself:\n{_dump({name: entry})}"
     raise UsageError(f"'{section}' is written in a way that cannot be edited safely", hint)
 

@@ -1,6 +1,7 @@
 """Following the names by which entities refer to each other."""
 
 import re
+from difflib import get_close_matches
 from graphlib import CycleError, TopologicalSorter
 
 from project.errors import UsageError, suggest
@@ -28,6 +29,7 @@ def link(manifest: Manifest) -> list[UsageError]:
             links.need("dataset", binding.dataset, ("caches", name, "outputs", index, "dataset"))
     links.inputs()
     links.commercial_types()
+    links.misspelt_overlays()
     for name in links.transformation_order():
         links.place_outputs(name)
     for name, dataset in manifest.datasets.items():
@@ -42,6 +44,7 @@ class _Links:
         self.manifest = manifest
         self.mistakes: list[UsageError] = []
         self.states: dict[str, str] = {}
+        self.named: set[Keys] = set()
 
     def refuse(self, keys: Keys, problem: str, hint: str | None) -> None:
         message = f"{str(keys[0])[:-1]} '{keys[1]}' {problem}"
@@ -55,6 +58,7 @@ class _Links:
     def need(self, kind: str, name: str, keys: Keys, implicit: bool = True) -> None:
         section = f"{kind}s"
         known = getattr(self.manifest, section)
+        self.named.add((section, name))
         # An entity that is declared but broken has had its own error.
         if name in known or self.manifest.tree.find(section, name):
             return
@@ -141,6 +145,19 @@ class _Links:
                     problem = f"has the dlt+ type '{entity.type}', which open-source dlt lacks"
                     hint = "Use a type of dlt's, such as snowflake, iceberg or sql_database."
                     self.refuse((section, name, "type"), problem, hint)
+
+    def misspelt_overlays(self) -> None:
+        """A slip in a profile would leave it running on the settings that it meant to replace."""
+        for section in ("sources", "destinations", "datasets"):
+            shared = self.manifest.document.root.find(section)
+            used = {str(name) for kind, name in self.named if kind == section}
+            unused = set(getattr(self.manifest, section)) - used
+            for name in sorted(unused - set(shared.entries if shared else ()))[:MOST_SUGGESTIONS]:
+                for near in get_close_matches(name, used, n=1, cutoff=0.85):
+                    if re.sub(r"\d", "", near) != re.sub(r"\d", "", name):
+                        problem = f"is not used, and leaves '{near}' as it is"
+                        hint = f"Did you mean '{near}'? If not, declare it outside 'profiles' too."
+                        self.refuse((section, name), problem, hint)
 
     def transformation_order(self) -> list[str]:
         try:

@@ -22,7 +22,8 @@ def scaffold(root: Path, package: bool = False) -> dict[str, bool]:
     if not (root / FILE_NAME).exists():
         templates = {FILE_NAME: "dlt.yml", "sources/shop.py": "shop.py", **templates}
     if package:
-        templates |= {"pyproject.toml": "pyproject.toml", f"{name}/__init__.py": "package.py"}
+        templates |= {path: path for path in ("pyproject.toml", "hatch_build.py")}
+        templates[f"{name}/__init__.py"] = "package.py"
     texts = {path: _render(template, name) for path, template in templates.items()}
     texts[".dlt/dlt.schema.json"] = json.dumps(json_schema(), indent=2) + "\n"
     ignored = root / ".gitignore"
