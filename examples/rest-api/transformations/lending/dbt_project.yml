@@ -1,0 +1,7 @@
+name: lending
+profile: lending  # `project` generates it from the destination
+
+models:
+  lending:
+    marts:
+      +materialized: table
