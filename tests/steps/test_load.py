@@ -131,6 +131,41 @@ def test_arguments_of_dlts_run_apply(tmp_path):
     assert shop.rows("raw", "select id, u from all_rows order by 1") == [(1, 1), (2, 3)]
 
 
+FAMILY = """
+import json
+from pathlib import Path
+
+import dlt
+
+def rows():
+    return json.loads(Path(__file__).with_name("rows.json").read_bytes())
+
+@dlt.source
+def source():
+    @dlt.resource
+    def parents(cursor=dlt.sources.incremental("id")):
+        yield rows()
+
+    @dlt.transformer
+    def copies(page):
+        yield page
+
+    plain = dlt.resource(rows(), name="plain", write_disposition="replace")
+    return parents, parents | copies, plain, plain | copies.with_name("others")
+"""
+
+
+def test_choosing_a_dependent_resource_costs_its_parent_no_rows(tmp_path):
+    shop = Shop(tmp_path)
+    shop.write("sources/feed.py", FAMILY)
+    shop.load(batch(1))
+    shop.load(batch(1, 2), "--resources", "copies,others")
+    assert shop.ids("parents") == shop.ids("copies") == [1, 2]
+    assert (shop.ids("plain"), shop.ids("others")) == ([1], [1, 1, 2])
+    shop.load(batch(3), "--resources", "others", "--full-refresh")
+    assert shop.ids("plain") == shop.ids("others") == [3]
+
+
 FLAKY = """
 from pathlib import Path
 

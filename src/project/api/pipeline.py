@@ -33,7 +33,9 @@ class Loads:
         """Load the cursor's values from `start` up to, but not including, `end`."""
         size = None if chunk is None else str(chunk)
         work = partial(backfill, start=str(start), end=str(end), chunk=size, resources=resources)
-        return self.project.run_step("pipeline", self.name, work, verb="backfill", check=check)
+        return self.project.run_step(
+            "pipeline", self.name, work, verb="backfill", typical=False, check=check
+        )
 
     def info(self) -> dict[str, Any]:
         return self._call(repair.info)
@@ -64,7 +66,9 @@ class Loads:
     def drop(self, *resources: str, check: bool = True) -> Outcome:
         """Drop the tables and cursors of these resources, or of all."""
         work = partial(repair.drop, resources=resources)
-        return self.project.run_step("pipeline", self.name, work, verb="drop", check=check)
+        return self.project.run_step(
+            "pipeline", self.name, work, verb="drop", typical=False, check=check
+        )
 
     def _call(self, step: Callable[["Context", str], T]) -> T:
         with self.project.active():

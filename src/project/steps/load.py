@@ -12,6 +12,7 @@ from dlt.extract.extract import data_to_sources
 
 from project.errors import UsageError, suggest
 from project.outcome import Outcome
+from project.rows import incremental_of
 from project.runtime.backends import backend
 from project.runtime.context import Context
 from project.runtime.failures import explain
@@ -43,7 +44,7 @@ def load(
         refresh = "drop_resources"
     with loading(context, outcome, name) as loader:
         loader.run(
-            lambda: pipeline_source(context, loader.pipeline, name, resources),
+            lambda: pipeline_source(context, loader.pipeline, name, resources, bool(refresh)),
             Coverage(limit),
             refresh if limit is None else None,
         )
@@ -106,7 +107,11 @@ def loading(context: Context, outcome: Outcome, name: str) -> Iterator[Loader]:
 
 
 def pipeline_source(
-    context: Context, pipeline: dlt.Pipeline, name: str, resources: Sequence[str] | None
+    context: Context,
+    pipeline: dlt.Pipeline,
+    name: str,
+    resources: Sequence[str] | None,
+    refresh: bool = False,
 ) -> DltSource:
     """The source with the arguments of `pipeline.run` applied, so that the guard sees them."""
     entity = context.manifest.pipelines[name]
@@ -118,7 +123,15 @@ def pipeline_source(
                 suggest(resource, source.resources),
             )
     if resources:
+        usual = set(source.selected_resources)
         source.resources.select(*resources)
+        # A resource that only feeds the chosen ones still moves its cursor, and is refreshed.
+        tables = table_settings(context, entity.source)
+        states = pipeline.state.get("sources", {}).get(source.name, {}).get("resources", {})
+        for feeder in source.resources.extracted:
+            has_cursor = incremental_of(feeder) or tables.get(feeder.name, {}).get("incremental")
+            if feeder.name in usual and (refresh or has_cursor or states.get(feeder.name)):
+                source.resources[feeder.name].selected = True
     arguments = entity.run_arguments
     arguments.pop("credentials", None)
     if schema := arguments.get("schema"):
