@@ -334,6 +334,19 @@ def test_a_key_in_a_header_of_any_name_stays_out_of_errors(rest, api, written):
     assert SECRET not in str(failure(rest(client=f"headers: {{X-Shop: {written}}}")))
 
 
+def test_a_key_in_the_body_stays_out_of_errors(rest, api):
+    api.routes["items"] = lambda request: Reply(request.body, 400)
+    said = str(failure(rest(f"{{method: POST, json: {{shop: {SECRET}}}}}")))
+    assert '{"shop": "***"}' in said
+
+
+def test_one_variable_may_hold_the_whole_auth(rest, api, monkeypatch):
+    api.routes["items"] = []
+    monkeypatch.setenv("SOURCES__IT__CLIENT__AUTH", json.dumps({"token": SECRET}))
+    read(rest())
+    assert api.requests[0].headers["Authorization"] == f"Bearer {SECRET}"
+
+
 def test_a_null_parameter_of_one_endpoint_is_a_secret_or_is_left_out(rest, api, monkeypatch):
     api.routes["items"] = []
     monkeypatch.setenv("SOURCES__IT__CREDENTIALS__APPID", SECRET)
@@ -364,6 +377,36 @@ def test_incremental_parameters_and_dependent_resources(rest, api):
     assert [got.query for got in api.requests if got.path == "posts"] == [{}, {"since": "20"}]
     assert project.rows("raw", "select id from posts order by 1") == [(1,), (2,), (3,)]
     assert project.rows("raw", "select _posts_id from likes order by 1") == [(1,), (3,)]
+
+
+CURSOR = "incremental: {cursor_path: id, initial_value: 0}"
+
+
+@pytest.mark.parametrize(
+    ("own", "source"),
+    [
+        ("", f"tables: {{items: {{{CURSOR}}}}}"),
+        ("table_name: Items,", f"tables: {{items: {{{CURSOR}}}}}"),
+        ("", f"with_args: {{{CURSOR}}}"),
+    ],
+)
+def test_a_cursor_may_be_written_wherever_a_hint_may(rest, api, own, source):
+    endpoint = "{params: {since: '{incremental.start_value}'}}"
+    project = rest(resources=f"{{name: items, {own} endpoint: {endpoint}}}", source=source)
+    for api.routes["items"] in (ROWS[:2], ROWS[:3]):
+        project.ok("run")
+    assert [got.query for got in api.requests] == [{"since": "0"}, {"since": "1"}]
+    assert project.rows("raw", "select id from items order by 1") == [(0,), (1,), (2,)]
+
+
+def test_a_hidden_field_in_a_path_stays_out_of_errors(rest, api):
+    api.routes["people"] = [{"id": 1, "email": "ann@example.com"}]
+    project = rest(
+        resources="people, {name: orders, endpoint: 'by/{resources.people.email}/orders'}",
+        source="tables: {people: {drop: email}}",
+    )
+    assert "/by/***/orders answered 404" in project.cli("run").stderr
+    assert project.files_holding("ann@example.com") == []
 
 
 def test_a_dependent_cursor_starts_at_the_same_place_for_every_parent(rest, api):

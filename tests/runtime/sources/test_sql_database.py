@@ -115,6 +115,13 @@ def test_odd_names_views_and_empty_tables(shop):
 
 
 @only("sqlite")
+def test_a_copied_sqlite_table_has_only_num_for_its_times(shop):
+    shop.execute(f"{ORDERS} create table copy as select * from orders;")
+    shop.declare("table_names: copy")
+    assert shop.run("select min(year(updated)) from copy")[0] == [(2023,)]
+
+
+@only("sqlite")
 def test_sqlite_values_load_as_they_are_stored(shop):
     shop.execute("""
         create table t (price decimal(10, 2), fine numeric, ok boolean, ratio real, seen datetime,

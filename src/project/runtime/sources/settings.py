@@ -60,14 +60,10 @@ def apply(declared: Declaration, source: DltSource, with_args: dict[str, Any]) -
         if hints := {key: with_args[key] for key in with_args.keys() & HINTS}:
             resource.apply_hints(**deepcopy(hints))
         # The resources of a rest_api source are made with the setting.
-        if declared.type != "rest_api" and in_thread(declared, resource.name):
+        table = with_args | declared.entity.tables.get(resource.name, {})
+        if declared.type != "rest_api" and table.get("parallelized"):
             with suppress(InvalidParallelResourceDataType):
                 resource.parallelize()
-
-
-def in_thread(declared: Declaration, table: str, default: bool = False) -> bool:
-    entity = declared.entity
-    return bool((entity.with_args | entity.tables.get(table, {})).get("parallelized", default))
 
 
 def replaces(resource: DltResource) -> bool:

@@ -11,12 +11,13 @@ from dlt.sources.rest_api.config_setup import build_resource_dependency_graph, c
 from jsonpath_ng.exceptions import JSONPathError
 
 from project import masking
+from project.rows.naming import fold
+from project.runtime.sources import settings
 from project.runtime.sources.declaration import Declaration
 from project.runtime.sources.rest_api.config import ConfigReader
 from project.runtime.sources.rest_api.paging import CheckedPaginator
 from project.runtime.sources.rest_api.rows import RowFinder
-from project.runtime.sources.rest_api.session import PoliteSession
-from project.runtime.sources.settings import in_thread
+from project.runtime.sources.rest_api.session import HIDDEN_PATHS, PoliteSession
 
 # At least 16 characters, with letters and digits mixed.
 KEY_LIKE = re.compile(r"(?<![\w-])(?=[\w-]{16})(?:[a-zA-Z_-]*\d+[a-zA-Z]){3}[\w-]*")
@@ -45,10 +46,15 @@ def _resources(declared: Declaration, config: dict[str, Any]) -> list[DltResourc
     client = {**config["client"], "session": PoliteSession()}
     _remember_keys(client["base_url"], client.get("headers"))
     defaults = config.get("resource_defaults", {})
+    entries = [{"name": each} if isinstance(each, str) else each for each in config["resources"]]
+    tables = _settings_by_resource(declared, entries)
+    if "incremental" not in defaults.get("endpoint", {}):
+        entries = [_with_cursor(entry, tables[entry["name"]]) for entry in entries]
     try:
-        graph, endpoints, parents = build_resource_dependency_graph(defaults, config["resources"])
+        graph, endpoints, parents = build_resource_dependency_graph(defaults, entries)  # type: ignore[arg-type]
         for name, resource in endpoints.items():
-            _guard(name, resource, client, declared)
+            _guard(resource, client, tables[name])
+        _hide_paths(endpoints, tables)
         resources = create_resources(client, graph, endpoints, parents)  # type: ignore[arg-type]
     except CycleError as error:
         names = " → ".join(error.args[1])
@@ -63,7 +69,25 @@ def _resources(declared: Declaration, config: dict[str, Any]) -> list[DltResourc
     return list(resources.values())
 
 
-def _guard(name: str, resource: Any, client: dict[str, Any], declared: Declaration) -> None:
+def _settings_by_resource(declared: Declaration, entries: list[Any]) -> dict[str, dict[str, Any]]:
+    """`with_args`, and what `tables` says under the name of the resource or of its table."""
+    tables = {fold(name): table for name, table in settings.tables(declared).items()}
+    shared = settings.with_args(declared)
+    return {
+        entry["name"]: shared
+        | tables.get(fold(entry.get("table_name", "")), {})
+        | tables.get(fold(entry["name"]), {})
+        for entry in entries
+    }
+
+
+def _with_cursor(entry: dict[str, Any], table: dict[str, Any]) -> dict[str, Any]:
+    """dlt fails on a cursor that is given as a table's hint, unless the endpoint has one too."""
+    cursor = {"incremental": table["incremental"]} if "incremental" in table else {}
+    return entry | {"endpoint": cursor | entry.get("endpoint", {})}
+
+
+def _guard(resource: Any, client: dict[str, Any], table: dict[str, Any]) -> None:
     endpoint = resource["endpoint"]
     _remember_keys(*map(endpoint.get, ("path", "params", "headers", "json", "data")))
     paging = endpoint.get("paginator")
@@ -71,13 +95,26 @@ def _guard(name: str, resource: Any, client: dict[str, Any], declared: Declarati
         paging = client.get("paginator")
     paginator, written = create_paginator(paging), set(paging if isinstance(paging, dict) else ())
     is_paged = not isinstance(paginator, SinglePagePaginator | None)
-    rows = RowFinder(name, endpoint["path"], endpoint.get("data_selector"), is_paged)
+    rows = RowFinder(resource["name"], endpoint["path"], endpoint.get("data_selector"), is_paged)
     endpoint.update(paginator=CheckedPaginator(paginator, written, rows), data_selector="$")
     if "client_id" in ((auth := endpoint.get("auth", client.get("auth"))) or {}):
         auth["session"] = client["session"]
     # With row_order, dlt stops the generator mid-way, which it cannot do in another thread.
-    is_ordered = "'row_order'" in str([endpoint, declared.entity.tables.get(name)])
-    resource.setdefault("parallelized", in_thread(declared, name, default=not is_ordered))
+    is_ordered = "'row_order'" in str([endpoint, table])
+    resource.setdefault("parallelized", table.get("parallelized", not is_ordered))
+
+
+def _hide_paths(endpoints: dict[str, Any], tables: dict[str, dict[str, Any]]) -> None:
+    """A path may hold a parent's field that `hash` or `drop` hides."""
+    hidden = {
+        f"{{resources.{name}.{field}}}"
+        for name, table in tables.items()
+        for field in (*table.get("hash", ()), *table.get("drop", ()))
+    }
+    for resource in endpoints.values():
+        parts = re.split(r"(\{.*?\})", resource["endpoint"]["path"])
+        if hidden.intersection(parts):
+            HIDDEN_PATHS.add("".join("(.+)" if p[:1] == "{" else re.escape(p) for p in parts))
 
 
 def _remember_keys(*request_parts: Any) -> None:

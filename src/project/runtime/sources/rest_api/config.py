@@ -118,6 +118,8 @@ class ConfigReader:
         return value.strip() if isinstance(value, str) and key != "content" else value
 
     def _choice(self, value: Any, known: dict, default: str, *keys: Key) -> tuple[str, dict]:
+        if isinstance(value, str) and value.startswith("{"):  # JSON, from a variable.
+            value = self.declared.coerce(value, dict, *keys)
         settings = dict(value) if isinstance(value, dict) else {"type": value}
         kind = str(settings.pop("type", default))
         if kind not in known:

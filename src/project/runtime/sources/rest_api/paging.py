@@ -54,7 +54,7 @@ class CheckedPaginator(BasePaginator):
 
     def update_state(self, response: Response, data: list[Any] | None = None) -> None:
         assert data is not None
-        self.place = place(response.url)
+        self.url = response.url
         rows, is_list = self.finder.rows(response)
         if not self.paginator:
             detected = PaginatorFactory().create_paginator(response)[0]
@@ -164,7 +164,7 @@ class CheckedPaginator(BasePaginator):
             )
 
     def _error(self, what: str, hint: str) -> RunError:
-        return RunError(f"{self.finder.resource}: {self.place} {what}", hint)
+        return RunError(f"{self.finder.resource}: {place(self.url)} {what}", hint)
 
 
 def _identity(request: Request) -> int:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import time
 from concurrent.futures import Future, wait
 from contextlib import ExitStack
@@ -35,6 +36,8 @@ HINTS = {
     404: "Check base_url and the endpoint's path.",
     TOO_MANY_REQUESTS: "The rate limit did not lift in time. Run again later.",
 }
+# Patterns of paths whose groups must not be shown.
+HIDDEN_PATHS: set[str] = set()
 
 
 class PoliteSession(Session):
@@ -69,7 +72,7 @@ class PoliteSession(Session):
                     retry_at = time.monotonic() + pause
                     if getattr(error.response, "status_code", None) == TOO_MANY_REQUESTS:
                         self.resume_at = max(self.resume_at, retry_at)
-                logging.getLogger("project").info("%s: waiting %.0f s", place(request.url), pause)
+                logging.getLogger("project").info("%s; again in %.0f s", failure.message, pause)
         raise failure  # Out here, it has no link to the exception that quotes the whole URL.
 
     def _pause(self, error: RequestException, attempt: int) -> float | None:
@@ -139,6 +142,9 @@ def exact_number(text: str) -> float | Decimal:
 def place(url: str | None) -> str:
     """A URL without its query and password, where a key under any name may be."""
     parts = urlsplit(url or "")
+    for found in filter(None, (re.search(path, parts.path) for path in HIDDEN_PATHS)):
+        for value in found.groups():
+            masking.remember(value)
     return masking.mask(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}")
 
 
@@ -147,17 +153,21 @@ def excerpt(response: Response, said: str) -> str:
     if said.lstrip().startswith("<"):
         return ""
     text = masking.mask(" ".join(said[:5000].split()))
-    for _, value in [*parse_qsl(urlsplit(response.url).query), *response.request.headers.items()]:
+    request = response.request
+    sent = [value for _, value in parse_qsl(urlsplit(response.url).query)]
+    sent += [word for word in re.findall(r"[\w-]+", str(request.body)) if re.search(r"\d", word)]
+    for value in map(str, [*sent, *request.headers.values()]):
         if len(value) >= masking.SHORTEST_UNNAMED_SECRET:
-            text = text.replace(str(value), masking.MASK)
+            text = text.replace(value, masking.MASK)
     return f": {text[:200]}" if text else ""
 
 
 def _explain(request: PreparedRequest, error: RequestException) -> RunError:
+    shown = place(request.url)
     if (response := error.response) is not None:
         said = f"{response.status_code} {response.reason}{excerpt(response, response.text)}"
-        return RunError(f"{place(request.url)} answered {said}", HINTS.get(response.status_code))
+        return RunError(f"{shown} answered {said}", HINTS.get(response.status_code))
     *_, cause = causes(error)
     reason = getattr(cause, "strerror", None) or type(error).__name__
     hint = "Check the URL, and that the server is up."
-    return RunError(f"cannot read {place(request.url)}: {reason}", hint)
+    return RunError(f"cannot read {shown}: {reason}", hint)

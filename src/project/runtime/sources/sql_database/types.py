@@ -51,6 +51,6 @@ def exact_type(inspector: sa.Inspector, table: sa.Table, column: dict[str, Any])
         # SQLite enforces no scale, and SQLAlchemy takes any name it does not know for a number.
         query = "select type from pragma_table_xinfo(?) where name = ?"
         written = inspector.bind.exec_driver_sql(query, (table.name, column["name"])).scalar()  # type: ignore[union-attr]
-        is_decimal = re.match("num|dec|money", str(written), re.I)
+        is_decimal = re.match("numeric|number|dec|money", str(written), re.I)
         kind = sa.Numeric() if is_decimal else sa.types.NullType()
     column["type"] = kind
