@@ -1,5 +1,6 @@
 """Changing a project's files: new entities, and the pinned profile."""
 
+import json
 import shutil
 from pathlib import Path
 from typing import Any
@@ -47,7 +48,7 @@ def _replace(path: Path, text: str) -> None:
     try:
         draft.touch()
         shutil.copymode(path, draft)
-        draft.write_bytes(text.encode("utf-8"))
+        draft.write_bytes(text.encode(json.detect_encoding(path.read_bytes())))
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
