@@ -170,7 +170,7 @@ def into_a_big_table(root: Path) -> None:
         same_rows({"expected": [(size, 1000)], "project": query(folder / DATABASE, counts)})
         shutil.rmtree(folder)
     report("1,000 changed articles merged into a table of", costs)
-    print(f"  Reading and guarding the rows takes {' and '.join(shares)}; the database, the growth")
+    print(f"  Reading and guarding the rows takes {' and '.join(shares)} of those")
 
 
 def main() -> None:

@@ -84,6 +84,6 @@ def test_scd2_keeps_history_and_leaves_unchanged_rows(store):
 def test_a_misspelt_key_or_cursor_gets_the_nearest_field(store):
     rows = [{"order_id": 1, "updated_at": 1}]
     with pytest.raises(RunError, match=r"for the key 'orderid'. Did you mean 'order_id'"):
-        store.load({"t": rows}, t={**MERGE, "primary_key": ["orderid"]})
+        store.load({"t": rows}, t={**MERGE, "primary_key": ["ORDERID"]})
     with pytest.raises(RunError, match=r"no such field. Did you mean 'updated_at'"):
         store.load({"t": rows}, t={"incremental": {"cursor_path": "updated"}})

@@ -34,10 +34,12 @@ class Layout:
         self.expected: dict[str, ColumnType] = {}
         self.keeps_wall_clock = False
         self._claims: dict[str, str] = stored.get("x-names", {})
+        self._fields: set[str] = set()  # As rows have spelled them, not hints.
         self._names: dict[tuple[Any, ...], str] = {}
 
     def name(self, key: Any, path: tuple[str, ...] = (), siblings: Iterable[Any] = ()) -> str:
         if (key, path) not in self._names:
+            self._fields.update([str(key)] if siblings else [])
             self._names[key, path] = self.target.names.field(
                 str(key), path, map(str, siblings), self.hints["columns"], self._claims
             )
@@ -46,10 +48,9 @@ class Layout:
     def misspelt_key(self) -> str | None:
         """A hint, if a key has the name of no column that is stored or has had a value."""
         keys = self.having("primary_key") + self.having("merge_key")
-        fields = {str(field) for field, _ in self._names} - set(keys)
         for key in keys:
             if key not in self.columns:
-                return f"No row has a value for the key '{key}'. {suggest(key, fields) or ''}"
+                return f"No row has a value for the key '{key}'. {suggest(key, self._fields) or ''}"
         return None
 
     def having(self, hint: str) -> list[str]:
