@@ -64,6 +64,7 @@ def test_choosing_sheets(tmp_path):
         read(tmp_path, book, "a.xlsx")
     with pytest.raises(RunError, match="no sheet 'Jann'\nDid you mean 'Jan'"):
         read(tmp_path, book, "a.xlsx", sheet="Jann")
+    assert read(tmp_path, xlsx(**{"2024": ORDERS}), "a.xlsx", sheet=2024)["values"] == [(1, 2.5)]
     assert read(tmp_path, book, "a.xlsx", sheet="jan")["values"] == [(1, 2.5)]
     for sheets in (["Jan", "Feb"], "*"):
         rows = read(tmp_path, book, "a.xlsx", sheet=sheets)["rows"]

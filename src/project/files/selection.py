@@ -18,8 +18,9 @@ READERS = {"CSV": delimited, "Excel": workbook, "JSON": documents, "Parquet": pa
 ANY_DEPTH = 32
 
 
-def _listed(value: str | Iterable[str] | None) -> list[str]:
-    return [value] if isinstance(value, str) else list(value or ())
+def _listed(value: object) -> list[str]:
+    """YAML makes a number of a sheet named 2024."""
+    return [str(item) for item in (value if isinstance(value, list) else [value]) if item]
 
 
 def depth(tables: Iterable[Settings]) -> int:
@@ -82,7 +83,7 @@ def parts_for(table: str, file: File) -> list[Part]:
 
 def _sheets(file: File, parts: list[Part], pattern: str) -> list[Part]:
     names = [str(part.name) for part in parts]
-    wanted = str(pattern).strip().casefold()
+    wanted = pattern.strip().casefold()
     found = [
         part
         for part, name in zip(parts, names, strict=True)
