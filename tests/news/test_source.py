@@ -188,7 +188,7 @@ def test_withdrawn_articles_alone_fail_no_run(news, api):
         result = news.load()
         assert result.exit_code == 0, result.output
     [(reason,)] = news.rows("newsapi_raw", "select distinct error from _rejected", "prod")
-    assert "[Removed]" in reason
+    assert "withdrawn article" in reason
 
 
 def test_a_search_with_no_results_builds_empty_marts(news):

@@ -23,11 +23,7 @@ def identifier(name: str) -> str:
 def run_alone(project: Project, step: Step) -> Outcome:
     """Run one step, though a pipeline and a transformation may share its name."""
     kind, name = step
-    if kind == "pipeline":
-        return project.run_pipeline(name)
-    from project.steps.transformation import transform
-
-    return project.run_step("transformation", name, transform)
+    return project.run_pipeline(name) if kind == "pipeline" else project.transformation(name).run()
 
 
 def totals(outcome: Outcome) -> dict[str, int]:
