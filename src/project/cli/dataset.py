@@ -8,13 +8,12 @@ import click
 from project.cli.common import confirm, entity_name, load_project, options, yes_option
 from project.cli.nouns import dataset
 from project.cli.output import (
-    echo,
     plain,
     print_document,
     print_json,
     print_result,
     print_rows,
-    table_lines,
+    print_table,
 )
 
 if TYPE_CHECKING:
@@ -43,7 +42,7 @@ def print_relation(relation: "Relation", style: str | None) -> None:
     else:
         table = relation.arrow()
         rows = list(zip(*(column.to_pylist() for column in table.columns), strict=True))
-        echo("\n".join(table_lines(table.column_names, rows)))
+        print_table(table.column_names, rows)
 
 
 @dataset.command()

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import shutil
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
@@ -15,7 +16,6 @@ from project.cli.common import options
 from project.masking import mask
 
 CONTROL_CHARACTERS = {code: repr(chr(code))[1:-1] for code in [*range(32), *range(127, 160)]}
-WIDEST_CELL = 80
 
 
 def echo(text: str = "") -> None:
@@ -58,23 +58,34 @@ def print_rows(rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()) -
     if options().as_json:
         print_json(rows)
     elif names := columns or list(dict.fromkeys(name for row in rows for name in row)):
-        echo("\n".join(table_lines(names, [[row.get(name) for name in names] for row in rows])))
+        print_table(names, [[row.get(name) for name in names] for row in rows])
     else:
         click.echo("None.", err=True)
+
+
+def print_table(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    """Columns side by side or, where the terminal is too narrow for that, a block for each row."""
+    lines = table_lines(names, rows)
+    if rows and options().stdout.isatty() and len(lines[1]) > shutil.get_terminal_size().columns:
+        width = max(map(len, names))
+        rows = list(zip(*map(_without_shared_zeros, zip(*rows, strict=True)), strict=True))
+        lines = []
+        for row in rows:
+            lines += [f"{_text(n):{width}}  {_text(v)}" for n, v in zip(names, row, strict=True)]
+            lines.append("")
+    echo("\n".join(lines).rstrip())
+
+
+def _text(value: Any) -> str:
+    return "" if value is None else str(value).translate(CONTROL_CHARACTERS)
 
 
 def table_lines(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[str]:
     from rich.cells import cell_len
 
-    longest = WIDEST_CELL if options().stdout.isatty() else sys.maxsize
-
-    def cell(value: Any) -> str:
-        text = "" if value is None else str(value).translate(CONTROL_CHARACTERS)
-        return text if len(text) <= longest else f"{text[: longest - 1]}…"
-
     columns = []
     for name, *values in zip(names, *rows, strict=True):
-        cells = [cell(name), *map(cell, _without_shared_zeros(values))]
+        cells = [_text(name), *map(_text, _without_shared_zeros(values))]
         width = max(map(cell_len, cells))
         cells.insert(1, "-" * width)
         gaps = [" " * (width - cell_len(text)) for text in cells]
@@ -83,7 +94,7 @@ def table_lines(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[str
     return ["  ".join(line).rstrip() for line in zip(*columns, strict=True)]
 
 
-def _without_shared_zeros(values: list[Any]) -> list[Any]:
+def _without_shared_zeros(values: Sequence[Any]) -> list[Any]:
     """Decimals are stored with many places: 1.500000000 and 2.250000000 show as 1.50 and 2.25."""
     decimals = [f"{value:f}" for value in values if isinstance(value, Decimal)]
     places = max((len(text.partition(".")[2].rstrip("0")) for text in decimals), default=0)
@@ -128,7 +139,7 @@ def progress() -> Iterator[None]:
         if sys.stderr.isatty():
             from rich.console import Console
 
-            handler.status = stack.enter_context(Console(stderr=True).status("starting"))
+            handler.status = stack.enter_context(Console(file=sys.stderr).status("starting"))
         stderr = Masked(sys.stderr)
         stack.enter_context(redirect_stdout(stderr))
         stack.enter_context(redirect_stderr(stderr))

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from support.projects import shop
+from support.projects import feed, shop
 
 
 @pytest.mark.parametrize(
@@ -50,3 +50,17 @@ def test_any_other_dlt_destination_loads_and_reads(tmp_path):
     assert folder.rows("raw", "with a as (select name from items) select * from a") == [("pen",)]
     assert folder.cli("dataset", "raw", "query", "delete from items").exit_code == 2
     assert (folder.root / "_data/dev/local/shop.db").is_file()
+
+
+@pytest.mark.parametrize("destination", ["duckdb", "ducklake, dataset_name_layout: 'team_%s'"])
+def test_readers_follow_a_dataset_that_dlt_renames(tmp_path, destination):
+    folder = shop(tmp_path, destination)
+    folder.ok("run")
+    assert folder.rows("raw", "select name from items") == [("pen",)]
+    manifest = (folder.root / "dlt.yml").read_text()
+    folder.write(
+        "dlt.yml", manifest.replace("dataset_name: raw", "dataset_name: raw, dev_mode: true")
+    )
+    feed(folder, [{"id": 2, "name": "ink"}])
+    folder.ok("run")
+    assert folder.rows("raw", "select name from items") == [("ink",)]
