@@ -52,9 +52,9 @@ def test_any_other_dlt_destination_loads_and_reads(tmp_path):
     assert (folder.root / "_data/dev/local/shop.db").is_file()
 
 
-@pytest.mark.parametrize("destination", ["duckdb", "ducklake, dataset_name_layout: 'team_%s'"])
-def test_readers_follow_a_dataset_that_dlt_renames(tmp_path, destination):
-    folder = shop(tmp_path, destination)
+@pytest.mark.parametrize("more", ["", "dataset_name_layout: team_%s"])
+def test_readers_follow_a_dataset_that_dlt_renames(tmp_path, more):
+    folder = shop(tmp_path, "duckdb", more)
     folder.ok("run")
     assert folder.rows("raw", "select name from items") == [("pen",)]
     manifest = (folder.root / "dlt.yml").read_text()

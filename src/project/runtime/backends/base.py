@@ -168,16 +168,15 @@ class Backend:
 
     def schema_name(self, dataset: str) -> str:
         """The dataset's name in the database, as dlt makes it."""
-        layout = self.dlt_settings.get("dataset_name_layout") or "%s"
-        return self._normalized(layout % self._latest(dataset))
-
-    def _normalized(self, name: str) -> str:
+        with self.context.active():
+            layout = dlt.config.get("dataset_name_layout") or "%s"
+        name = self._latest(dataset) or layout % dataset
         if str(self.dlt_settings.get("enable_dataset_name_normalization")).lower() == "false":
             return name
         with self.context.active():
             return dlt.Schema("names").naming.normalize_table_identifier(name)
 
-    def _latest(self, dataset: str) -> str:
+    def _latest(self, dataset: str) -> str | None:
         """With `dev_mode`, every run loads into a new dataset; readers follow the last one."""
         for name, entity in self.context.manifest.pipelines.items():
             if entity.dev_mode and entity.dataset_name == dataset:
@@ -185,8 +184,8 @@ class Backend:
                     self.context.data_dir, "pipelines", entity.pipeline_name or name, "state.json"
                 )
                 if state.is_file():
-                    return str(json.loads(state.read_bytes()).get("dataset_name") or dataset)
-        return dataset
+                    return json.loads(state.read_bytes()).get("dataset_name")
+        return None
 
     def dbt_target(self, schema: str) -> DbtTarget:
         raise self.error(
@@ -206,7 +205,7 @@ class Backend:
             raise self.error("type", f"is of type '{self.kind}', which dlt cannot read", None)
         with (
             self.context.active(),
-            dlt.dataset(destination, self._normalized(self._latest(dataset))).sql_client as client,
+            dlt.dataset(destination, self.schema_name(dataset)).sql_client as client,
         ):
             yield self.reader_class(client)
 
