@@ -51,7 +51,13 @@ def generate() -> None:
 
 
 @transformation.command()
-@click.option("--port", default=8080, show_default=True, type=click.IntRange(0, 65535))
+@click.option(
+    "--port",
+    default=8080,
+    show_default=True,
+    type=click.IntRange(0, 65535),
+    help="0 takes any free one.",
+)
 @click.option("--no-serve", is_flag=True, help="Only build the site, which is one HTML file.")
 def docs(port: int, no_serve: bool) -> None:
     """Build dbt's documentation site, and serve it to this machine alone."""
