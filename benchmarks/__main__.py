@@ -1,4 +1,4 @@
-"""`python benchmarks [--quick] [NAME…]` runs the workloads in this folder, each beside its peers."""
+"""`python benchmarks [--quick] [NAME…]` runs the workloads here, each beside its peers."""
 
 import os
 import platform

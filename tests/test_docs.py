@@ -45,8 +45,10 @@ def test_every_command_and_option_has_help_and_is_in_the_manual():
         if not command.help or f"`{generic}" not in reference:
             missing.append(words)
         for option in command.params:
-            if isinstance(option, click.Option) and not (
-                option.help and any(flag in manual for flag in option.opts)
+            if (
+                isinstance(option, click.Option)
+                and not option.hidden
+                and not (option.help and any(flag in manual for flag in option.opts))
             ):
                 missing.append(f"{words} {option.opts[0]}")
     assert missing == []

@@ -149,8 +149,14 @@ class Dataset:
         from project.steps.save import save
 
         hints["write_disposition"] = write_disposition
-        target = {"dataset": self.name, "destination": self.destination, "table": table}
-        work = partial(save, **target, data=data, hints=hints)
+        work = partial(
+            save,
+            dataset=self.name,
+            destination=self.destination,
+            table=table,
+            data=data,
+            hints=hints,
+        )
         return self.project.run_step("pipeline", f"save_{self.name}", work, typical=False)
 
     def drop(self) -> None:

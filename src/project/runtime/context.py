@@ -72,7 +72,8 @@ class Context(RunContext, ProfilesRunContext):
         """A secret, looked up from the most specific section outwards, in vaults too."""
         with self.active():
             names = (".".join([*sections[:depth], key]) for depth in range(len(sections), -1, -1))
-            return next((value for value in map(dlt.secrets.get, names) if value is not None), None)
+            found: Iterator[Any] = map(dlt.secrets.get, names)
+            return next((value for value in found if value is not None), None)
 
     def missing_secret(self, key: str, *sections: str) -> UsageError:
         files = [layer.name for layer in self.settings.own_files if layer.holds_secrets]

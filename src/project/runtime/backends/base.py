@@ -110,7 +110,7 @@ class Backend:
     def configuration(self) -> Any:
         """dlt's resolved configuration of the destination, credentials and all."""
         destination = self.destination()
-        initial = destination.spec()
+        initial: Any = destination.spec()
         initial.dataset_name = self.name  # dlt resolves none without one.
         return destination.configuration(initial)
 
@@ -169,7 +169,7 @@ class Backend:
     def schema_name(self, dataset: str) -> str:
         """The dataset's name in the database, as dlt makes it."""
         with self.context.active():
-            layout = dlt.config.get("dataset_name_layout") or "%s"
+            layout: str = dlt.config.get("dataset_name_layout") or "%s"
         name = self._latest(dataset) or layout % dataset
         if str(self.dlt_settings.get("enable_dataset_name_normalization")).lower() == "false":
             return name
