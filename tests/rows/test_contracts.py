@@ -2,6 +2,7 @@
 
 import pyarrow as pa
 import pytest
+import yaml
 from support.stores import source_of
 
 from project.errors import RunError
@@ -64,6 +65,10 @@ def test_freezing_names_the_table_the_column_and_the_change(store, form):
     for table, rows, message in changes:
         with pytest.raises(RunError, match=f"{message}.*freezes"):
             store.load({table: form(rows)}, contract="freeze")
+    with pytest.raises(RunError, match="first load") as refusal:
+        store.load({"new": form([{"id": 1}])}, contract="freeze")
+    way_in = yaml.safe_load(str(refusal.value).split("`")[1])
+    assert store.load({"new": form([{"id": 1}])}, contract=way_in).tables["new"].loaded == 1
     store.load({"t": form([{"id": 1, "n": 1, "extra": None}])}, contract="freeze")
     assert store.sql("select id from t order by id") == [(0,), (1,)]
 

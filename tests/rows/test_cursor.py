@@ -11,6 +11,7 @@ from support.stores import source_of
 
 from project.errors import RunError
 from project.rows import incremental_of
+from project.rows.convert import comparable
 
 APPEND = {"incremental": {"cursor_path": "u"}}
 MERGE = {**APPEND, "write_disposition": "merge", "primary_key": ["id"]}
@@ -42,6 +43,37 @@ def test_text_cursors_compare_by_what_they_mean(any_store):
         data = {name: [{"u": value} for value in pair[:count]] for name, pair in pairs.items()}
         any_store.load({**data, "arrow": pa.Table.from_pylist(data["offsets"])}, **tables)
     assert {any_store.sql(f"select count(*) from {name}")[0] for name in tables} == {(2,)}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "20240603T160500+0200",
+        "2024-06-03 14:05:00 UTC",
+        "2024-06-03t14:05:00z",
+        "2024-06-03 16:05:00 +0200",
+        "2024/6/3 2:05 PM",
+        "03.06.2024 14:05",
+        "3-Jun-2024 14:05:00",
+        "June 3, 2024, 2:05pm",
+        "Mon Jun 03 16:05:00 +0200 2024",
+    ],
+)
+def test_a_time_is_an_instant_however_it_is_written(text):
+    assert comparable(text) == datetime(2024, 6, 3, 14, 5, tzinfo=UTC)
+
+
+def test_dates_that_can_be_read_two_ways_are_no_cursor(store):
+    with pytest.raises(RunError, match="'01/02/2024', whose order is not known"):
+        store.load({"t": [{"u": "01/02/2024"}]}, t=APPEND)
+
+
+def test_an_empty_text_and_nan_are_missing_cursor_values(store):
+    table = {"incremental": {"cursor_path": "u", "on_cursor_value_missing": "include"}}
+    data = {"text": [{"u": ""}, {"u": "2024-01-01"}], "nan": [{"u": float("nan")}, {"u": 1.5}]}
+    for loaded in (2, 0):
+        counts = store.load(data, **dict.fromkeys(data, table)).tables
+        assert [each.loaded for each in counts.values()] == [loaded, loaded]
 
 
 def test_a_new_row_that_equals_one_at_the_boundary_is_loaded(store):
@@ -173,3 +205,45 @@ def test_a_cursor_is_found_wherever_it_was_given():
     hinted = dlt.resource([], name="t").apply_hints(incremental={"cursor_path": "hint"})
     assert incremental_of(hinted).cursor_path == "hint"
     assert incremental_of(dlt.resource([], name="t")) is None
+
+
+def test_a_row_that_its_key_or_the_contract_rejects_does_not_move_the_cursor(any_store):
+    table = {**MERGE, "schema_contract": {"data_type": "discard_row"}}
+    bad = [{"id": None, "u": 2099, "n": "1"}, {"id": 9, "u": 2098, "n": "many"}]
+    loads = [
+        [{"id": 1, "u": 1, "n": 1}],
+        [{"id": 2, "u": 2, "n": "2"}, *bad],
+        [*bad, {"id": 3, "u": 3, "n": "3"}],
+    ]
+    for rows in loads:
+        data = {**both(rows), "singly": lambda rows=tuple(rows): (yield from rows)}
+        any_store.load(data, **dict.fromkeys(data, table))
+    for name in data:
+        assert any_store.sql(f"select id from {name} order by id") == [(1,), (2,), (3,)]
+        assert len(any_store.rejects(name)) == 2
+
+
+def test_lag_appends_each_row_of_its_window_once(store):
+    table = {"incremental": {"cursor_path": "u", "lag": 7200}}
+    loads = [[1, 4, 5], [4, 4, 5, 5], [1, 2, 3, 6], [3, 4, 4, 5, 5, 6]]
+    for hours in loads:
+        rows = [{"u": datetime(2024, 1, 1, hour, tzinfo=UTC)} for hour in hours]
+        data = {**both(rows), "text": [{"u": row["u"].isoformat()} for row in rows]}
+        store.load(data, **dict.fromkeys(data, table))
+    for name in data:
+        found = store.sql(f"select u from {name} order by u")
+        assert [u.astimezone(UTC).hour for (u,) in found] == [1, 3, 4, 4, 5, 5, 6]
+
+
+def test_a_lag_that_is_added_widened_or_removed_doubles_nothing(store):
+    for last, lag in [(5, None), (6, 2), (7, 5), (7, None), (8, None)]:
+        rows = [{"u": value} for value in range(last + 1)]
+        store.load({"t": rows}, t={"incremental": {"cursor_path": "u", "lag": lag}})
+    assert store.sql("select u from t order by u") == [(value,) for value in range(9)]
+
+
+def test_a_key_named_as_its_column_finds_its_field_at_the_boundary(store):
+    table = {**MERGE, "primary_key": ["user_id"]}
+    for states in ("a", "ba"):
+        store.load({"t": [{"userId": 1, "u": 1, "s": state} for state in states]}, t=table)
+    assert store.sql("select s from t") == [("a",)]

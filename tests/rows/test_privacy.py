@@ -146,3 +146,18 @@ def test_rejects_and_errors_show_nothing_hidden(store):
         {"id": "two", "Contact Address": hashed(ADA), "remark": "<hidden>", **gaps},
     ]
     assert [record for _, record in store.rejects("m")] == [{"id": "two", "ssn": "<hidden>"}]
+
+
+def test_json_text_is_searched_in_every_form_of_text_and_nan_is_not_hashed(store):
+    document = ' {"email": "zed@example.org"}'
+    forms = {
+        "plain": pa.array([document]),
+        "coded": pa.array([document]).dictionary_encode(),
+        "view": pa.array([document], pa.string_view()),
+    }
+    data = {"arrow": pa.table(forms), "dicts": [{"plain": document, "email": float("nan")}]}
+    table = {"hash": ["email"], "columns": {"email": {"data_type": "text"}}}
+    store.load(data, arrow=table, dicts=table)
+    assert not store.files_holding("zed@example.org")
+    assert "zed@" not in str(store.sql("from arrow"))
+    assert store.sql("select email from dicts") == [(None,)]

@@ -135,12 +135,15 @@ def test_destinations_that_take_json_lines_still_get_them(tmp_path):
     assert received == rows
 
     bucket = dlt.destinations.filesystem(str(tmp_path / "bucket"))
-    table = {"columns": {"raw": {"data_type": "json"}}}
+    whole = {"columns": {"raw": {"data_type": "json"}}}
+    table = {**whole, "nested_hints": {"tags": whole}}
+    rows[0]["tags"] = [{"raw": {"a": [1]}}]
     Store(tmp_path / "files", bucket, name="files").load({"t": rows}, t=table)
     found = {path.parent.name: path for path in (tmp_path / "bucket").rglob("t*/*.jsonl.gz")}
     assert set(found) == {"t", "t__tags"}
-    with gzip.open(found["t"]) as lines:
-        assert json.load(lines)["raw"] == {"a": [1]}
+    for path in found.values():
+        with gzip.open(path) as lines:
+            assert json.load(lines)["raw"] == {"a": [1]}
 
 
 def test_keys_that_are_data_and_values_of_no_known_type_are_refused(store):

@@ -172,3 +172,14 @@ def test_a_routine_reject_counts_only_toward_a_limit_that_is_set(store):
         store.load({"t": [{"title": ""}]}, t={"validate": Live, "max_rejected": 0})
     store.load({"t": [{"title": ""}]}, t={"validate": Live})
     assert store.rejects("t") == [("discarded: title: a placeholder", {"title": ""})]
+
+
+def test_a_models_dict_is_a_json_column_even_while_it_is_null(store):
+    class Item(BaseModel):
+        id: int
+        labels: dict[str, int] | None = None
+
+    for row in ({"id": 1}, {"id": 2, "labels": {"a": 1}}):
+        store.load({"t": [row]}, t={"validate": Item})
+        assert store.types("t") == {"id": "BIGINT", "labels": "JSON"}
+    assert store.sql("select labels from t order by id") == [(None,), ('{"a":1}',)]

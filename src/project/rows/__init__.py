@@ -1,8 +1,20 @@
 """The one stage that every row passes, whether it comes as a dict or in an Arrow batch.
 
-`guard` runs a `load`. Each resource's `intake` filters pages by the `cursor`, and sends them on a
-`route` (`validation`, `privacy`) into a `table`, which `flatten`s them, holds them to its `layout`
-and `contract`, and keeps them in the `spool`. At the end, `package` writes the tables for dlt.
+A row's way, in order:
+
+guard       runs the source inside dlt's extract step
+load        reads all of it, checks it as a whole, and only then writes
+intake      takes one resource's `pages`; `cursor` and `window` choose the rows that are new
+route       passes them through `validation` (by the fields in `models`) and `privacy`
+table       has `flatten` unpack them and `contract` admit them, and keeps them in the `spool`
+rejects     gets the rows that fail on the way, and enforces `max_rejected`
+package     writes the tables for dlt, less the rows that `keys` finds superseded
+
+What they consult:
+
+settings    the entries under `tables`
+target      the schema, stored tables and limits of the destination
+layout      one table's hints and `columns`, whose values `convert` types and `naming` names
 """
 
 from project.rows.cursor import incremental_of

@@ -16,6 +16,11 @@ Refusals = dict[int, str]
 BY_CONTRACT = "contract: "
 _LOOSEN = "If the change is wanted, run once with `{}: evolve` in the contract."
 
+_LET_TABLE_IN = (
+    "A first load creates its tables, so it must be allowed to: run once with the contract "
+    "`{tables: evolve, columns: freeze, data_type: freeze}`, then freeze tables again."
+)
+
 
 class Admission:
     """One page at the door of its table."""
@@ -55,9 +60,7 @@ class Admission:
         if self._layout.allows_table() or not len(self._page):
             return {}
         if self._contract["tables"] == "freeze":
-            raise self._error(
-                0, " is new, and the contract freezes tables", _LOOSEN.format("tables")
-            )
+            raise self._error(0, " is new, and the contract freezes tables", _LET_TABLE_IN)
         return dict.fromkeys(range(len(self._page)), f"{BY_CONTRACT}the table is new")
 
     def _gaps(self) -> Refusals:

@@ -2,10 +2,12 @@
 
 import re
 from contextlib import suppress
-from datetime import date, datetime, time
+from datetime import UTC, date, datetime, time
 from decimal import Context, Decimal
+from email.utils import parsedate_to_datetime
 from typing import Any
 
+import dateutil.parser  # type: ignore[import-untyped]
 import pyarrow as pa
 from dlt.common import json
 from dlt.common.data_types import coerce_value, py_type_to_sc_type
@@ -18,6 +20,18 @@ from project.rows.pages import Values, as_list, plain, to_json
 
 NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d{1,3})?")
 ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
+SHORT_NUMBER = re.compile(r"-?\d{1,19}(\.\d+)?")
+MAIL_DATE = re.compile(r"[A-Z][a-z]{2}, \d")
+ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d|\d{8}T\d{4}")
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_CLOCK = r"\d\d?:\d\d(:\d\d(\.\d+)?)?(\s?[ap]m)?\s?(z|utc|gmt|[-+]\d\d(:?\d\d)?)?"
+# The other ways to write a time that can be read in only one way.
+WRITTEN_TIME = re.compile(
+    rf"""(\d{{4}}[-/]\d\d?[-/]\d\d? | (?P<dotted>\d\d?\.\d\d?\.\d{{4}})
+    | \d\d?[-/\s]{_MONTH}[-/\s]\d{{4}} | {_MONTH}\s\d\d?,?\s\d{{4}}) (,?[t\s]{_CLOCK})?
+    | [a-z]{{3}}\s{_MONTH}\s+\d\d?\s{_CLOCK}\s\d{{4}}""",
+    re.IGNORECASE | re.VERBOSE,
+)
 NUMERIC = ("bigint", "double", "decimal", "wei")
 _WIDE = Context(prec=200)
 _ARROW_TYPES = {
@@ -75,6 +89,31 @@ def convert(
             fitted.append(None)
             misfits.append(position)
     return pa.array(fitted, target), misfits
+
+
+def comparable(value: Any) -> Any:
+    """A value in the form that sorts as it is meant: times as instants, digits as a number."""
+    if isinstance(value, str):
+        value = _meaning(value)
+    if isinstance(value, datetime):
+        return value if value.tzinfo else value.replace(tzinfo=UTC)
+    if isinstance(value, date):
+        return datetime(value.year, value.month, value.day, tzinfo=UTC)
+    return value
+
+
+def _meaning(text: str) -> Any:
+    if SHORT_NUMBER.fullmatch(text):
+        return Decimal(text)
+    with suppress(ValueError):
+        if ISO_TIME.match(text):
+            return datetime.fromisoformat(text)
+    with suppress(ValueError, OverflowError):
+        if MAIL_DATE.match(text):
+            return parsedate_to_datetime(text)
+        if written := WRITTEN_TIME.fullmatch(text):
+            return dateutil.parser.parse(text.upper(), dayfirst=bool(written["dotted"]))
+    return text
 
 
 def scale_of(value: Any) -> int:

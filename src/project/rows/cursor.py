@@ -8,11 +8,8 @@ import inspect
 import operator
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from datetime import UTC, date, datetime
-from decimal import Decimal
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 import pyarrow as pa
@@ -23,12 +20,12 @@ from dlt.extract.incremental import Incremental, IncrementalResourceWrapper
 from dlt.extract.utils import digest_dedup_value, has_legacy_dedup_hashes
 
 from project.errors import RunError, suggest
-from project.rows.convert import ISO_DAY
+from project.rows.convert import comparable
 from project.rows.naming import fold
-from project.rows.pages import Page, Row, Values, as_list, take, to_json
+from project.rows.pages import Page, Row, Values, as_list, plain, take, to_json
+from project.rows.window import LAG_WINDOW, Window
 
-SHORT_NUMBER = re.compile(r"-?\d{1,19}(\.\d+)?")
-MAIL_DATE = re.compile(r"[A-Z][a-z]{2}, \d")
+DAY_OR_MONTH_FIRST = re.compile(r"\d\d?([-/.])\d\d?\1(\d{4}|(?<=/)\d\d)\b")
 # Past this many rows at one cursor value, merging them again is cheaper than knowing them.
 MAX_REMEMBERED = 10_000
 _NULL_CURSOR_HINT = (
@@ -48,46 +45,41 @@ def incremental_of(resource: DltResource) -> Incremental[Any] | None:
     return next((each for each in given + defaults if isinstance(each, Incremental)), None)
 
 
-def comparable(value: Any) -> Any:
-    """A value in the form that sorts as it is meant: times as instants, digits as a number."""
-    if isinstance(value, str):
-        try:
-            if ISO_DAY.match(value):
-                value = datetime.fromisoformat(value)
-            elif MAIL_DATE.match(value):
-                value = parsedate_to_datetime(value)
-            elif SHORT_NUMBER.fullmatch(value):
-                return Decimal(value)
-        except ValueError:
-            return value
-    if isinstance(value, datetime):
-        return value if value.tzinfo else value.replace(tzinfo=UTC)
-    if isinstance(value, date):
-        return datetime(value.year, value.month, value.day, tzinfo=UTC)
-    return value
-
-
 class Cursor:
-    """`merges`: a row that is loaded twice does no harm. `whole`: rows at the boundary must all
-    be loaded again, since a merge deletes those of their group that are missing."""
+    """`whole`: rows at the boundary must all be loaded again, since a merge deletes those of
+    their group that are missing."""
 
     def __init__(
-        self, incremental: Incremental[Any], hide: Callable[[Row], Row], merges: bool, whole: bool
+        self,
+        incremental: Incremental[Any],
+        hide: Callable[[Row], Row],
+        disposition: str,
+        whole: bool,
     ) -> None:
-        self.incremental, self._hide, self._merges = incremental, hide, merges
+        self.incremental, self._hide = incremental, hide
+        self._merges = disposition == "merge"  # Then a row that is loaded twice does no harm.
         self._state = incremental.get_state()
         self._highest = max if incremental.last_value_func is max else min
         self._beyond = operator.gt if self._highest is max else operator.lt
-        self._start = comparable(incremental.start_value) if incremental.start_value != "" else None
+        self._start = _rank(incremental.start_value)
         self._end = comparable(incremental.end_value)
         self.last_value = self._first_value = self._state["last_value"]
-        self._top = comparable(self.last_value) if self.last_value != "" else None
+        self._top = _rank(self.last_value)
+        # The furthest value that was read, though its row may yet be rejected.
+        self.furthest: Any = None
+        self._furthest_rank = self._top
+        self._window = None
+        if incremental.lag and disposition == "append" and self._end is None:
+            self._window = Window(incremental, self._highest)
+            self._start = self._window.start(self._start)
+        else:
+            self._state.pop(LAG_WINDOW, None)
         self._field = incremental.get_cursor_column_name()
         self._path = compile_path(incremental.cursor_path)
         self._key = incremental.primary_key
         self._remembers = not (
             whole
-            or incremental.lag
+            or (incremental.lag and not self._window)
             or incremental.range_start == "open"
             or self._end is not None
             or (self._key is not None and not self._key)
@@ -104,7 +96,7 @@ class Cursor:
         values = self._values(page)
         if self._all_inside(values):
             return page, values
-        ranks = [comparable(value) for value in as_list(values)]
+        ranks = [_rank(value) for value in as_list(values)]
         if self._start is None and self._end is None and None not in ranks:
             return page, ranks
         verdicts = [self._is_inside(rank) for rank in ranks]
@@ -114,8 +106,20 @@ class Cursor:
         kept = [position for position, verdict in enumerate(verdicts) if verdict]
         return (page, ranks) if len(kept) == len(ranks) else (take(page, kept), take(ranks, kept))
 
-    def advance(self, page: Page, ranks: Values) -> None:
-        """Move past rows that were accepted."""
+    def look_ahead(self, page: Page, ranks: Any) -> None:
+        """Note how far the source has come, while its rows wait to be checked."""
+        if isinstance(ranks, list):
+            with suppress(TypeError, ValueError):
+                top = self._highest(rank for rank in ranks if rank is not None)
+                self._reach(top, take(page, [ranks.index(top)]))
+
+    def advance(self, page: Page, ranks: Any, accepted: list[int] | None = None) -> None:
+        """Move past the rows of a page, or past those that were accepted."""
+        if accepted is not None:
+            page, ranks = take(page, accepted), take(ranks, accepted)
+        if not len(page):
+            return
+        whole_page, all_ranks = page, ranks
         if not isinstance(ranks, list):
             top = pc.max(ranks) if self._highest is max else pc.min(ranks)
             page = pc.filter(page, pc.equal(ranks, top))
@@ -129,14 +133,27 @@ class Cursor:
             moved = self._top is None or self._beyond(top, self._top)
         except TypeError:
             raise self._incomparable([self._top, *present]) from None
+        if isinstance(top, str) and DAY_OR_MONTH_FIRST.match(top):
+            raise self._error(
+                f"are dates such as '{top[:40]}', whose order is not known: "
+                "the day or the month may come first",
+                "Have the source turn them into dates or ISO text, or choose another cursor.",
+            )
         if moved or top == self._top:
             rows = take(page, [position for position, rank in enumerate(ranks) if rank == top])
             if moved:
                 self._top, self._at_top = top, {}
                 self.last_value = as_list(self._values(rows[:1]))[0]
+                self._reach(top, rows)
             self._remember(rows, self._at_top)
+        if self._window:
+            self._window.move_to(self.last_value)
+            inside = self._window.positions(all_ranks)
+            self._add_to_window(as_list(take(whole_page, inside)))
 
     def save(self) -> None:
+        if self._window:
+            self._window.save()
         seen = Counter([*self._at_top.values(), *self._without_value.values()])
         moved = self.last_value != self._first_value
         if moved:
@@ -146,14 +163,21 @@ class Cursor:
         self._state["last_value"] = self.last_value
         self._state["unique_hashes"] = sorted(seen.elements())
 
+    def _reach(self, rank: Any, rows: Page) -> None:
+        with suppress(TypeError):  # `advance` has a message for values of two kinds.
+            if self._furthest_rank is None or self._beyond(rank, self._furthest_rank):
+                self._furthest_rank, self.furthest = rank, as_list(self._values(rows[:1]))[0]
+
+    def _add_to_window(self, rows: list[Row]) -> None:
+        if self._window and rows:
+            self._window.add(self._values(rows), [self._digest(self._hide(row)) for row in rows])
+
     def _values(self, page: Page) -> Values:
         if not self._field:
             found = (find_values(self._path, row) for row in as_list(page))
             return [values[0] if values else None for values in found]
         fields = page[0] if isinstance(page, list) else page.schema.names
-        field = self._field
-        if field not in fields:
-            field = next((name for name in fields if fold(name) == fold(field)), field)
+        field = _spelling(self._field, fields)
         if isinstance(page, list):
             return [row.get(field) for row in page]
         return page[field] if field in fields else [None] * len(page)
@@ -182,9 +206,13 @@ class Cursor:
                     return None
                 incremental.start_out_of_range = True
                 return False
+            if self._window and self._window.may_hold(rank):
+                return None
         return True
 
     def _is_new(self, row: Row, rank: Any) -> bool:
+        if self._window and rank is not None and self._window.may_hold(rank):
+            return not self._window.take(self._digest(self._hide(row)))
         if not self._remembers or not self._known:
             return True
         key, digest = self._identify(row)
@@ -196,6 +224,8 @@ class Cursor:
             self._known[digest] -= 1
         if rank is None or rank == self._top:
             self._remember([row], self._without_value if rank is None else self._at_top)
+        if rank is not None:
+            self._add_to_window([row])  # Loaded before the cursor had a lag.
         return False
 
     def _advance_without_value(self, page: Page) -> None:
@@ -223,7 +253,7 @@ class Cursor:
         """A row's key, and the digest by which a later run knows the row."""
         row = self._hide(row)
         names = self._key(row) if callable(self._key) else self._key or []
-        parts = [row.get(name) for name in ([names] if isinstance(names, str) else names)]
+        parts = [row.get(_spelling(n, row)) for n in ([names] if isinstance(names, str) else names)]
         if not parts or None in parts:
             return None, self._digest(row)
         key = self._digest(parts[0] if isinstance(names, str) else parts)
@@ -237,8 +267,21 @@ class Cursor:
 
     def _incomparable(self, ranks: list[Any]) -> RunError:
         examples = {type(rank): str(rank)[:40] for rank in ranks if rank is not None}
-        return RunError(
-            f"resource '{self.incremental.resource_name}': the values of the cursor "
-            f"'{self.incremental.cursor_path}' cannot be compared: {list(examples.values())}",
+        return self._error(
+            f"cannot be compared: {list(examples.values())}",
             "Correct `initial_value`, or reject such rows with a `validate` model.",
         )
+
+    def _error(self, problem: str, hint: str) -> RunError:
+        name, path = self.incremental.resource_name, self.incremental.cursor_path
+        return RunError(f"resource '{name}': the values of the cursor '{path}' {problem}", hint)
+
+
+def _rank(value: Any) -> Any:
+    """An empty text and NaN are no value, as null is."""
+    return None if (value := plain(value)) == "" or value != value else comparable(value)
+
+
+def _spelling(name: str, fields: Collection[str]) -> str:
+    """A hint may name a field as its column is named: `user_id` for `userId`."""
+    return name if name in fields else next((f for f in fields if fold(f) == fold(name)), name)

@@ -105,7 +105,7 @@ class Intake(ItemTransform[Any, dict[str, Any]]):
         if not len(page):
             if selected and not isinstance(page, list):
                 route.table.wanted_empty = True
-                route.accept(page, None)
+                route.accept(page)
             return page
         cursor, ranks, size = self._cursor_for(route), None, len(page)
         if cursor:
@@ -116,14 +116,15 @@ class Intake(ItemTransform[Any, dict[str, Any]]):
         if selected and self._limit is not None:
             room = max(0, self._limit - (counts.read - counts.outside_cursor))
             page, ranks = page[:room], None if ranks is None else ranks[:room]
-        accepted = page
         if selected:
             counts.read += len(page) + outside
             counts.outside_cursor += outside
             if len(page):
-                accepted, ranks = route.accept(page, ranks)
+                route.accept(page, ranks, cursor)
+        elif cursor:
+            cursor.advance(page, ranks)
         if cursor:
-            self._advance(cursor, accepted, ranks)
+            self._show(cursor)
         return page
 
     def _cursor_for(self, route: Route) -> Cursor | None:
@@ -137,17 +138,15 @@ class Intake(ItemTransform[Any, dict[str, Any]]):
         self._cursor.incremental = incremental
         return self._cursor
 
-    def _advance(self, cursor: Cursor, accepted: Page, ranks: Any) -> None:
-        before, incremental = cursor.last_value, cursor.incremental
-        if len(accepted):
-            cursor.advance(accepted, ranks)
+    def _show(self, cursor: Cursor) -> None:
+        """Let the source see how far it has come, and stop it once it is past the range."""
         if self._pipe.has_parent:
             # dlt binds a transformer's cursor anew for each parent row: it must not move yet.
             return
         # The source reads it as `last_value`. `advance` would turn the filter off, and is slow.
-        if cursor.last_value is not before:
-            incremental._current_last_value = cursor.last_value
-        if incremental.can_close():
+        if cursor.furthest is not None:
+            cursor.incremental._current_last_value = cursor.furthest
+        if cursor.incremental.can_close():
             self._close()
 
     def _stop_at_limit(self, name: str | None) -> None:
@@ -177,7 +176,7 @@ def _new_cursor(incremental: Incremental[Any], route: Route) -> Cursor | None:
     merges = table.disposition == "merge"
     if incremental.last_value_func in (max, min):
         whole = table.strategy in ("scd2", "cdc") or bool(table.layout.having("merge_key"))
-        return Cursor(incremental, route.hide, merges, merges and whole)
+        return Cursor(incremental, route.hide, table.disposition, merges and whole)
     if merges:
         # Else dlt drops an update that keeps its cursor value.
         incremental.set_deduplication_key((), from_hints=False)

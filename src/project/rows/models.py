@@ -1,6 +1,6 @@
 """What a pydantic model says about rows: the fields it reads, and the columns it makes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from types import NoneType
@@ -77,6 +77,8 @@ def _field(name: str, info: FieldInfo | ComputedFieldInfo) -> Field:
         kinds = _alternatives(next(iter(get_args(kinds[0])), Any))
     model = kinds[0] if len(kinds) == 1 and is_subclass(kinds[0], BaseModel) else None
     types = set(map(_data_type, kinds))
+    if not is_list and kinds and all(is_subclass(get_origin(k) or k, Mapping) for k in kinds):
+        types = {"json"}  # Its keys are not declared, so its columns could not be.
     widest = (t for t in ("text", "decimal", "double", *types) if t in types)
     return Field(
         name, output, (*inputs, name), is_list, model, None if None in types else next(widest, None)

@@ -30,12 +30,12 @@ def write(table: Table, winners: pa.Array | None = None) -> None:
     if not table.sizes and not _wanted_empty(table):
         return
     columns = _register(table)
-    as_dicts = _choose_format(table)
-    with _writer(table, as_dicts) as put:
+    file_format = _choose_format(table)
+    with _writer(table, file_format) as put:
         for batch in _regrouped(_batches(table, columns, winners)):
             signals.raise_if_signalled()
             table.counts.loaded += len(batch)
-            put(_dicts(batch, columns) if as_dicts else batch)
+            put(batch if file_format == "parquet" else _dicts(batch, columns))
     for nested in table.nested.values():
         write(nested, winners)
 
@@ -81,8 +81,8 @@ def _keep_letters(table: Table) -> None:
     use_all_alphabets(target.schema)
 
 
-def _choose_format(table: Table) -> bool:
-    """Keep dicts in JSON Lines where dlt would; say whether they must be handed over as dicts."""
+def _choose_format(table: Table) -> str:
+    """The format in which dlt gets the table: dicts stay in JSON Lines where dlt keeps them so."""
     caps, tables = table.target.caps, table.target.schema.tables
     prepared: Any = prepare_load_table(tables, tables[table.name], caps)
     usual = caps.preferred_loader_file_format or caps.preferred_staging_file_format
@@ -92,17 +92,18 @@ def _choose_format(table: Table) -> bool:
     asked = prepared.get("file_format")
     chosen = usual if asked in (None, "preferred") else asked
     if chosen not in ("jsonl", "typed-jsonl") or not (asked or table.has_dicts):
-        return False
-    if table.parent:
-        # Given as dicts, dlt would take these rows for those of a root table.
-        tables[table.name]["file_format"] = asked or "preferred"
-    return not table.parent and bool(table.sizes)
+        return "parquet"
+    if not table.parent:
+        return "typed-jsonl" if table.sizes else "parquet"
+    # dlt would normalize typed dicts as rows of a root table. A finished file it takes as it is.
+    tables[table.name]["file_format"] = asked or "preferred"
+    return "jsonl" if chosen == "jsonl" and table.sizes else "parquet"
 
 
 @contextmanager
-def _writer(table: Table, as_dicts: bool) -> Iterator[Any]:
+def _writer(table: Table, file_format: str) -> Iterator[Any]:
     package, schema = Container()[LoadPackageStateInjectableContext], table.target.schema
-    formats: Any = ("typed-jsonl", "object") if as_dicts else ("parquet", "arrow")
+    formats: Any = (file_format, "arrow" if file_format == "parquet" else "object")
     storage = ExtractorItemStorage(
         package.storage, DataWriter.writer_spec_from_file_format(*formats)
     )

@@ -83,7 +83,7 @@ class Privacy:
         value = plain(value)
         if isinstance(value, list):
             return [self.hide(item, path) for item in value]
-        if isinstance(value, str) and value.startswith(("{", "[")):
+        if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
             return self._hide_in_json(value, path)
         if not isinstance(value, dict):
             return value
@@ -111,13 +111,17 @@ class Privacy:
             return {key: self._hashed(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self._hashed(item) for item in value]
-        return None if value is None else hmac.digest(self._key, _bytes(value), "sha256").hex()
+        if value is None or value != value:  # NaN is how pandas says "no value".
+            return None
+        return hmac.digest(self._key, _bytes(value), "sha256").hex()
 
 
 def _may_hold_fields(array: pa.Array) -> bool:
     array = array.storage if isinstance(array, pa.ExtensionArray) else array
+    array = array.dictionary if pa.types.is_dictionary(array.type) else array
+    array = array.cast(pa.large_string()) if pa.types.is_string_view(array.type) else array
     if pa.types.is_string(array.type) or pa.types.is_large_string(array.type):
-        return pc.any(pc.match_substring_regex(array, r"^[{[]")).as_py()
+        return pc.any(pc.match_substring_regex(array, r"^\s*[{[]")).as_py()
     return pa.types.is_nested(array.type)
 
 

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from dlt.extract import DltResource
 
 from project.rows.columns import TEXT, TYPE_KEYS
+from project.rows.cursor import Cursor
 from project.rows.models import Field, walk
 from project.rows.pages import ERROR, FILE, Page, Row, Values, as_list, plain, take
 from project.rows.privacy import Path, Privacy
@@ -51,23 +53,24 @@ class Route:
         for fields in self._paths:
             self._expect(fields)
 
-    def accept(self, page: Page, ranks: Values | None) -> tuple[Page, Values | None]:
-        """Store a page, and return the rows that passed, as they came."""
+    def accept(self, page: Page, ranks: Values | None = None, cursor: Cursor | None = None) -> None:
+        """Store a page. Only the rows that pass every check move the cursor."""
+        if isinstance(page, list):
+            # Dependent resources get these dicts next, and may change them.
+            page = [row.copy() if type(row) is dict else row for row in page]
         errors = _errors_of_source(page)
         page, ranks = self._without(errors, page, page, ranks)
-        stored: Page
+        stored = page
         if self.validator:
             rows = self.validator.rows(page)
             stored, errors = self.validator.check(rows)
             self.table.layout.keeps_wall_clock |= rows is not page
             page, ranks = self._without(errors, rows, page, ranks)
-        else:
-            # Dependent resources get these dicts next, and may change them.
-            stored = [dict(row) for row in page] if isinstance(page, list) else page
         for privacy in self.rules:
             stored = privacy.hide_page(stored)
-        self.table.add(stored, ranks)
-        return page, ranks
+        self.table.add(stored, ranks, partial(cursor.advance, page, ranks) if cursor else None)
+        if cursor:
+            cursor.look_ahead(page, ranks)
 
     def finish(self) -> None:
         self._report_failed()
@@ -110,7 +113,9 @@ class Route:
                 depth, names = depth - 1, []
         if data_type := path[-1].data_type:
             name = table.layout.join(*names or ["value"])
-            table.layout.expected[name] = TEXT if action else {"data_type": data_type}
+            table.layout.expected[name] = (
+                TEXT if action and data_type != "json" else {"data_type": data_type}
+            )
 
     def _without(
         self, errors: dict[int, str], rows: Page, page: Page, ranks: Values | None

@@ -28,6 +28,8 @@ KEEPS_LOAD_ID = "x-keeps-load-id"
 # a root row's place in the cursor's order, or the number of a nested row's root.
 Beside = dict[str, Any]
 ORDER = "order"
+# Is told the positions of a page's rows that were accepted, or None if all were.
+Receipt = Callable[[list[int] | None], None]
 
 
 class Table:
@@ -51,6 +53,7 @@ class Table:
         self._order = Column(target.caps)
         self._rows: list[Row] = []
         self._ranks: list[Any] = []
+        self._receipts: list[tuple[range, Receipt]] = []
 
     @property
     def disposition(self) -> str:
@@ -89,21 +92,34 @@ class Table:
         for table in self.nested.values():
             yield from table.family()
 
-    def add(self, page: Page, ranks: Values | None = None) -> None:
+    def add(self, page: Page, ranks: Values | None = None, receipt: Receipt | None = None) -> None:
+        """Dicts wait until there are enough of them to work on a column at a time."""
         if isinstance(page, list):
+            if receipt:
+                self._receipts.append(
+                    (range(len(self._rows), len(self._rows) + len(page)), receipt)
+                )
             self._rows += page
             self._ranks += [None] * len(page) if ranks is None else as_list(ranks)
             if len(self._rows) >= CHUNK_ROWS:
                 self.flush()
         else:
             self.flush()
-            self._store(page, {} if ranks is None else {ORDER: ranks}, self.depth)
+            refused = self._store(page, {} if ranks is None else {ORDER: ranks}, self.depth)
+            if receipt:
+                receipt(_others(range(len(page)), refused))
 
     def flush(self) -> None:
-        rows, ranks, self._rows, self._ranks = self._rows, self._ranks, [], []
+        rows, ranks, receipts = self._rows, self._ranks, self._receipts
+        self._rows, self._ranks, self._receipts = [], [], []
+        refused: set[int] = set()
         for start in range(0, len(rows), CHUNK_ROWS):
             part = slice(start, start + CHUNK_ROWS)
-            self._store(rows[part], {ORDER: ranks[part]}, self.depth)
+            refused |= {
+                start + n for n in self._store(rows[part], {ORDER: ranks[part]}, self.depth)
+            }
+        for span, receipt in receipts:
+            receipt(_others(span, refused))
 
     def winners(self) -> pa.Array | None:
         """For each row, whether it is the one to keep of its key; None if every row is."""
@@ -144,7 +160,8 @@ class Table:
             )
         return wanted
 
-    def _store(self, page: Page, beside: Beside, depth: int) -> None:
+    def _store(self, page: Page, beside: Beside, depth: int) -> set[int]:
+        """Returns the positions of the rows that were rejected."""
         flat = Flat(self.layout, page, depth)
         given_ids = flat.columns.pop(self.target.own.id, None)
         if not self.layout.hints.get(KEEPS_LOAD_ID):
@@ -155,8 +172,10 @@ class Table:
             for position, row in zip(refused, as_list(take(page, refused)), strict=True):
                 self._reject(self, refusals[position], row)
             if rest := [position for position in range(len(page)) if position not in refusals]:
-                self._store(take(page, rest), {k: take(v, rest) for k, v in beside.items()}, depth)
-        elif len(page):
+                beside = {name: take(values, rest) for name, values in beside.items()}
+                refused += (rest[n] for n in self._store(take(page, rest), beside, depth))
+            return set(refused)
+        if len(page):
             self.discarded += admission.make_fit()
             self.has_dicts |= isinstance(page, list)
             if (ids := self._ids(page, flat, beside, given_ids)) is not None:
@@ -164,6 +183,7 @@ class Table:
             self._spool(len(page), flat.columns, beside)
             for name, lists in flat.lists.items():
                 self._pass_on(name, as_list(lists), beside, depth)
+        return set()
 
     def _ids(self, page: Page, flat: Flat, beside: Beside, given: Values | None) -> pa.Array | None:
         """Ids for the rows, or None if any will do, and they can be made when writing."""
@@ -222,3 +242,9 @@ class Table:
             of_parent[own.root_id] = beside.get(own.root_id, beside[own.id])
         links = {name: take(values, parents) for name, values in of_parent.items()}
         table._store(rows, {**links, own.list_idx: pa.array(places)}, depth - 1 - holds_lists)
+
+
+def _others(span: range, refused: set[int]) -> list[int] | None:
+    if not refused or refused.isdisjoint(span):
+        return None
+    return [position for position, number in enumerate(span) if number not in refused]

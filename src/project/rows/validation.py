@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 from pydantic import BaseModel, ValidationError
 
-from project.rows.cursor import comparable
+from project.rows.convert import comparable
 from project.rows.models import Field, fields_of, fields_with_code
 from project.rows.naming import fold
 from project.rows.pages import ERROR, FILE, LINE, SHEET, Dumped, Page, Row, as_list, plain
