@@ -288,3 +288,25 @@ def test_a_disk_that_takes_no_more_loses_nothing(tmp_path, kilobytes):
     assert shop.contents() == expected(batch(1))
     shop.load(rows)
     assert shop.contents() == expected(rows)
+
+
+def test_choosing_a_dependent_resource_moves_no_hand_written_cursor(make_project):
+    code = """
+        import dlt
+
+        @dlt.source
+        def source():
+            @dlt.resource
+            def parents():
+                state = dlt.current.resource_state()
+                yield [{"id": n} for n in range(state.get("next", 1), 3)]
+                state["next"] = 3
+
+            return parents, parents | dlt.transformer(lambda page: page, name="copies")
+    """
+    manifest = "pipelines: {shop: {source: shop.source, destination: duckdb, dataset_name: raw}}"
+    folder = make_project(manifest, {"sources/shop.py": code})
+    refused = folder.cli("pipeline", "shop", "run", "--resources", "copies")
+    assert "Add parents to --resources" in refused.stderr
+    folder.ok("run")
+    assert folder.api().dataset("raw").row_counts() == {"copies": 2, "parents": 2}

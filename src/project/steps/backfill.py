@@ -48,11 +48,12 @@ def backfill(
             loader.label = f"{name}, chunk {number} of {len(chunks)}"
             progress = {"request": request, "done": number} if number < len(chunks) else {}
             in_range = partial(narrow, low=low, high=high, states=states)
+            coverage = Coverage(backfill=progress, narrow=in_range)
             try:
-                loader.run(
-                    lambda: pipeline_source(context, loader.pipeline, name, resources),
-                    Coverage(backfill=progress, narrow=in_range),
+                source = partial(
+                    pipeline_source, context, loader.pipeline, name, resources, coverage
                 )
+                loader.run(source, coverage)
             except BaseException:
                 if number > 1:
                     outcome.notes.append(f"loaded up to {low}: the same command resumes there")

@@ -43,9 +43,12 @@ def load(
     if resources and refresh == "drop_sources":
         refresh = "drop_resources"
     with loading(context, outcome, name) as loader:
+        coverage = Coverage(limit)
         loader.run(
-            lambda: pipeline_source(context, loader.pipeline, name, resources, bool(refresh)),
-            Coverage(limit),
+            lambda: pipeline_source(
+                context, loader.pipeline, name, resources, coverage, bool(refresh)
+            ),
+            coverage,
             refresh if limit is None else None,
         )
 
@@ -111,6 +114,7 @@ def pipeline_source(
     pipeline: dlt.Pipeline,
     name: str,
     resources: Sequence[str] | None,
+    coverage: Coverage,
     refresh: bool = False,
 ) -> DltSource:
     """The source with the arguments of `pipeline.run` applied, so that the guard sees them."""
@@ -132,6 +136,7 @@ def pipeline_source(
             has_cursor = incremental_of(feeder) or tables.get(feeder.name, {}).get("incremental")
             if feeder.name in usual and (refresh or has_cursor or states.get(feeder.name)):
                 source.resources[feeder.name].selected = True
+        coverage.left_out = usual - set(source.selected_resources)
     arguments = entity.run_arguments
     arguments.pop("credentials", None)
     if schema := arguments.get("schema"):

@@ -38,6 +38,7 @@ class Coverage:
     limit: int | None = None
     backfill: dict[str, Any] | None = None
     narrow: Callable[[DltSource], None] = lambda source: None
+    left_out: set[str] = field(default_factory=set)  # By --resources.
     stops: list[str] = field(default_factory=list)
     kept: set[str] = field(default_factory=set)
 
@@ -67,6 +68,7 @@ class Coverage:
                 self._refuse_doubling(appended, state)
             state.clear()
             state.update(pipeline.state.get("sources", {}).get(source.name, {}))  # As on disk.
+        self._refuse_unloaded_cursors(source, state)
         ahead = state.pop(AHEAD, {})
         if can_delete:
             self._order_overlaps(package, appended, ahead)
@@ -130,6 +132,16 @@ class Coverage:
                 }
             if not self.moves_cursors:
                 ahead.setdefault(name, []).append(package.load_id)
+
+    def _refuse_unloaded_cursors(self, source: DltSource, state: dict[str, Any]) -> None:
+        """A cursor that a resource keeps by hand shows only once the resource has run."""
+        for feeder in source.resources.extracted:
+            if feeder.name in self.left_out and state.get("resources", {}).get(feeder.name):
+                raise UsageError(
+                    f"'{feeder.name}' feeds the chosen resources, and its state would move past"
+                    " rows that were not loaded",
+                    f"Add {feeder.name} to --resources.",
+                )
 
     def _refuse_doubling(self, tables: list[Any], state: dict[str, Any]) -> None:
         for table in tables:

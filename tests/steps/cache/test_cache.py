@@ -127,6 +127,8 @@ def test_flush_follows_an_emptied_table_and_changed_columns(make_project):
     assert folder.rows("reports", "select count(*) from items") == [(0,)]
     sales = "select * exclude (_dlt_id, _dlt_load_id) from all_sales order by id"
     assert folder.rows("reports", sales) == [(1, "10 EUR"), (2, "20 EUR")]
+    listed = "select count(*) from all_sales join _dlt_loads on load_id = _dlt_load_id"
+    assert folder.rows("reports", listed) == [(2,)]
 
 
 def test_the_output_datasets_contract_binds_a_flush(make_project):

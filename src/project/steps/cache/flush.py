@@ -94,7 +94,7 @@ def _resource(connection: duckdb.DuckDBPyConnection, table: Table, name: str) ->
 
     shape = "\n".join(f"{column} {kind}" for column, kind in columns)
     resource = dlt.resource(batches, name=name, write_disposition="replace")
-    return resource.apply_hints(additional_table_hints={SHAPE: shape, "x-keeps-load-id": True})
+    return resource.apply_hints(additional_table_hints={SHAPE: shape})
 
 
 def _refresh(pipeline: dlt.Pipeline, resources: list[DltResource]) -> TRefreshMode | None:
