@@ -32,7 +32,12 @@ def plain(value: Any) -> Any:
 def print_json(document: Any) -> None:
     import simplejson  # Unlike the standard library's, it writes decimals exactly.
 
-    settings = {"indent": 2, "ensure_ascii": False, "ignore_nan": True, "encoding": None}
+    settings: dict[str, Any] = {
+        "indent": 2,
+        "ensure_ascii": False,
+        "ignore_nan": True,
+        "encoding": None,
+    }
     echo(simplejson.dumps(document, default=plain, **settings))
 
 
