@@ -2,6 +2,7 @@
 # ruff: noqa: B008
 
 from datetime import UTC, datetime
+from random import Random
 
 import dlt
 import pyarrow as pa
@@ -247,3 +248,36 @@ def test_a_key_named_as_its_column_finds_its_field_at_the_boundary(store):
     for states in ("a", "ba"):
         store.load({"t": [{"userId": 1, "u": 1, "s": state} for state in states]}, t=table)
     assert store.sql("select s from t") == [("a",)]
+
+
+def test_a_known_reject_ahead_of_the_cursor_does_not_fail_a_quiet_run(store):
+    table = {**MERGE, "max_rejected": "10%"}
+    rows = [*({"id": n, "u": n} for n in range(20)), {"id": None, "u": 99}]
+    store.load({"t": rows}, t=table)
+    assert store.load({"t": rows[-2:]}, t=table).tables["t"].rejected == 1
+    with pytest.raises(RunError, match="more than max_rejected"):
+        store.load({"t": [*rows[-2:], {"id": None, "u": 98}]}, t=table)
+
+
+def test_the_cursor_follows_accepted_rows_across_chunks_and_resources(store, monkeypatch):
+    monkeypatch.setattr("project.rows.table.CHUNK_ROWS", 3)
+    random = Random(7)
+    rows = {"a": [], "b": []}
+    table = {**APPEND, "primary_key": ["id"], "table_name": "t", "max_rejected": "100%"}
+
+    def in_pages(name):
+        left = rows[name]
+        while left:
+            size = random.randint(1, 5)
+            yield left[:size]
+            left = left[size:]
+
+    for run in range(3):
+        for name, own in rows.items():
+            for u in range(run * 10, run * 10 + 10):
+                bad = random.random() < 0.3
+                own.append({"id": None, "u": 1000 + u} if bad else {"id": f"{name}{u}", "u": u})
+        store.load({"a": lambda: in_pages("a"), "b": lambda: in_pages("b")}, a=table, b=table)
+    good = sorted((row["id"],) for own in rows.values() for row in own if row["id"])
+    assert sorted(store.sql("select id from t")) == good
+    assert len(store.rejects("t")) == 60 - len(good)

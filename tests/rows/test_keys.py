@@ -87,3 +87,9 @@ def test_a_misspelt_key_or_cursor_gets_the_nearest_field(store):
         store.load({"t": rows}, t={**MERGE, "primary_key": ["ORDERID"]})
     with pytest.raises(RunError, match=r"no such field. Did you mean 'updated_at'"):
         store.load({"t": rows}, t={"incremental": {"cursor_path": "updated"}})
+
+
+def test_nan_is_no_key(store):
+    store.load({"t": pa.table({"id": [1.0, float("nan"), 2.0]})}, t=MERGE)
+    assert store.sql("select id from t order by id") == [(1,), (2,)]
+    assert store.rejects("t") == [("id: the key is null", {"id": None})]

@@ -161,3 +161,19 @@ def test_json_text_is_searched_in_every_form_of_text_and_nan_is_not_hashed(store
     assert not store.files_holding("zed@example.org")
     assert "zed@" not in str(store.sql("from arrow"))
     assert store.sql("select email from dicts") == [(None,)]
+
+
+def test_a_reason_does_not_name_the_keys_within_a_hidden_object(store):
+    class Scored(BaseModel):
+        id: int
+        scores: dict[str, int] = {}
+
+    rows = [{"id": 1}, {"id": 2, "scores": {"kim@example.org": "high"}}]
+    store.load({"t": rows}, t={"validate": Scored, "drop": ["scores"]})
+    ((reason, _),) = store.rejects("t")
+    assert reason.startswith("scores.<hidden>: Input should be a valid integer")
+
+
+def test_a_key_cannot_be_dropped(store):
+    with pytest.raises(UsageError, match="drops 'email', which is its key"):
+        store.load({"t": [{"email": "a", "n": 1}]}, t={"primary_key": "email", "drop": ["email"]})

@@ -7,6 +7,7 @@ load        reads all of it, checks it as a whole, and only then writes
 intake      takes one resource's `pages`; `cursor` and `window` choose the rows that are new
 route       passes them through `validation` (by the fields in `models`) and `privacy`
 table       has `flatten` unpack them and `contract` admit them, and keeps them in the `spool`
+receipt     moves the cursor past the rows that the table accepted
 rejects     gets the rows that fail on the way, and enforces `max_rejected`
 package     writes the tables for dlt, less the rows that `keys` finds superseded
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 from dlt.common.data_types import py_type_to_sc_type
 
@@ -67,7 +68,8 @@ class Admission:
         refusals: Refusals = {}
         keys = self._layout.having("primary_key") + self._layout.having("merge_key")
         for name in reversed(self._required):
-            gaps = _absent(self._columns[name]) if name in self._columns else range(len(self._page))
+            values = self._columns[name] if name in self._columns else [None] * len(self._page)
+            gaps = _absent(values, nan_too=name in keys)
             refusals |= dict.fromkeys(
                 gaps, f"{name}: the {'key' if name in keys else 'column'} is null"
             )
@@ -144,10 +146,12 @@ def _kind(value: Any) -> str:
     return py_type_to_sc_type(type(plain(value)))
 
 
-def _absent(values: Values) -> list[int]:
+def _absent(values: Values, nan_too: bool = False) -> list[int]:
     if isinstance(values, list):
         return [position for position, value in enumerate(values) if value is None]
-    return pc.indices_nonzero(values.is_null()).to_pylist() if values.null_count else []
+    if not values.null_count and not (nan_too and pa.types.is_floating(values.type)):
+        return []
+    return pc.indices_nonzero(values.is_null(nan_is_null=nan_too)).to_pylist()
 
 
 def _present(values: Values) -> list[int]:

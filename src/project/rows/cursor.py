@@ -23,7 +23,7 @@ from project.errors import RunError, suggest
 from project.rows.convert import comparable
 from project.rows.naming import fold
 from project.rows.pages import Page, Row, Values, as_list, plain, take, to_json
-from project.rows.window import LAG_WINDOW, Window
+from project.rows.window import Window
 
 DAY_OR_MONTH_FIRST = re.compile(r"\d\d?([-/.])\d\d?\1(\d{4}|(?<=/)\d\d)\b")
 # Past this many rows at one cursor value, merging them again is cheaper than knowing them.
@@ -73,7 +73,7 @@ class Cursor:
             self._window = Window(incremental, self._highest)
             self._start = self._window.start(self._start)
         else:
-            self._state.pop(LAG_WINDOW, None)
+            Window.forget(incremental)
         self._field = incremental.get_cursor_column_name()
         self._path = compile_path(incremental.cursor_path)
         self._key = incremental.primary_key
@@ -109,14 +109,14 @@ class Cursor:
     def look_ahead(self, page: Page, ranks: Any) -> None:
         """Note how far the source has come, while its rows wait to be checked."""
         if isinstance(ranks, list):
-            with suppress(TypeError, ValueError):
-                top = self._highest(rank for rank in ranks if rank is not None)
-                self._reach(top, take(page, [ranks.index(top)]))
+            try:
+                top = self._highest([rank for rank in ranks if rank is not None])
+            except (TypeError, ValueError):  # `advance` has a message for these.
+                return
+            self._reach(top, page[ranks.index(top) :])
 
-    def advance(self, page: Page, ranks: Any, accepted: list[int] | None = None) -> None:
-        """Move past the rows of a page, or past those that were accepted."""
-        if accepted is not None:
-            page, ranks = take(page, accepted), take(ranks, accepted)
+    def advance(self, page: Page, ranks: Values) -> None:
+        """Move past rows that were accepted."""
         if not len(page):
             return
         whole_page, all_ranks = page, ranks
@@ -164,9 +164,11 @@ class Cursor:
         self._state["unique_hashes"] = sorted(seen.elements())
 
     def _reach(self, rank: Any, rows: Page) -> None:
-        with suppress(TypeError):  # `advance` has a message for values of two kinds.
+        try:
             if self._furthest_rank is None or self._beyond(rank, self._furthest_rank):
                 self._furthest_rank, self.furthest = rank, as_list(self._values(rows[:1]))[0]
+        except TypeError:  # `advance` has a message for values of two kinds.
+            return
 
     def _add_to_window(self, rows: list[Row]) -> None:
         if self._window and rows:

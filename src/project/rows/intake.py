@@ -109,6 +109,7 @@ class Intake(ItemTransform[Any, dict[str, Any]]):
             return page
         cursor, ranks, size = self._cursor_for(route), None, len(page)
         if cursor:
+            route.table.has_cursor = True
             page, ranks = cursor.select(page)
         elif self._incremental is not None:
             page = next(pages(self._incremental(page) or []), [])

@@ -47,8 +47,8 @@ class Load:
             for _ in items:
                 signals.raise_if_signalled()
         self._settings.check_tables(self._target.before)
-        for table in self._tables.values():
-            table.flush()  # A cursor moves only as its rows are accepted.
+        for waiting in self._tables.values():
+            waiting.flush()  # A cursor moves only as its rows are accepted.
         for intake in intakes:
             intake.finish()
             self._target.notes += intake.resource.custom_metrics.get("notes", [])

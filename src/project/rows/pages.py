@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import dlt
 import pyarrow as pa
 import pyarrow.parquet as pq
-import simplejson  # type: ignore[import-untyped]
+import simplejson
 from dlt.common import json
 from dlt.common.libs import is_pandas_frame, is_polars_frame
 from dlt.common.storages import FileStorage
@@ -154,7 +154,7 @@ _ENCODER = simplejson.JSONEncoder(
     separators=(",", ":"),
     use_decimal=False,
     ignore_nan=True,
-    encoding=None,
+    encoding=None,  # type: ignore[arg-type]
 )
 
 

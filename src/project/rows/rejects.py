@@ -26,6 +26,7 @@ class Rejects:
         self._repeats: Counter[str] = Counter()
         # By table, the rejects that are no news: seen by an earlier run, or asked for.
         self._expected: Counter[str] = Counter()
+        self._seen_before: Counter[str] = Counter()
         self._is_used = False
 
     @cached_property
@@ -53,21 +54,26 @@ class Rejects:
         row_id = digest128(f"{same}{self._repeats[same]}", 10)
         is_stored = row_id in self._stored
         self._expected[table.name] += is_stored or reason.startswith((BY_CONTRACT, DISCARDED))
+        self._seen_before[table.name] += is_stored
         if not is_stored:
             reject = {"table_name": table.name, "error": place + reason, "record": record}
             self.table.add([{**reject, "_dlt_id": row_id}])
 
     def check(self, table: Table) -> None:
         counts, limit = table.counts, table.max_rejected
+        replaces = table.disposition == "replace"
+        # A cursor stays behind rejected rows, so they come again, and may be all that comes.
+        fresh = counts.rejected - self._seen_before[table.name] * (
+            table.has_cursor and not replaces
+        )
         if limit is None:
             # A table that is replaced would lose the rejected rows, whatever their reason.
-            replaces = table.disposition == "replace"
             expected = 0 if replaces and table.layout.agreed else self._expected[table.name]
             too_many = 2 * (counts.rejected - expected) > counts.read
         elif str(limit).endswith("%"):
-            too_many = 100 * counts.rejected > float(str(limit)[:-1]) * counts.read
+            too_many = 100 * fresh > float(str(limit)[:-1]) * counts.read
         else:
-            too_many = counts.rejected > int(limit)
+            too_many = fresh > int(limit)
         if too_many and not table.parent:
             common = Counter(counts.reject_reasons).most_common(3)
             raise RunError(

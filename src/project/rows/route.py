@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 from dlt.extract import DltResource
 
+from project.errors import UsageError
 from project.rows.columns import TEXT, TYPE_KEYS
 from project.rows.cursor import Cursor
 from project.rows.models import Field, walk
 from project.rows.pages import ERROR, FILE, Page, Row, Values, as_list, plain, take
 from project.rows.privacy import Path, Privacy
+from project.rows.receipt import Receipt
 from project.rows.rejects import Rejects
 from project.rows.table import CHUNK_ROWS, Table
 from project.rows.validation import HIDDEN, Validator
@@ -68,9 +69,9 @@ class Route:
             page, ranks = self._without(errors, rows, page, ranks)
         for privacy in self.rules:
             stored = privacy.hide_page(stored)
-        self.table.add(stored, ranks, partial(cursor.advance, page, ranks) if cursor else None)
         if cursor:
             cursor.look_ahead(page, ranks)
+        self.table.add(stored, ranks, Receipt(cursor, page, ranks) if cursor else None)
 
     def finish(self) -> None:
         self._report_failed()
@@ -91,7 +92,12 @@ class Route:
             action = self.action((*path, name))
             if action == "hash" and column.get("data_type") not in (None, "json"):
                 column = {k: v for k, v in column.items() if k not in TYPE_KEYS} | TEXT
-            if action != "drop" or column.get("primary_key"):
+            if action == "drop" and (column.get("primary_key") or column.get("merge_key")):
+                raise UsageError(
+                    f"table '{table.name}' drops '{name}', which is its key",
+                    "List it under `hash` instead: a hashed key still tells rows apart.",
+                )
+            if action != "drop":
                 columns[name] = column
         table.declare({**hints, "columns": columns}, fixed)
 
@@ -131,11 +137,14 @@ class Route:
         return take(page, rest), None if ranks is None else take(ranks, rest)
 
     def _report_failed(self) -> None:
+        fields = {name for *_, field in self._paths for name in field.inputs}
         for reason, row in self._failed:
             record = self.hide(row)
             if self.validator:
                 record = _overlay(record, self.validator.redact(row))
             hidden = set(_texts(row)) - set(_texts(record))
+            # A reason names the key at fault, and the keys within a hidden object may be data.
+            hidden |= set(_keys(row)) - {*_keys(record), *map(str, row), *fields}
             self._rejects.add(self.table, _scrub(reason, hidden), record)
         self._failed = []
 
@@ -168,6 +177,15 @@ def _scrub(reason: str, hidden: set[str]) -> str:
             reason = re.sub(rf"(?<!\w){re.escape(text)}(?!\w)", HIDDEN, reason, flags=re.IGNORECASE)
     digits = " ".join(re.sub(r"\D", "", text) for text in hidden)
     return re.sub(r"\d{4,}", lambda run: HIDDEN if run[0] in digits else run[0], reason)
+
+
+def _keys(value: Any) -> Iterator[str]:
+    value = plain(value)
+    if isinstance(value, dict):
+        yield from map(str, value)
+        value = list(value.values())
+    for item in value if isinstance(value, list) else ():
+        yield from _keys(item)
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -19,6 +19,7 @@ from project.rows.convert import packed
 from project.rows.flatten import Flat, explode
 from project.rows.layout import Layout
 from project.rows.pages import Page, Row, Values, as_list, take
+from project.rows.receipt import Receipt
 from project.rows.target import Target
 
 CHUNK_ROWS = 10_000
@@ -28,8 +29,6 @@ KEEPS_LOAD_ID = "x-keeps-load-id"
 # a root row's place in the cursor's order, or the number of a nested row's root.
 Beside = dict[str, Any]
 ORDER = "order"
-# Is told the positions of a page's rows that were accepted, or None if all were.
-Receipt = Callable[[list[int] | None], None]
 
 
 class Table:
@@ -46,14 +45,14 @@ class Table:
         self.nested: dict[str, Table] = {}
         self.strategy: str | None = None
         self.max_rejected: int | str | None = None
-        self.wanted_empty = self.has_dicts = False
+        self.wanted_empty = self.has_dicts = self.has_cursor = False
         self.counts = TableCounts()
         self.discarded: Counter[str] = Counter()
         self.sizes: list[int] = []
         self._order = Column(target.caps)
         self._rows: list[Row] = []
         self._ranks: list[Any] = []
-        self._receipts: list[tuple[range, Receipt]] = []
+        self._receipts: list[Receipt] = []
 
     @property
     def disposition(self) -> str:
@@ -96,9 +95,9 @@ class Table:
         """Dicts wait until there are enough of them to work on a column at a time."""
         if isinstance(page, list):
             if receipt:
-                self._receipts.append(
-                    (range(len(self._rows), len(self._rows) + len(page)), receipt)
-                )
+                receipt.start = len(self._rows)
+                if not (self._receipts and self._receipts[-1].absorb(receipt)):
+                    self._receipts.append(receipt)
             self._rows += page
             self._ranks += [None] * len(page) if ranks is None else as_list(ranks)
             if len(self._rows) >= CHUNK_ROWS:
@@ -107,7 +106,7 @@ class Table:
             self.flush()
             refused = self._store(page, {} if ranks is None else {ORDER: ranks}, self.depth)
             if receipt:
-                receipt(_others(range(len(page)), refused))
+                receipt.settle(refused)
 
     def flush(self) -> None:
         rows, ranks, receipts = self._rows, self._ranks, self._receipts
@@ -115,11 +114,10 @@ class Table:
         refused: set[int] = set()
         for start in range(0, len(rows), CHUNK_ROWS):
             part = slice(start, start + CHUNK_ROWS)
-            refused |= {
-                start + n for n in self._store(rows[part], {ORDER: ranks[part]}, self.depth)
-            }
-        for span, receipt in receipts:
-            receipt(_others(span, refused))
+            positions = self._store(rows[part], {ORDER: ranks[part]}, self.depth)
+            refused.update(start + position for position in positions)
+        for receipt in receipts:
+            receipt.settle(refused)
 
     def winners(self) -> pa.Array | None:
         """For each row, whether it is the one to keep of its key; None if every row is."""
@@ -242,9 +240,3 @@ class Table:
             of_parent[own.root_id] = beside.get(own.root_id, beside[own.id])
         links = {name: take(values, parents) for name, values in of_parent.items()}
         table._store(rows, {**links, own.list_idx: pa.array(places)}, depth - 1 - holds_lists)
-
-
-def _others(span: range, refused: set[int]) -> list[int] | None:
-    if not refused or refused.isdisjoint(span):
-        return None
-    return [position for position, number in enumerate(span) if number not in refused]

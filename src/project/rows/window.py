@@ -18,12 +18,18 @@ class Window:
     def __init__(self, incremental: Incremental[Any], highest: Callable[..., Any]) -> None:
         self._incremental, self._highest = incremental, highest
         self._state: Any = incremental.get_state()
-        saved = self._state.get(LAG_WINDOW)
+        saved: Any = self._state.get(LAG_WINDOW)
         # Rows that were loaded before there was a window are not known, so it cannot reach back.
         self._start = saved["start"] if saved else self._state["last_value"]
         self._old_top = comparable(self._state["last_value"]) if saved else None
         self._rows = list(saved["rows"]) if saved else []
         self._known = Counter(digest for _, digest in self._rows)
+
+    @staticmethod
+    def forget(incremental: Incremental[Any]) -> None:
+        """A run without the window loads rows that it would not know of."""
+        state: Any = incremental.get_state()
+        state.pop(LAG_WINDOW, None)
 
     def start(self, wanted: Any) -> Any:
         """Where this run starts: at the rank `wanted`, unless the window starts later."""
