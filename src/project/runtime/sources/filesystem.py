@@ -11,7 +11,7 @@ from dlt.extract.exceptions import ResourceExtractionError
 from dlt.sources.filesystem import filesystem
 
 from project.errors import RunError
-from project.rows.cursor import comparable
+from project.rows.convert import comparable
 from project.runtime.sources import files, settings
 from project.runtime.sources.declaration import Declaration
 from project.runtime.sources.hints import with_hints

@@ -9,8 +9,7 @@ import sqlalchemy as sa
 from dlt.sources.sql_database import TableLoader
 
 from project.errors import UsageError, suggest
-from project.rows.convert import ISO_DAY
-from project.rows.cursor import comparable
+from project.rows.convert import ISO_DAY, comparable
 from project.runtime.sources.sql_database.types import Untyped
 
 # More than any two time zones are apart.
