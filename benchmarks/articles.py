@@ -1,6 +1,5 @@
-"""Nested articles, validated and merged: beside plain dlt, at two sizes, and into a big table."""
+"""Nested articles, validated and merged, beside plain dlt and at two sizes."""
 
-import shutil
 import sys
 from pathlib import Path
 
@@ -124,7 +123,7 @@ def load(folder: Path, count: int) -> Cost:
 
 def timed_load(folder: Path, count: int, functions: str) -> tuple[Cost, float]:
     command = [sys.executable, "-c", TIMED, functions, "run"]
-    cost = measure(command, folder, {"ARTICLES": str(count), "EDITION": "2"})
+    cost = measure(command, folder, {"ARTICLES": str(count)})
     return cost, float((folder / "spent.txt").read_text(encoding="utf-8"))
 
 
@@ -151,32 +150,9 @@ def beside_plain_dlt(root: Path) -> None:
     print(f"  The guards take {spent:.2f} s of {cost.cpu:.2f} s of CPU: {spent / cost.cpu:.0%}")
 
 
-def into_a_big_table(root: Path) -> None:
-    costs, shares = {}, []
-    for size in (100_000, 1_000_000 if QUICK else 10_000_000):
-        folder = new_project(root / str(size))
-        load(folder, 1000)
-        for table, ids in [("articles", "url"), ("articles__tags", "_dlt_parent_id _dlt_root_id")]:
-            copies = ", ".join(
-                f"{name} || '-' || n as {name}" for name in [*ids.split(), "_dlt_id"]
-            )
-            rows = (
-                f"select t.* replace ({copies}) from raw.{table} t, range(1, {size // 1000}) r(n)"
-            )
-            query(folder / DATABASE, f"insert into raw.{table} {rows}")
-        costs[f"{size:,} rows"], spent = timed_load(folder, 1000, "dlt:Pipeline.extract")
-        shares.append(f"{spent:.2f} s")
-        counts = "select count(*), count(*) filter (title like '%edition 2') from raw.articles"
-        same_rows({"expected": [(size, 1000)], "project": query(folder / DATABASE, counts)})
-        shutil.rmtree(folder)
-    report("1,000 changed articles merged into a table of", costs)
-    print(f"  Reading and guarding the rows takes {' and '.join(shares)} of those")
-
-
 def main() -> None:
     with scratch() as folder:
         beside_plain_dlt(Path(folder))
-        into_a_big_table(Path(folder))
 
 
 if __name__ == "__main__":
