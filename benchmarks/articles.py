@@ -32,10 +32,10 @@ class Article(BaseModel):
     tags: list[str]
 
 
-def article(n, edition):
+def article(n):
     return {
         "url": f"https://example.com/articles/{n}",
-        "title": f"Article {n}, edition {edition}",
+        "title": f"Article {n}",
         "author": f"Desk {n % 50}" if n % 3 else None,
         "description": f"What there is to say about subject {n % 1000}, in a sentence or two.",
         "publishedAt": f"2024-{n % 12 + 1:02}-{n % 28 + 1:02}T{n % 24:02}:{n % 60:02}:00Z",
@@ -46,9 +46,9 @@ def article(n, edition):
 
 
 def articles():
-    count, edition = int(os.environ["ARTICLES"]), os.environ.get("EDITION", "1")
+    count = int(os.environ["ARTICLES"])
     for start in range(0, count, 100):
-        yield [article(n, edition) for n in range(start, start + 100)]
+        yield [article(n) for n in range(start, start + 100)]
 """
 MANIFEST = """
 sources:
