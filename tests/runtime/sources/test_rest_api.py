@@ -190,6 +190,16 @@ def test_records_may_speak_of_failure_themselves(rest, api):
     assert read(project) == {"jobs": [job], "job": [job], "me": [api.routes["me"]]}
 
 
+def test_a_parents_value_stays_text_in_a_path(rest, api):
+    api.routes["tags"] = [{"name": "c#"}, {"name": "why?"}, {"name": "a/b"}]
+    for path in ("c%23", "why%3F", "a/b"):
+        api.routes[f"tags/{path}/posts"] = lambda got: [{"tag": got.query["tag"]}]
+    name = "{resources.tags.name}"
+    endpoint = f"{{path: 'tags/{name}/posts', params: {{tag: '{name}'}}}}"
+    posts = read(rest(resources=f"tags, {{name: posts, endpoint: {endpoint}}}"))["posts"]
+    assert sorted(post["tag"] for post in posts) == ["a/b", "c#", "why?"]
+
+
 def test_a_list_of_one_is_still_rows(rest, api):
     line = {"message": "disk full", "timestamp": 1}
     api.routes |= {"log": [line], "ids": {"ids": [7]}}

@@ -16,6 +16,7 @@ from project.runtime.sources import settings
 from project.runtime.sources.declaration import Declaration
 from project.runtime.sources.rest_api.config import ConfigReader
 from project.runtime.sources.rest_api.paging import CheckedPaginator
+from project.runtime.sources.rest_api.paths import escape_parent_values
 from project.runtime.sources.rest_api.rows import RowFinder
 from project.runtime.sources.rest_api.session import HIDDEN_PATHS, PoliteSession
 
@@ -55,6 +56,8 @@ def _resources(declared: Declaration, config: dict[str, Any]) -> list[DltResourc
         for name, resource in endpoints.items():
             _guard(resource, client, tables[name])
         _hide_paths(endpoints, tables)
+        for name, resolved in parents.items():
+            escape_parent_values(endpoints[name]["endpoint"], resolved or [])  # type: ignore[index,arg-type]
         resources = create_resources(client, graph, endpoints, parents)  # type: ignore[arg-type]
     except CycleError as error:
         names = " → ".join(error.args[1])
