@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import pytest
@@ -83,3 +84,19 @@ def test_a_destination_without_history_says_so(tmp_path):
     result = shop(tmp_path, "duckdb").cli("dataset", "raw", "snapshots")
     assert result.exit_code == 2
     assert "ducklake" in result.stderr
+
+
+def test_restore_and_maintain_on_a_shared_lake(tmp_path, postgres, bucket):
+    storage = {"bucket_url": bucket.url, "credentials": bucket.credentials}
+    credentials = json.dumps({"catalog": postgres.url, "storage": storage})
+    folder = shop(tmp_path, f"ducklake, credentials: {credentials}", rows=GOOD)
+    folder.ok("run")
+    feed(folder, BAD)
+    folder.ok("run")
+    first, _ = snapshots(folder)
+    assert count_at(folder, first["snapshot"]).json == [{"n": 30}]
+    folder.ok("dataset", "raw", "restore", first["snapshot"], "--yes")
+    folder.ok("dataset", "raw", "maintain", "--older-than", "0s", "--yes")
+    assert folder.rows("raw", BY_NAME) == [("good", 30)]
+    folder.ok("run")
+    assert folder.rows("raw", BY_NAME) == [("bad", 31), ("good", 29)]

@@ -132,3 +132,9 @@ def test_a_profile_that_misspells_what_it_overlays_is_refused(make_project):
     assert refused.stderr.startswith("dlt.yml:4:")
     assert "Did you mean 'warehouse'?" in refused.stderr
     assert len(project.api("spare").manifest.destinations) == 4
+
+
+def test_a_pipelines_credentials_are_its_destinations(load, refusal):
+    text = "pipelines:\n  a: {source: s, destination: duckdb, credentials: other.duckdb}\n"
+    assert load(text).destinations["duckdb"].arguments == {"credentials": "other.duckdb"}
+    assert "but not its credentials" in refusal(text + "  b: {source: s, destination: duckdb}")

@@ -28,6 +28,7 @@ def link(manifest: Manifest) -> list[UsageError]:
         for index, binding in enumerate(cache.outputs):
             links.need("dataset", binding.dataset, ("caches", name, "outputs", index, "dataset"))
     links.inputs()
+    links.credentials()
     links.commercial_types()
     links.misspelt_overlays()
     for name in links.transformation_order():
@@ -137,6 +138,19 @@ class _Links:
             for index, binding in enumerate(cache.inputs):
                 keys = ("caches", name, "inputs", index, "dataset")
                 self.need("dataset", binding.dataset, keys, implicit=False)
+
+    def credentials(self) -> None:
+        """A pipeline's credentials become its destination's: locks, queries and dbt follow them."""
+        first: dict[str, str] = {}
+        for name, pipeline in self.manifest.pipelines.items():
+            if not (destination := self.manifest.destinations.get(pipeline.destination)):
+                continue
+            owner = first.setdefault(pipeline.destination, name)
+            if pipeline.credentials != self.manifest.pipelines[owner].credentials:
+                problem = f"shares '{pipeline.destination}' with '{owner}', but not its credentials"
+                self.refuse(("pipelines", name), problem, "Give each a destination of its own.")
+            elif pipeline.credentials:
+                destination.credentials = pipeline.credentials  # type: ignore[attr-defined]
 
     def commercial_types(self) -> None:
         for section in ("sources", "destinations"):

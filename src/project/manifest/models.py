@@ -238,7 +238,7 @@ class Pipeline(Model):
     def run_arguments(self) -> dict[str, Any]:
         """What was written for `pipeline.run`."""
         return self._written(
-            "credentials table_name write_disposition columns primary_key schema_ "
+            "table_name write_disposition columns primary_key schema_ "
             "loader_file_format table_format schema_contract"
         )
 

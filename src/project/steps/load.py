@@ -87,8 +87,6 @@ def opened(context: Context, name: str) -> Iterator[Packages]:
     with pipeline_lock(context, entity.pipeline_name or name):
         pipeline = build_pipeline(context, name)
         pipeline.refresh = None  # Each run decides for itself.
-        if entity.credentials:
-            pipeline.destination.config_params["credentials"] = entity.credentials
         yield Packages(context, pipeline, name)
 
 
@@ -138,7 +136,6 @@ def pipeline_source(
                 source.resources[feeder.name].selected = True
         coverage.left_out = usual - set(source.selected_resources)
     arguments = entity.run_arguments
-    arguments.pop("credentials", None)
     if schema := arguments.get("schema"):
         named = isinstance(schema, str)
         arguments["schema"] = dlt.Schema(schema) if named else dlt.Schema.from_dict(schema)
