@@ -54,7 +54,7 @@ def test_every_command_and_option_has_help_and_is_in_the_manual():
     assert missing == []
 
 
-@pytest.mark.parametrize("block", blocks("sh"))
+@pytest.mark.parametrize("block", list(blocks("sh")))
 def test_the_manuals_commands_parse(block):
     for line in re.findall(r"^(?:\S*python -m )?project (.*)", block.replace("\\\n", " "), re.M):
         words = shlex.split(re.sub(r" [>|] \S+$", "", line), comments=True)
@@ -68,7 +68,7 @@ def test_the_manuals_commands_parse(block):
             )
 
 
-@pytest.mark.parametrize("block", blocks("yaml"))
+@pytest.mark.parametrize("block", list(blocks("yaml")))
 def test_the_manuals_manifests_load_in_every_profile(block, tmp_path, monkeypatch):
     for name in re.findall(r"\{env\.(\w+)\}", block):
         monkeypatch.setenv(name, "value")

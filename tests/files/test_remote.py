@@ -59,6 +59,8 @@ def test_s3(make_project, bucket, monkeypatch):
 )
 def test_azure_and_gcs_get_their_credentials(monkeypatch, url, credentials, passed):
     """No server stands in for these two, so this stops short of connecting."""
+    if url.startswith("az"):
+        pytest.importorskip("adlfs", reason="needs the azure extra")
     monkeypatch.setattr(remote, "fsspec_from_config", prepare_fsspec_args)
     assert passed in remote.connect(url, credentials).items()
 
