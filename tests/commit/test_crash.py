@@ -6,7 +6,6 @@ import re
 import shutil
 import signal
 import sys
-from importlib.util import find_spec
 
 import pytest
 from support import loads
@@ -14,9 +13,7 @@ from support.loads import Shop, batch, expected
 
 destination = loads.destination
 
-pytestmark = pytest.mark.skipif(
-    sys.platform == "win32" or not find_spec("psycopg2"), reason="needs fork and the postgres extra"
-)
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
 
 # Between these, dlt only shuffles files inside one package. EVERY_WRITE=1 kills there too.
 COMMIT_POINTS = re.compile(

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from urllib.parse import urlsplit
 
 import yaml
+from support.programs import MODULES, extra
 from support.projects import Folder
 from support.servers import Database, new_bucket, new_database, setting, unique_name
 
@@ -26,6 +27,8 @@ SOURCE = """
 
 @contextmanager
 def destination(kind, folder):
+    if (needed := kind.partition("-")[0]) in MODULES:
+        extra(needed)
     with ExitStack() as stack:
         if kind in [*LOCAL, "duckdb"]:
             key, name = ("credentials", "db.duckdb") if kind == "duckdb" else ("bucket_url", "lake")

@@ -1,13 +1,31 @@
-"""Programs that some tests need. CI installs them, so there a missing one is a failure."""
+"""Programs and extras that some tests need. CI installs them, so there a missing one is a failure."""
 
 import os
 import shutil
+from importlib.util import find_spec
 
 import pytest
 
+MODULES = {
+    "postgres": "psycopg2",
+    "s3": "s3fs",
+    "sftp": "paramiko",
+    "delta": "deltalake",
+    "iceberg": "pyiceberg",
+    "trino": "trino",
+}
+
 
 def program(name):
-    if path := shutil.which(name):
-        return path
-    give_up = pytest.fail if os.getenv("CI") == "true" else pytest.skip
-    return give_up(f"{name} is not installed")
+    return shutil.which(name) or _give_up(f"{name} is not installed")
+
+
+def extra(name):
+    """Go on only if this extra of dlt-manifest is installed."""
+    if not find_spec(MODULES[name]):
+        _give_up(f"needs the {name} extra")
+
+
+def _give_up(reason):
+    end = pytest.fail if os.getenv("CI") == "true" else pytest.skip
+    return end(reason)

@@ -18,6 +18,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+from support.programs import extra
 
 SCRIPT = Path(__file__).parents[2] / ".ci" / "servers"
 
@@ -33,6 +34,7 @@ def _running():
 def setting(server, key):
     """One of the values that `.ci/servers env` prints."""
     if value := _running().get(f"TEST_{server.upper()}_{key}"):
+        extra(server)
         return value
     end = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
     return end(f"needs a server: run `.ci/servers start {server}`")
@@ -112,6 +114,7 @@ class Bucket:
 
 @contextmanager
 def new_bucket():
+    setting("s3", "ENDPOINT")
     bucket = Bucket(unique_name())
     bucket.fs.mkdir(bucket.name)
     try:

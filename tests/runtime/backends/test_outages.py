@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 import pytest
 from support.backends import Shop, destination
+from support.programs import extra
 from support.servers import Proxy, closed_port, setting
 
 from project.runtime.backends import buckets
@@ -69,6 +70,7 @@ def test_an_unreachable_host(lake, server, tmp_path):
 
 
 def test_an_unreachable_trino(tmp_path):
+    extra("trino")
     server = {"host": "127.0.0.1", "port": closed_port(), "password": WRONG}
     shop = Shop(tmp_path, {"type": "trino", "credentials": "sqlite:///c.db", "server": server})
 

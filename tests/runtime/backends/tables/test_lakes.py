@@ -6,11 +6,12 @@ from textwrap import dedent
 
 import dlt
 import pytest
-from deltalake import DeltaTable
-from pyiceberg.table import StaticTable
 from support.backends import LOCAL, SOURCE, Shop
 
 from project.runtime.backends.tables.changes import Change
+
+DeltaTable = pytest.importorskip("deltalake", reason="needs the delta extra").DeltaTable
+StaticTable = pytest.importorskip("pyiceberg.table", reason="needs the iceberg extra").StaticTable
 
 MERGE = {"write_disposition": "merge", "primary_key": "id"}
 CURSOR = {"incremental": {"cursor_path": "id"}}
