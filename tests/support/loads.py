@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from contextlib import ExitStack
+from importlib.util import find_spec
 
 import pytest
 from support.projects import Folder
@@ -128,11 +129,14 @@ def run_until(root, point, log, number=signal.SIGKILL):
     dlt moves a package on. Each is named in the file `log` just before it happens.
     """
     from dlt.destinations.impl.duckdb.sql_client import DuckDbSqlClient
-    from dlt.destinations.impl.postgres.sql_client import Psycopg2SqlClient
 
     from project.cli import app
 
-    seen = []
+    clients, seen = [DuckDbSqlClient], []
+    if find_spec("psycopg2"):
+        from dlt.destinations.impl.postgres.sql_client import Psycopg2SqlClient
+
+        clients.append(Psycopg2SqlClient)
 
     def reach(name):
         seen.append(name)
@@ -146,7 +150,7 @@ def run_until(root, point, log, number=signal.SIGKILL):
             if "pipelines" in path or not path.startswith(os.sep):
                 reach(f"{event} {path.partition('pipelines')[2] or path}")
 
-    for client in (DuckDbSqlClient, Psycopg2SqlClient):
+    for client in clients:
 
         def execute_sql(self, sql, *args, execute=client.execute_sql):
             if (verb := str(sql).split()[0]) in ("INSERT", "DELETE", "CREATE", "ALTER", "DROP"):

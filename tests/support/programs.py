@@ -1,4 +1,4 @@
-"""Programs and extras that some tests need. CI installs them, so there a missing one is a failure."""
+"""Programs and extras that some tests need. In CI, a missing one is a failure."""
 
 import os
 import shutil
