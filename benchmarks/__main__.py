@@ -1,5 +1,6 @@
 """`python benchmarks [--quick] [NAME…]` runs the workloads here, each beside its peers."""
 
+import compileall
 import os
 import platform
 import subprocess
@@ -19,5 +20,7 @@ if unknown := set(names) - set(scripts):
 print(
     f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}", flush=True
 )
+# The peers are installed with bytecode; a checkout has none where PYTHONDONTWRITEBYTECODE is set.
+compileall.compile_dir(Path(__file__).parent.parent / "src", quiet=1)
 failed = [n for n in names if subprocess.run([sys.executable, scripts[n], *flags]).returncode]
 sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
