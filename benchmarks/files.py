@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import duckdb
-from harness import PROJECT, QUICK, Cost, measure, median, report, same_rows, scratch
+from harness import PROJECT, QUICK, Cost, measure, middle, report, same_rows, scratch
 
 ORDERS = """
 select i as order_id, lpad((hash(i) % 99999)::varchar, 5, '0') as zip,
@@ -83,7 +83,9 @@ def compare(title: str, inbox: Path, contenders: list[str], times: int) -> None:
             results[name] = results.get(name) or checksum(Path(folder))
             return cost
 
-    costs = {name: median(lambda name=name: run(name), times) for name in contenders}
+    # In turns, so that a busy spell of the machine falls on all of them.
+    rounds = [{name: run(name) for name in contenders} for _ in range(times)]
+    costs = {name: middle([each[name] for each in rounds]) for name in contenders}
     same_rows(results)
     report(title, costs)
 
@@ -92,7 +94,8 @@ def one_file(inbox: Path, rows: int, extension: str, peers: list[str]) -> None:
     empty(inbox)
     duckdb.execute(f"copy ({ORDERS}) to '{inbox / 'orders'}.{extension}'", [rows])
     contenders = ["project", "project, DuckLake", "DuckDB alone", *peers]
-    compare(f"{extension}, {rows:,} rows × 10", inbox, contenders, 1 if rows > 10**6 else 3)
+    times = {10**5: 3, 10**6: 7}.get(rows, 1)
+    compare(f"{extension}, {rows:,} rows × 10", inbox, contenders, times)
 
 
 def small_files(inbox: Path, count: int) -> Cost:

@@ -58,8 +58,12 @@ def measure(command: Sequence[object], cwd: Path, env: Mapping[str, str] | None 
 
 
 def median(run: Callable[[], Cost], times: int = 3) -> Cost:
+    return middle([run() for _ in range(times)])
+
+
+def middle(costs: Sequence[Cost]) -> Cost:
     """The run with the middle CPU time."""
-    return sorted((run() for _ in range(times)), key=lambda cost: cost.cpu)[times // 2]
+    return sorted(costs, key=lambda cost: cost.cpu)[len(costs) // 2]
 
 
 def same_rows(results: Mapping[str, object]) -> None:

@@ -10,7 +10,7 @@ import pytest
 from support.sheets import read, xlsx
 
 from project.errors import RunError
-from project.files import content, delimited, describe, table
+from project.files import body, content, delimited, describe, table
 
 HEADER = "id,name,amount,day\n"
 BODY = '1,José Peña,1234.50,2024-03-14\n2,"Müller, Zoë",19.99,2024-04-03\n3,Ann,-7.00,2024-12-25\n'
@@ -71,12 +71,26 @@ def test_gzip(tmp_path):
 
 @pytest.mark.parametrize(
     ("word", "encoding"),
-    [("Иван Петров", "cp1251"), ("山田太郎", "cp932"), ("Łódź", "cp1250"), ("5 €", "cp1252")],
+    [
+        ("Иван Петров", "cp1251"),
+        ("山田太郎", "cp932"),
+        ("Αθήνα", "cp1253"),
+        ("5 €", "cp1252"),
+    ],
 )
 def test_an_encoding_is_found_from_one_late_line(tmp_path, word, encoding):
     text = "id,name\n" + "1,plain\n" * 150_000 + f"2,{word}\n"
     (tmp_path / "a.csv").write_bytes(text.encode(encoding))
     assert describe(str(tmp_path))[0]["dialects"]["a.csv"]["encoding"].endswith(encoding[2:])
+
+
+def test_a_guessed_code_page_shows_its_words_and_can_be_overruled(tmp_path):
+    content = "id,city\n1,Gdańsk\n".encode("cp1250")
+    assert read(tmp_path, content)["notes"] == [
+        "a.csv: read as windows-1252 (Gdañsk); if that is wrong, set `encoding`"
+    ]
+    told = read(tmp_path, content, encoding="cp1250")
+    assert (told["values"], told["notes"]) == ([(1, "Gdańsk")], [])
 
 
 BROKEN = {
@@ -88,6 +102,7 @@ BROKEN = {
     "comma that pushes an empty cell": ("id,sum,note\n1,5,\n2,1,200,\n", "line 3: has 4 fields"),
     "open quote": ('id,item\n1,pen\n2,"ink\n3,pad\n', "line 3: a quoted value"),
     "after a line break in a value": ('id,item\n1,"a\nb"\n2\n', "line 4: has 1 field"),
+    "after empty lines": ("id,item\n\n\r" + "1,pen\n" * 10**5 + "2\n", "line 100004: has 1"),
     "late in a long file": ("id,item\n" + "1,pen\n" * 9000 + "2,a,b\n", "line 9002: has 3"),
     "a workbook": (xlsx(Sheet=[["a"]]), "is an Excel workbook"),
     "a login page": ("<!DOCTYPE html><html>", "is HTML"),
@@ -177,27 +192,29 @@ def test_both_parsers_give_back_what_was_written(tmp_path, monkeypatch, seed):
     writer.writerows([("n", "left", "right"), *rows])
     monkeypatch.setattr(delimited, "BLOCK", rng.randrange(20, 400))
     monkeypatch.setattr(table, "KEPT_BYTES", rng.choice([0, 10**6]))
-    for small in (0, 10**6):
-        monkeypatch.setattr(delimited, "SMALL_BLOCK", small)
-        assert read(tmp_path, text.getvalue())["values"] == rows
+    monkeypatch.setattr(body, "BLOCK_BYTES", rng.choice([1, 10**6]))
+    assert read(tmp_path, text.getvalue())["values"] == rows
+    monkeypatch.setattr(delimited._Reader, "_regular", lambda *_: None)
+    assert read(tmp_path, text.getvalue())["values"] == rows
 
 
-@pytest.mark.parametrize(
-    "line", ["2,a,,", '2,a,b,""', "2,a", '2, "a,b",c', '2,"a" ,b', '2,"a"b,c', '2,a"b,c', "", " "]
-)
-def test_both_parsers_treat_an_odd_line_alike(tmp_path, monkeypatch, line):
-    def outcome(small):
-        monkeypatch.setattr(delimited, "SMALL_BLOCK", small)
+@pytest.mark.parametrize("seed", range(4))
+def test_both_parsers_treat_an_odd_line_alike(tmp_path, monkeypatch, seed):
+    def outcome(line):
         try:
-            return read(tmp_path, f"id,x,y\n1,a,\n1,a,b\n{line}\n3,a,b\n")["values"]
+            return read(tmp_path, f"id,x,y\n1,a,\n1,a,b\n{line}\n3,a,b\n4,x,n/a\n")
         except RunError as error:
             return str(error)
 
-    assert outcome(0) == outcome(10**6)
+    rng, pieces = random.Random(seed), ["a", ",", ",", '"', '""', ',"', '",', " ", "\n", "\r"]
+    lines = ["", " ", "2,a,,", '2,a,b,""', '2, "a,b",c', '2,"a" ,b', '2,"a"b,c', '2,a"b,c']
+    lines += ["2," + "".join(rng.choices(pieces, k=rng.randrange(7))) for _ in range(80)]
+    fast = {line: outcome(line) for line in lines}
+    monkeypatch.setattr(delimited._Reader, "_regular", lambda *_: None)
+    assert fast == {line: outcome(line) for line in lines}
 
 
 def test_a_regular_file_never_needs_the_slow_parser(tmp_path, monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK", 200)
-    monkeypatch.setattr(delimited, "SMALL_BLOCK", 0)
     monkeypatch.delattr(delimited._Reader, "_irregular")
     assert read(tmp_path, (HEADER + BODY * 10).replace("\n", "\r\n"))["values"] == ROWS * 10

@@ -1,18 +1,33 @@
 """The command line: a module per noun, which parses, calls the API and prints."""
 
 import gc
-import importlib
-import pkgutil
+import os
 
+# Importing a module adds its commands.
+from project.cli import (  # noqa: F401
+    cache,
+    clean,
+    config,
+    dataset,
+    deploy,
+    entities,
+    init,
+    lake,
+    monitor,
+    pipeline,
+    run,
+    source,
+    transformation,
+    validate,
+)
 from project.cli.app import app
-
-for module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{module.name}")
 
 
 def main() -> None:
-    # Importing dlt makes many objects and little garbage; searching them often is wasted time.
-    gc.set_threshold(100_000, 50, 100)
+    # dlt's imports and a load's rows are many objects and little garbage.
+    gc.set_threshold(500_000, 50, 100)
+    # pyarrow imports numpy, whose idle threads would each spin for a tenth of a second.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     try:
         app(prog_name="project", windows_expand_args=False)
     finally:

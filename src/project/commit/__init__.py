@@ -7,13 +7,22 @@ destination that applies the package in one transaction, to tables that stay ord
 from functools import cache, cached_property
 from typing import Any
 
+from dlt.common.configuration import configspec
 from dlt.common.destination import AnyDestination
+from dlt.destinations.impl.duckdb.configuration import DuckDbClientConfiguration
 
 from project.commit.client import AtomicClient
 from project.commit.engines import ENGINES
 
 # A loaded package's rows are in the destination; a second copy would only fill the disk.
 DEFAULTS = {"load": {"delete_completed_jobs": True}}
+
+
+@configspec(init=False)
+class DuckDbConfiguration(DuckDbClientConfiguration):
+    def __str__(self) -> str:
+        """dlt's imports SQLAlchemy to spell the path, which is a tenth of a small load's time."""
+        return f"duckdb:///{self.credentials.database}"
 
 
 @cache
@@ -25,6 +34,7 @@ def atomic(factory: Any) -> Any:
         # dlt reads the arguments' defaults from the class that this names.
         __orig_base__ = factory
         destination_type = f"dlt.destinations.{factory.__name__}"
+        spec = DuckDbConfiguration if factory.__name__ == "duckdb" else factory.spec
 
         @cached_property
         def client_class(self) -> type:

@@ -8,7 +8,7 @@ from functools import reduce
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from project.files.content import Part
+from project.files.content import Part, gathered, whole
 from project.files.header import Row
 from project.files.shapes import kind_of, marks, shape_of
 
@@ -16,7 +16,7 @@ TOTAL = (
     r"(?i)^((grand |sub-?)?(totals?|sum|summe|gesamt|gesamtsumme|totaal|totale|итого|合計|合计)"
     r"([ :(].{0,30})?|.{1,30} total)$"
 )
-NO_TEXT = pa.scalar(None, pa.string())
+BLOCK_BYTES = 12 * 2**20
 
 
 def text_block(rows: Sequence[Row], names: Sequence[str]) -> pa.Table:
@@ -29,7 +29,8 @@ def text_block(rows: Sequence[Row], names: Sequence[str]) -> pa.Table:
 def body(part: Part, blocks: Iterable[pa.Table], ragged: Mapping[int, str]) -> Iterator[pa.Table]:
     """`ragged` says what is wrong with some lines; it is an error unless they are left out."""
     skipped = part.file.settings.get("skip_rows")
-    for number, (block, is_last) in enumerate(_with_last(map(_trimmed, blocks))):
+    trimmed = map(_trimmed, gathered(blocks, BLOCK_BYTES))
+    for number, (block, is_last) in enumerate(_with_last(trimmed)):
         if skipped:
             ends = [n for n in skipped if is_last and -block.num_rows <= n < 0]
             block = _without(block, [*skipped, *(block["_line"][n].as_py() for n in ends)])
@@ -56,9 +57,9 @@ def _with_last(blocks: Iterator[pa.Table]) -> Iterator[tuple[pa.Table, bool]]:
 def _trimmed(block: pa.Table) -> pa.Table:
     columns = []
     for column in block.columns[:-1]:
-        column = pc.utf8_trim_whitespace(column.combine_chunks())
+        column = pc.utf8_trim_whitespace(whole(column))
         is_empty = pc.equal(pc.binary_length(column), 0)
-        columns.append(pc.if_else(is_empty, NO_TEXT, column) if is_empty.true_count else column)
+        columns.append(pc.if_else(is_empty, None, column) if is_empty.true_count else column)
     block = pa.table([*columns, block["_line"]], block.column_names)
     if all(column.null_count for column in columns):
         return block.filter(reduce(pc.or_, map(pc.is_valid, columns)))
@@ -89,7 +90,9 @@ def _repeated_headers(part: Part, block: pa.Table) -> list[int]:
 def _totals(part: Part, block: pa.Table, is_last: bool, is_whole: bool) -> list[int]:
     """A last row that adds up is left out. Any other that looks like a total is asked about."""
     last_line = block["_line"][-1].as_py() if is_last else None
-    suspects = pc.match_substring_regex(block[0], TOTAL)
+    suspects = pc.invert(pc.ascii_is_decimal(block[0]))
+    if pc.any(suspects).as_py():
+        suspects = pc.match_substring_regex(block[0], TOTAL)
     if is_last:
         suspects = pc.or_kleene(suspects, pc.equal(block["_line"], last_line))
     for line, cells in _rows_at(block, suspects):

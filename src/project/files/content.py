@@ -3,12 +3,13 @@
 import gzip
 import hashlib
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from io import TextIOWrapper
 from typing import IO, Any, cast
 
+import chardet
 import pyarrow as pa
 
 from project.errors import ProjectError, RunError, UsageError
@@ -36,6 +37,11 @@ SIGNATURES = {
     b"<html": "HTML",
     b"<?xml": "XML",
 }
+# One for each alphabet: on a few accents, chardet takes Windows-1252 for its Latin siblings.
+ENCODINGS = [
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1252", "cp1251", "cp1253", "cp932", "cp949", "gb18030"),
+]
 SEND_AGAIN = "Mend or replace the file; the next run tries it again."
 Settings = Mapping[str, Any]
 
@@ -79,7 +85,7 @@ class File:
     @contextmanager
     def text(self) -> Iterator[TextIOWrapper]:
         self.refuse_other_formats()
-        self.encoding = self.encoding or self._guess_encoding()
+        self.encoding = self.encoding or self._name_encoding()
         self._sample = b""
         with self.open() as stream:
             try:
@@ -127,27 +133,20 @@ class File:
                 size += len(block)
                 self.refuse_over(size, max(limit, self.size))
                 if is_text and len(self._sample) < 2**16 and _is_telling(block):
-                    self._sample += b"".join(x for x in block.splitlines(True) if _is_telling(x))
+                    first, *lines = block.splitlines(True)
+                    self._sample += b"".join([first, *filter(_is_telling, lines)])
         self.size = size
         return digest.hexdigest()[:24]
 
-    def _guess_encoding(self) -> str:
-        if not (sample := self._sample):
-            return "utf-8"
-        import chardet
-
-        if b"\0" not in sample:  # The words alone: digits and English around them mislead.
-            sample = b"".join(re.findall(rb"(?s)[A-Za-z]{0,20}[\x80-\xff][^,;\t\r\n]*.?", sample))
-        era = chardet.EncodingEra.MODERN_WEB
-        guesses = chardet.detect_all(sample, True, prefer_superset=True, encoding_era=era)
-        scores = {(guess["encoding"] or "utf-8").lower(): guess["confidence"] for guess in guesses}
-        # On a few accents the Latin code pages score alike, and this one is by far the commonest.
-        scores["windows-1252"] = scores.get("windows-1252", 0) * 3.5
-        best = max(scores, key=scores.__getitem__)
-        readings = {sample.decode(e, "replace") for e in scores if scores[e] * 3.5 > scores[best]}
-        if len(readings) > 1:
-            self.notes[f"{self.name}: read as {best}; if letters look wrong, set `encoding`"] = None
-        return best
+    def _name_encoding(self) -> str:
+        found = chardet.detect(self._sample, include_encodings=ENCODINGS)
+        encoding = str(found["encoding"]).lower()
+        if not encoding.startswith("utf"):
+            words = re.findall(r"\w*[^\0-~]\w*", self._sample.decode(encoding, "replace"))
+            shown = ", ".join(list(dict.fromkeys(words))[:5])[:80]
+            note = f"{self.name}: read as {encoding} ({shown}); if that is wrong, set `encoding`"
+            self.notes[note] = None
+        return encoding
 
 
 def _is_telling(content: bytes) -> bool:
@@ -184,3 +183,20 @@ class Part:
 
 def numbered(block: pa.Table, first: int) -> pa.Table:
     return block.append_column("_line", pa.arange(first, first + block.num_rows))
+
+
+def whole(column: pa.ChunkedArray) -> pa.Array:
+    """`combine_chunks` would copy a single chunk too."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def gathered(blocks: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
+    """Each block has a fixed cost downstream, so small ones travel together."""
+    held, room = [], size
+    for block in blocks:
+        held.append(block)
+        if (room := room - block.nbytes) <= 0:
+            yield pa.concat_tables(held).combine_chunks()
+            held, room = [], size
+    if held:
+        yield pa.concat_tables(held).combine_chunks()

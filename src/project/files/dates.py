@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
+from functools import cache
 
 import duckdb
 import pyarrow as pa
@@ -11,7 +12,6 @@ import pyarrow.compute as pc
 from duckdb import ColumnExpression, ConstantExpression, FunctionExpression
 
 from project.errors import UsageError
-from project.files import engine
 from project.files.shapes import marked_shapes_of, moment
 
 ISO = re.compile(r"9999-99-99([T ]99:99(:99(\.9{1,6})?)?(Z|[-+]99:?99)?)?")
@@ -64,13 +64,19 @@ def strptime(values: pa.Array, date_format: str) -> pa.Array:
         "try_strptime", ColumnExpression("text"), ConstantExpression(date_format)
     )
     try:
-        rows = engine.connection().from_arrow(pa.table({"text": values}))
+        rows = _database().cursor().from_arrow(pa.table({"text": values}))
         found = rows.select(FunctionExpression("epoch_us", parsed)).to_arrow_table()
     except duckdb.InvalidInputException as error:
         raise UsageError(
             f"`date_format` cannot be '{date_format}'", 'Write it like "%d/%m/%Y".'
         ) from error
     return found[0].combine_chunks().cast(MICROSECONDS)
+
+
+@cache
+def _database() -> duckdb.DuckDBPyConnection:
+    # With no temporary folder, no value ever reaches the disk from here.
+    return duckdb.connect(config={"threads": 1, "temp_directory": ""})
 
 
 def from_serial(values: pa.Array) -> pa.Array:

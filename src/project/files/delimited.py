@@ -5,21 +5,18 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from io import BytesIO, StringIO
+from io import StringIO
 from itertools import chain, islice
 from typing import IO
 
-import duckdb
 import pyarrow as pa
-import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
 
-from project.files import engine
 from project.files.body import body, text_block
 from project.files.content import MAX_LINE, File, Part, numbered
 from project.files.header import HEAD_ROWS, Header, Row, find_header
 
-BLOCK = 8 * 2**20
-SMALL_BLOCK = 2**14  # Below this, starting DuckDB's reader costs more than it saves.
+BLOCK = 2**19  # Small enough to stay in the processor's cache.
 MAX_COLUMNS = 16_384
 NAMED = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 
@@ -55,7 +52,7 @@ class _Reader:
         self.line = 0
 
     def blocks(self, header: Header) -> Iterator[pa.Table]:
-        """DuckDB parses a block that has one whole row on each line. Any other block goes to
+        """Arrow parses a block that has one whole row on each line. Any other block goes to
         Python's reader, which can tell the line of each row and go past a ragged one."""
         if len(header.names) > MAX_COLUMNS:
             raise self.part.error(f"has more than the limit of {MAX_COLUMNS:,} columns")
@@ -73,35 +70,25 @@ class _Reader:
             yield self._regular(text, header.names, padded) or self._irregular(text, header.names)
 
     def _regular(self, text: str, names: list[str], padded: bool) -> pa.Table | None:
-        if len(text) < SMALL_BLOCK or not text.endswith("\n"):
+        # Arrow would read `"Big" Joe` as `Big Joe`, so each quote must open or close a value.
+        inside, no_edge = r'[^"\r\n]*+', rf"[^{re.escape(self.delimiter)}\r\n]"
+        quoted = f'(?<!{no_edge})"{inside}(?:""{inside})*+"(?!{no_edge})'
+        if not text.endswith("\n") or not re.fullmatch(f'(?:[^"]*+{quoted})*+[^"]*+', text):
             return None
-        if '"' in text and re.search(f'"(?<=[ {re.escape(self.delimiter)}] ")', text):
-            return None
-        columns = {f"c{i}": "VARCHAR" for i in range(len(names) + padded)}
+        columns = list(map(str, range(len(names) + padded)))
         try:
-            block = (
-                engine.connection()
-                .read_csv(
-                    BytesIO(text.encode()),
-                    auto_detect=False,
-                    header=False,
-                    columns=columns,
-                    delimiter=self.delimiter,
-                    quotechar='"',
-                    escapechar='"',
-                )
-                .to_arrow_table()
+            block = arrow_csv.read_csv(
+                pa.py_buffer(text.encode()),
+                arrow_csv.ReadOptions(use_threads=False, column_names=columns),
+                arrow_csv.ParseOptions(delimiter=self.delimiter, ignore_empty_lines=False),
+                arrow_csv.ConvertOptions(
+                    column_types=dict.fromkeys(columns, pa.string()), check_utf8=False
+                ),
             )
-        except duckdb.InvalidInputException:
+        except ValueError:
             return None
-        if len(block) != text.count("\n") or (padded and block[-1].null_count < len(block)):
+        if padded and any(block[-1].unique().to_pylist()):
             return None
-        if not self.spare:  # DuckDB passes over spare separators.
-            quoted = sum(
-                pc.sum(pc.count_substring(c, self.delimiter)).as_py() or 0 for c in block.columns
-            )
-            if text.count(self.delimiter) - quoted != len(block) * (len(names) - 1):
-                return None
         self.line += len(block)
         block = pa.table(block.columns[: len(names)], names)
         return numbered(block, self.line - len(block) + 1)

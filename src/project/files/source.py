@@ -9,13 +9,12 @@ from itertools import groupby
 from typing import Any
 
 import dlt
-import pyarrow as pa
 from dlt.common.schema import Schema
 from dlt.extract import DltResource
 
 from project.errors import RunError
 from project.files import selection
-from project.files.content import FORMATS, File, Part, Settings, split_name
+from project.files.content import FORMATS, File, Part, Settings, gathered, split_name
 from project.files.places import Entry, Place
 from project.files.table import Batch, Table
 from project.rows import incremental_of
@@ -171,16 +170,8 @@ def _check_matches(feed: Feed, is_snapshot: bool, is_first: bool) -> None:
 
 
 def _joined(batches: Iterator[Batch]) -> Iterator[Batch]:
-    """Each batch has a fixed cost downstream, so the rows of small files travel together."""
     for schema, alike in groupby(batches, lambda batch: getattr(batch, "schema", None)):
         if schema is None:
             yield from alike
-            continue
-        held, size = [], 0
-        for batch in alike:
-            held.append(batch)
-            if (size := size + batch.nbytes) >= BATCH_BYTES:
-                yield pa.concat_tables(held).combine_chunks()
-                held, size = [], 0
-        if held:
-            yield pa.concat_tables(held).combine_chunks()
+        else:
+            yield from gathered(alike, BATCH_BYTES)

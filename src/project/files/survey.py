@@ -14,7 +14,8 @@ from project.files.content import Part
 from project.files.shapes import NATIVE, kind, marked_shapes_of, marks
 
 MOMENTS = frozenset({"date", "timestamp", "instant", "time"})
-FREE_TEXT = 30  # With this many shapes of text, a column is text and is read no further.
+# With this many shapes of text, or this many values, a column is text and is read no further.
+FREE_TEXT, PLAINLY_TEXT = 30, 5000
 
 
 @dataclass
@@ -71,7 +72,10 @@ class Survey:
         return frozenset(".,").intersection(*map(marks, self.shapes("number")))
 
     def add(self, values: pa.Array, lines: pa.ChunkedArray) -> None:
-        if values.null_count == len(values) or (self.is_free_text and not self.fits_format):
+        is_text = self._may_be_text and self.counts["text"] + self.counts["code"] > PLAINLY_TEXT
+        if values.null_count == len(values) or (
+            (is_text or self.is_free_text) and not self.fits_format
+        ):
             return
         shaped = marked_shapes_of(values)
         shapes = self._count(values, shaped, lines)

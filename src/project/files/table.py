@@ -10,7 +10,7 @@ from dlt.common.schema import Schema
 
 from project.files import dates
 from project.files.column import TEXT, Column
-from project.files.content import Part, Settings
+from project.files.content import Part, Settings, whole
 from project.files.names import Headers
 from project.files.shapes import NATIVE
 from project.files.survey import Survey, first
@@ -59,7 +59,7 @@ class Table:
             text = _strings(batch) if is_json else self._named(reading, batch)
             for name in text.column_names[:-1]:
                 if survey := self._survey_of(reading, name):
-                    survey.add(text[name].combine_chunks(), text["_line"])
+                    survey.add(whole(text[name]), text["_line"])
             self._room -= 2000 * len(batch) if is_json else batch.nbytes
             reading.kept = [*(reading.kept or ()), batch] if self._room > 0 else None
         for name, survey in reading.surveys.items():
@@ -126,7 +126,7 @@ class Table:
             if part.file.format == "Parquet":
                 columns[name] = block[name]
                 continue
-            column, values = self.columns[name], block[name].combine_chunks()
+            column, values = self.columns[name], whole(block[name])
             columns[name], mask = column.cast(values, reading.surveys.get(name))
             if part.file.format == "Excel" and (mask is not None or columns[name].type == TEXT):
                 values = pc.replace_substring(values, NATIVE, "")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import dlt
-from dlt.extract import DltSource
+from dlt.extract import DltResource, DltSource
 
 from project.outcome import TableCounts
 from project.rows.load import Load
@@ -55,6 +55,6 @@ def guard(
 
     # These stand-ins yield nothing, but dlt finds what a refresh drops by their names.
     names = dict.fromkeys(resource.name for resource in source.resources.extracted)
-    stand_ins = [dlt.resource([] if n else run(), name=name) for n, name in enumerate(names)]
+    stand_ins = [DltResource.from_data([] if n else run(), name) for n, name in enumerate(names)]
     guarded = Guarded(DltSource(source.schema, source.section, stand_ins))
     return guarded

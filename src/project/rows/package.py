@@ -6,18 +6,20 @@ from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from dlt.common.configuration.container import Container
 from dlt.common.data_writers import DataWriter
 from dlt.common.destination.utils import prepare_load_table
 from dlt.common.runtime import signals
 from dlt.common.storages.load_package import LoadPackageStateInjectableContext
+from dlt.common.utils import uniq_id
 from dlt.extract.storage import ExtractorItemStorage
 
 from project.errors import UsageError
 from project.rows.columns import Column
 from project.rows.keys import random_ids
 from project.rows.naming import NamingConvention, use_all_alphabets
-from project.rows.pages import BATCH_ROWS
+from project.rows.pages import BATCH_ROWS, FILE
 from project.rows.table import Table
 
 MAX_GROUP_BYTES = 64 * 2**20
@@ -31,7 +33,9 @@ def write(table: Table, winners: pa.Array | None = None) -> None:
         return
     columns = _register(table)
     file_format = _choose_format(table)
-    with _writer(table, file_format) as put:
+    parquet = table.target.caps.parquet_format
+    is_scratch = file_format == "parquet" and parquet and parquet.compression == "none"
+    with _scratch_writer(table) if is_scratch else _writer(table, file_format) as put:
         for batch in _regrouped(_batches(table, columns, winners)):
             signals.raise_if_signalled()
             table.counts.loaded += len(batch)
@@ -118,14 +122,36 @@ def _writer(table: Table, file_format: str) -> Iterator[Any]:
     storage.close_writers(package.load_id)
 
 
+@contextmanager
+def _scratch_writer(table: Table) -> Iterator[Any]:
+    """For a file that is read once. dlt's writer would make dictionaries and statistics, which
+    takes three times as long."""
+    package = Container()[LoadPackageStateInjectableContext]
+    name = package.storage.build_job_file_name(table.name, uniq_id(5), loader_file_format="parquet")
+    path = package.storage.get_job_file_path(package.load_id, "new_jobs", name)
+    schema, own = _arrow_schema(table), table.target.own
+    with pq.ParquetWriter(
+        package.storage.storage.make_full_path(path),
+        schema,
+        compression="none",
+        use_dictionary=[FILE, own.load_id],
+        write_statistics=False,
+    ) as writer:
+        yield writer.write_table
+
+
+def _arrow_schema(table: Table) -> pa.Schema:
+    hints = table.target.schema.get_table_columns(table.name)
+    return pa.schema(
+        pa.field(name, column.arrow_type(), hints[name].get("nullable", True))
+        for name, column in table.layout.final_columns().items()
+    )
+
+
 def _batches(
     table: Table, columns: dict[str, Column], winners: pa.Array | None
 ) -> Iterator[pa.RecordBatch]:
-    hints = table.target.schema.get_table_columns(table.name)
-    schema = pa.schema(
-        pa.field(name, column.arrow_type(), hints[name].get("nullable", True))
-        for name, column in columns.items()
-    )
+    schema = _arrow_schema(table)
     row_id, load_id = table.target.own.id, table.target.own.load_id
     this_load = pa.scalar(Container()[LoadPackageStateInjectableContext].load_id)
     start = 0

@@ -2,37 +2,49 @@
 
 import pickle
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from os import SEEK_END
-from tempfile import SpooledTemporaryFile
+from tempfile import TemporaryFile
 
 import pyarrow as pa
 
 from project.rows.pages import Values
 
-MEMORY_BYTES = 16 * 2**20
+MEMORY_BYTES = 128 * 2**20
 
 
-class Spool(SpooledTemporaryFile[bytes]):
-    """Spills into a file without a name, so that a killed run leaves nothing behind."""
+class Spool(AbstractContextManager["Spool"]):
+    """What memory does not hold goes to a file with no name, which a kill cannot leave behind."""
 
     def __init__(self, folder: str) -> None:
-        super().__init__(MEMORY_BYTES, dir=folder)
+        self._file = TemporaryFile(dir=folder)  # noqa: SIM115
+        self._held: list[bytes | pa.Buffer] = []
+        self._room = MEMORY_BYTES
+
+    def __exit__(self, *_: object) -> None:
+        self._held.clear()
+        self._file.close()
 
     def put(self, values: Values) -> Callable[[], Values]:
-        """Keep `values`, and return the function that gives them back."""
-        schema = None
+        """Keep a copy of `values`, and return the function that gives them back."""
         if isinstance(values, list):
-            data = pickle.dumps(values)
-        else:
-            batch = pa.record_batch([values], ["values"])
-            data, schema = batch.serialize(), batch.schema
-        start, size = self.seek(0, SEEK_END), len(data)
-        self.write(data)
+            read = self._keep(pickle.dumps(values))
+            return lambda: pickle.loads(read())
+        batch = pa.record_batch([values], ["values"])
+        read, schema = self._keep(batch.serialize()), batch.schema
+        return lambda: pa.ipc.read_record_batch(pa.py_buffer(read()), schema)[0]
 
-        def get() -> Values:
-            self.seek(start)
-            if schema is None:
-                return pickle.loads(self.read(size))
-            return pa.ipc.read_record_batch(pa.py_buffer(self.read(size)), schema)[0]
+    def _keep(self, data: bytes | pa.Buffer) -> Callable[[], bytes]:
+        size, number = len(data), len(self._held)
+        self._room -= size
+        if self._room > 0:
+            self._held.append(data)
+            return lambda: self._held[number]
+        start = self._file.seek(0, SEEK_END)
+        self._file.write(data)
 
-        return get
+        def read() -> bytes:
+            self._file.seek(start)
+            return self._file.read(size)
+
+        return read

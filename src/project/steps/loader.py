@@ -1,9 +1,8 @@
 """The one way that rows take into a dataset: catch up, guard, extract, commit."""
 
-import gc
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
@@ -96,7 +95,7 @@ class Loader:
         guarded.finish = lambda: coverage.amend(source, self.pipeline)
         # A refresh is all or nothing, so there a source that stops early fails the extraction.
         listening: Any = nullcontext([]) if refresh else early_stops()
-        with _few_collections(), listening as coverage.stops:
+        with listening as coverage.stops:
             self.pipeline.extract(guarded.source, refresh=refresh)
         return guarded
 
@@ -140,17 +139,6 @@ class Loader:
 def _may_pass(error: BaseException) -> bool:
     lasting = (TerminalException, UsageError, KeyboardInterrupt)
     return not any(isinstance(cause, lasting) for cause in causes(error))
-
-
-@contextmanager
-def _few_collections() -> Iterator[None]:
-    """Rows are many small objects without cycles, so searching them often is wasted time."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(100_000, 50, 100)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
 
 
 def _add(total: TableCounts, counts: TableCounts) -> None:
