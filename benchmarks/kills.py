@@ -166,7 +166,12 @@ def trials(work: Callable[[], None], root: Path) -> Counter[str]:
 
 def main() -> None:
     os.environ.update(RUNTIME__DLTHUB_TELEMETRY="false")
-    for module in ("pandas", "pyarrow.parquet", "project.steps.load", "project.steps.runner"):
+    for module in (
+        "pandas",
+        "pyarrow.parquet",
+        "project.steps.load.pipeline",
+        "project.steps.runner",
+    ):
         import_module(module)
     print(f"\n{KILLS} kills: trials with wrong tables, rows missing, rows doubled or stale")
     for name, work in (("project", ours), ("plain dlt", plain)):

@@ -50,8 +50,19 @@ def mask(text: str) -> str:
     return text
 
 
+def mask_all(value: Any) -> Any:
+    """A copy of nested data, such as rows or dlt's trace, with `mask` applied to every text."""
+    if isinstance(value, dict):
+        return {key: mask_all(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(mask_all, value))
+    if isinstance(value, tuple) and (items := tuple(map(mask_all, value))) != value:
+        return tuple.__new__(type(value), items)
+    return mask(value) if isinstance(value, str) else value
+
+
 def masked(value: Any, key: str = "") -> Any:
-    """A copy of nested data with secrets masked, by value and by the name of their key."""
+    """A copy of nested settings with secrets masked, by value and by the name of their key."""
     if isinstance(value, Mapping):
         return {name: masked(item, str(name)) for name, item in value.items()}
     if isinstance(value, list | tuple):

@@ -26,7 +26,14 @@ COMMIT_POINTS = re.compile(
 def run_until():
     processes = multiprocessing.get_context("forkserver")
     processes.set_forkserver_preload(
-        ["pytest", "duckdb", "pandas", "pyarrow.parquet", "project.cli", "project.steps.backfill"]
+        [
+            "pytest",
+            "duckdb",
+            "pandas",
+            "pyarrow.parquet",
+            "project.cli",
+            "project.steps.load.backfill",
+        ]
     )
 
     def run(shop, point, number=signal.SIGKILL):

@@ -12,7 +12,7 @@ import pyarrow as pa
 from project.errors import RunError, UsageError, suggest
 from project.outcome import Outcome
 from project.runtime.backends import Backend, backend
-from project.runtime.backends.reader import Reader
+from project.runtime.readers.base import Reader, never_empty
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,9 +34,7 @@ class Relation:
     def batches(self) -> Iterator[pa.RecordBatch]:
         """The rows a batch at a time; always at least one batch, so the columns are known."""
         with self.dataset.reader(self.snapshot) as reader:
-            stream = reader.query(self.sql)
-            yield next(iter(stream), pa.RecordBatch.from_pylist([], stream.schema))
-            yield from stream
+            yield from never_empty(reader.query(self.sql))
 
     def arrow(self) -> pa.Table:
         return pa.Table.from_batches(list(self.batches()))
@@ -113,21 +111,13 @@ class Dataset:
 
     def row_counts(self) -> dict[str, int]:
         with self.reader() as reader:
-            return {
-                name: _all(reader, f"select count(*) from {reader.qualified(name)}")[0][0].as_py()
-                for name in _visible(reader)
-            }
+            return {name: reader.count(name) for name in _visible(reader)}
 
     def columns(self) -> dict[str, dict[str, str]]:
         """Each table's columns, with their Arrow types."""
         with self.reader() as reader:
             return {
-                name: {
-                    field.name: str(field.type)
-                    for field in _all(
-                        reader, f"select * from {reader.qualified(name)} limit 0"
-                    ).schema
-                }
+                name: {field.name: str(field.type) for field in reader.columns(name)}
                 for name in _visible(reader)
             }
 
@@ -140,13 +130,13 @@ class Dataset:
                 map(reader.quote, ["table_name", "error", "record", "_dlt_load_id"])
             )
             sql = f"select {columns} from {reader.qualified(REJECTED)} order by 4 desc"
-            return _all(reader, sql).to_pylist()
+            return reader.query(sql).read_all().to_pylist()
 
     def save(
         self, table: str, data: Any, write_disposition: str = "append", **hints: Any
     ) -> Outcome:
         """Load rows, an Arrow table or a data frame into `table`, under the dataset's contract."""
-        from project.steps.save import save
+        from project.steps.load.save import save
 
         hints["write_disposition"] = write_disposition
         work = partial(
@@ -169,7 +159,3 @@ class Dataset:
 
 def _visible(reader: Reader) -> list[str]:
     return [name for name in reader.tables() if not name.startswith("_dlt")]
-
-
-def _all(reader: Reader, sql: str) -> pa.Table:
-    return reader.query(sql).read_all()

@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from project.errors import UsageError
-from project.runtime.backends import lake_history
 from project.runtime.backends.ducklake import DuckLake
+from project.runtime.stores import lake_history
 from project.steps.clean import forget_loads
 
 if TYPE_CHECKING:

@@ -58,11 +58,9 @@ class Monitor:
         with self.project.active(), self.project.dataset(name).backend.reader(name) as reader:
             found = reader.tables()
             for table in (tables.at(name, each) for each in found if not OWN_TABLE.match(each)):
-                origin = f"from {reader.qualified(table.name)}"
                 try:
-                    schema = reader.query(f"select * {origin} limit 0").read_all().schema
-                    table.columns = {column.name: str(column.type) for column in schema}
-                    table.rows = reader.query(f"select count(*) {origin}").read_all()[0][0].as_py()
+                    table.columns = {c.name: str(c.type) for c in reader.columns(table.name)}
+                    table.rows = reader.count(table.name)
                 except ProjectError as error:  # A view whose table is gone.
                     unread[f"{name}.{table.name}"] = str(error)
             if "_rejected" not in found:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from project.masking import masked
 from project.outcome import Outcome
-from project.steps import repair
-from project.steps.backfill import backfill
+from project.steps.load import repair
+from project.steps.load.backfill import backfill
 
 if TYPE_CHECKING:
     from project.api.project import Project

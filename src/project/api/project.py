@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from project.errors import RunError
 from project.manifest import Manifest, load_manifest
+from project.manifest.resolved import Step
 from project.masking import mask, masked
 from project.outcome import Kind, Outcome
-from project.steps.graph import Step, plan
+from project.steps.graph import plan
 
 if TYPE_CHECKING:
     import dlt
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from project.api.dataset import Dataset
     from project.api.monitor import Monitor
     from project.api.pipeline import Loads
-    from project.api.source import Source
     from project.api.transformation import Transformation
     from project.runtime.context import Context
     from project.steps.runner import Work
@@ -93,7 +93,7 @@ class Project:
         full_refresh: bool = False,
         check: bool = True,
     ) -> Outcome:
-        from project.steps.load import load
+        from project.steps.load.pipeline import load
 
         self.manifest.entity("pipeline", name)
         work = partial(load, resources=resources, limit=limit, full_refresh=full_refresh)
@@ -124,10 +124,13 @@ class Project:
         with self.active():
             return build_pipeline(self.context, name)
 
-    def source(self, name: str) -> "Source":
-        from project.api.source import Source
+    def check_source(self, name: str, limit: int = 5) -> list[dict[str, Any]]:
+        """Reach a source and store nothing. For each table: its `columns` and first `rows`."""
+        self.manifest.entity("source", name)
+        from project.runtime.sources.preview import preview
 
-        return Source(self, name)
+        with self.active():
+            return preview(self.context, name, limit)
 
     def loads(self, name: str) -> "Loads":
         """A pipeline's backfill, inspection and repair."""

@@ -12,9 +12,7 @@ if TYPE_CHECKING:
 
 
 def named() -> "Cache":
-    from project.api.cache import Cache
-
-    return Cache(load_project(), entity_name())
+    return load_project().cache(entity_name())
 
 
 @cache.command()

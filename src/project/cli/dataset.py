@@ -1,7 +1,8 @@
 """`project dataset NAME …`."""
 
 import csv
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -29,20 +30,23 @@ def named() -> "Dataset":
     return load_project().dataset(entity_name())
 
 
+def _rows(table: Any) -> Iterator[tuple[Any, ...]]:
+    return zip(*(column.to_pylist() for column in table.columns), strict=True)
+
+
 def print_relation(relation: "Relation", style: str | None) -> None:
     if style == "csv" and not options().as_json:
         writer = csv.writer(options().stdout, lineterminator="\n")
         for number, batch in enumerate(relation.batches()):
             if number == 0:
                 writer.writerow(batch.schema.names)
-            for row in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+            for row in _rows(batch):
                 writer.writerow(None if value is None else plain(value) for value in row)
     elif style == "json" or options().as_json:
         print_json(relation.rows())
     else:
         table = relation.arrow()
-        rows = list(zip(*(column.to_pylist() for column in table.columns), strict=True))
-        print_table(table.column_names, rows)
+        print_table(table.column_names, list(_rows(table)))
 
 
 @dataset.command()

@@ -38,7 +38,7 @@ def maintain(older_than: str, yes: bool) -> None:
     """Compact small files, and expire the lake's old snapshots."""
     from pydantic import TypeAdapter
 
-    from project.manifest.models import Duration
+    from project.manifest.kinds import Duration
 
     try:
         age = TypeAdapter(Duration).validate_python(older_than)

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -12,15 +12,12 @@ from project.cli.common import load_project, options
 from project.cli.output import print_json, print_result, print_rows, progress
 from project.outcome import Outcome
 
-if TYPE_CHECKING:
-    from project.api.monitor import Monitor
-
 
 @app.command()
 @click.option("--limit", type=click.IntRange(1, 10**9), default=20, help="How many runs (20).")
 def history(limit: int) -> None:
     """Show past runs, newest first. --json has every detail."""
-    runs = _monitor().runs(limit)
+    runs = load_project().monitor.runs(limit)
     if options().as_json:
         print_json([asdict(run) for run in runs])
     else:
@@ -30,7 +27,7 @@ def history(limit: int) -> None:
 @app.command()
 def status() -> None:
     """Exit 1 if a step's last run failed or a dataset is stale."""
-    checks = _monitor().status()
+    checks = load_project().monitor.status()
     rows = [asdict(check) for check in checks]
     if not options().as_json:
         for row in rows:
@@ -49,14 +46,8 @@ def status() -> None:
 def report(output: Path | None) -> None:
     """Write one HTML page: lineage, runs, schemas, tests and rejects."""
     with progress():
-        path = _monitor().report(output)
+        path = load_project().monitor.report(output)
     print_result(str(path), {"path": str(path)})
-
-
-def _monitor() -> "Monitor":
-    from project.api.monitor import Monitor
-
-    return Monitor(load_project())
 
 
 def _row(step: Outcome) -> dict[str, Any]:

@@ -15,10 +15,7 @@ if TYPE_CHECKING:
 
 
 def named() -> "Loads":
-    project, name = load_project(), entity_name()
-    from project.api.pipeline import Loads
-
-    return Loads(project, name)
+    return load_project().loads(entity_name())
 
 
 def split_names(_: Any, __: Any, given: tuple[str, ...]) -> list[str]:

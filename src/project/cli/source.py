@@ -15,17 +15,15 @@ MOST_FILES = 10
 @click.option("--limit", type=click.IntRange(1), default=5, help="Rows to show for each table.")
 def check(limit: int) -> None:
     """Reach the source and show a few rows. Nothing is stored."""
-    from project.api.source import Source
-
-    handle = Source(load_project(), entity_name())
+    project, name = load_project(), entity_name()
     with progress():
-        tables = handle.check(limit)
+        tables = project.check_source(name, limit)
     if options().as_json:
         print_json(tables)
         return
     for table in tables:
         _print_table(table)
-    echo(f"Source {handle.name} can be read. Nothing was stored.")
+    echo(f"Source {name} can be read. Nothing was stored.")
 
 
 def _print_table(table: dict[str, Any]) -> None:

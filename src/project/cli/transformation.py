@@ -17,9 +17,7 @@ if TYPE_CHECKING:
 
 
 def named() -> "Transformation":
-    from project.api.transformation import Transformation
-
-    return Transformation(load_project(), entity_name())
+    return load_project().transformation(entity_name())
 
 
 @transformation.command()

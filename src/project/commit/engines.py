@@ -9,6 +9,8 @@ from dlt.common.destination.configuration import ParquetFormatConfiguration
 from dlt.common.storages.load_storage import ParsedLoadJobFileName
 from dlt.destinations.sql_jobs import SqlMergeFollowupJob
 
+from project.sql import literal
+
 # DuckDB keeps what it writes in memory for as long as it may, which makes no load faster.
 LARGE_PACKAGE_BYTES = 100 * 2**20
 MEGABYTES, MEGABYTES_A_THREAD = 300, 64
@@ -100,7 +102,7 @@ class DuckDb(Engine):
         [(threads, usual)] = self.sql.execute_sql(
             "SELECT current_setting('threads'), current_setting('memory_limit')"
         )
-        spill = _text(str(Path(files[0]).parent.with_name("spill")))
+        spill = literal(str(Path(files[0]).parent.with_name("spill")))
         self.sql.execute_sql(
             f"SET memory_limit = '{max(MEGABYTES, threads * MEGABYTES_A_THREAD)}MB';"
             f"SET temp_directory = {spill}"
@@ -149,7 +151,7 @@ class DuckDb(Engine):
         """Reads with the table's types: those that DuckDB guesses would respell some text."""
         types = self._types(self.sql.make_qualified_table_name(table["name"]))
         read = {name: "VARCHAR" if kind == "BLOB" else kind for name, kind in types.items()}
-        columns = ", ".join(f"{_text(name)}: {_text(kind)}" for name, kind in read.items())
+        columns = ", ".join(f"{literal(name)}: {literal(kind)}" for name, kind in read.items())
         values = ", ".join(
             f"{'from_base64' if kind == 'BLOB' else ''}({self._name(name)}) AS {self._name(name)}"
             for name, kind in types.items()
@@ -184,8 +186,4 @@ def _read_parquet(files: list[str]) -> str:
 
 def _paths(files: list[str]) -> str:
     """A folder named like `a=b` is no partition."""
-    return f"[{', '.join(map(_text, files))}], hive_partitioning = false"
-
-
-def _text(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
+    return f"[{', '.join(map(literal, files))}], hive_partitioning = false"

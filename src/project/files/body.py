@@ -8,8 +8,8 @@ from functools import reduce
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from project.files.content import Part, gathered, whole
 from project.files.header import Row
+from project.files.part import Part, gathered, whole
 from project.files.shapes import kind_of, marks, shape_of
 
 TOTAL = (

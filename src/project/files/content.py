@@ -1,16 +1,14 @@
-"""One file's bytes and text, and the tables that it holds."""
+"""One file's bytes and text."""
 
 import gzip
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from io import TextIOWrapper
 from typing import IO, Any, cast
 
 import chardet
-import pyarrow as pa
 
 from project.errors import ProjectError, RunError, UsageError
 from project.files.places import Entry, Place
@@ -151,52 +149,3 @@ class File:
 
 def _is_telling(content: bytes) -> bool:
     return not content.isascii() or b"\0" in content
-
-
-@dataclass
-class Part:
-    """A table's worth of a file: all of it, a sheet, or a list in a JSON document.
-
-    Each call of `read` gives its rows afresh: Arrow blocks that end in `_line`, or lists of dicts.
-    """
-
-    file: File
-    read: Callable[["Part"], Iterator[Any]]
-    name: str | None = None
-    is_main: bool = True  # False for a sheet of notes.
-    dialect: dict[str, Any] = field(default_factory=dict)
-    marks: set[str] = field(default_factory=set)  # The decimal marks that its columns prove.
-
-    def where(self, line: int | None = None) -> str:
-        is_sheet = self.file.format == "Excel"
-        sheet = f", sheet '{self.name}'" if is_sheet else ""
-        return (
-            self.file.name + sheet + (f", {'row' if is_sheet else 'line'} {line}" if line else "")
-        )
-
-    def error(self, cause: str, hint: str = SEND_AGAIN, line: int | None = None) -> RunError:
-        return RunError(f"{self.where(line)}: {cause}", hint)
-
-    def note(self, text: str, line: int | None = None) -> None:
-        self.file.notes[f"{self.where(line)}: {text}"] = None
-
-
-def numbered(block: pa.Table, first: int) -> pa.Table:
-    return block.append_column("_line", pa.arange(first, first + block.num_rows))
-
-
-def whole(column: pa.ChunkedArray) -> pa.Array:
-    """`combine_chunks` would copy a single chunk too."""
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-
-
-def gathered(blocks: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
-    """Each block has a fixed cost downstream, so small ones travel together."""
-    held, room = [], size
-    for block in blocks:
-        held.append(block)
-        if (room := room - block.nbytes) <= 0:
-            yield pa.concat_tables(held).combine_chunks()
-            held, room = [], size
-    if held:
-        yield pa.concat_tables(held).combine_chunks()

@@ -13,8 +13,9 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from project.files.body import body, text_block
-from project.files.content import MAX_LINE, File, Part, numbered
+from project.files.content import MAX_LINE, File
 from project.files.header import HEAD_ROWS, Header, Row, find_header
+from project.files.part import Part, numbered
 
 BLOCK = 2**19  # Small enough to stay in the processor's cache.
 MAX_COLUMNS = 16_384

@@ -9,7 +9,8 @@ from itertools import islice
 from typing import Any
 
 from project.errors import suggest
-from project.files.content import MAX_IN_MEMORY, MAX_LINE, File, Part
+from project.files.content import MAX_IN_MEMORY, MAX_LINE, File
+from project.files.part import Part
 
 Record = dict[str, Any]
 ABOUT_THE_LIST = re.compile(

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import accumulate, zip_longest
 
-from project.files.content import Part
+from project.files.part import Part
 from project.files.shapes import NATIVE, kind_of
 
 HEAD_ROWS = 60

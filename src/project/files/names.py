@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from project.files.content import Part
+from project.files.part import Part
 from project.rows.naming import fold, spell
 
 RESERVED = {"_file", "_sheet", "_line", "_error", "_dlt_id", "_dlt_load_id"}

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from project.files.content import File, Part, numbered
+from project.files.content import File
+from project.files.part import Part, numbered
 
 
 def parts(file: File) -> list[Part]:

@@ -9,7 +9,8 @@ from fsspec.utils import glob_translate
 
 from project.errors import suggest
 from project.files import delimited, documents, parquet, workbook
-from project.files.content import FORMATS, File, Part, Settings, split_name
+from project.files.content import FORMATS, File, Settings, split_name
+from project.files.part import Part
 from project.files.places import Entry
 from project.rows.naming import table_name
 

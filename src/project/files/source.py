@@ -14,7 +14,8 @@ from dlt.extract import DltResource
 
 from project.errors import RunError
 from project.files import selection
-from project.files.content import FORMATS, File, Part, Settings, gathered, split_name
+from project.files.content import FORMATS, File, Settings, split_name
+from project.files.part import Part, gathered
 from project.files.places import Entry, Place
 from project.files.table import Batch, Table
 from project.rows import incremental_of

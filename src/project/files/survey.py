@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from project.errors import RunError
 from project.files import dates, numbers
-from project.files.content import Part
+from project.files.part import Part
 from project.files.shapes import NATIVE, kind, marked_shapes_of, marks
 
 MOMENTS = frozenset({"date", "timestamp", "instant", "time"})

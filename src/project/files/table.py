@@ -10,8 +10,9 @@ from dlt.common.schema import Schema
 
 from project.files import dates
 from project.files.column import TEXT, Column
-from project.files.content import Part, Settings, whole
+from project.files.content import Settings
 from project.files.names import Headers
+from project.files.part import Part, whole
 from project.files.shapes import NATIVE
 from project.files.survey import Survey, first
 from project.rows.naming import Names, fold

@@ -21,8 +21,9 @@ from python_calamine import (
 )
 
 from project.files.body import body, text_block
-from project.files.content import MAX_IN_MEMORY, File, Part
+from project.files.content import MAX_IN_MEMORY, File
 from project.files.header import HEAD_ROWS, Row, find_header
+from project.files.part import Part
 from project.files.shapes import NATIVE
 
 MAX_CELLS = 30_000_000

@@ -4,7 +4,7 @@ from typing import Any
 
 from project.api.project import Project
 from project.integrations.steps import identifier, require, run_alone, totals
-from project.steps.graph import Step
+from project.manifest.resolved import Step
 
 
 def airflow_dag(project: Project, **settings: Any) -> Any:

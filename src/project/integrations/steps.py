@@ -5,8 +5,8 @@ from importlib.util import find_spec
 
 from project.api.project import Project
 from project.errors import UsageError
+from project.manifest.resolved import Step
 from project.outcome import Outcome
-from project.steps.graph import Step
 
 
 def require(module: str, package: str) -> None:

@@ -9,8 +9,8 @@ from typing import Any
 
 import yaml
 
-from project import masking
 from project.errors import Location, UsageError
+from project.manifest.quoting import LONGEST_QUOTE, without_logins, without_secrets
 
 FILE_NAME = "dlt.yml"
 MAX_BYTES = 4 * 2**20
@@ -25,14 +25,6 @@ NULLS = {"", "~", "null", "Null", "NULL"}
 BARE_VARIABLE = re.compile(
     r"env\.\w+(:-.*)?|(current|default)_profile|name|(project|data|local)_dir"
 )
-# Wider than elsewhere: on a faulty line, the key may well be misspelt.
-SECRET_KEY = re.compile(
-    rf"{masking.SECRET_NAME.pattern}|pas+w|pass|pw|secr|tok|cred|auth|salt|conn|api.?k"
-    r"|(?<!primary_)(?<!merge_)key$",
-    re.IGNORECASE,
-)
-PLAIN_ADDRESS = re.compile(r"credentials: +['\"]?[\w+]+://(/[^?;=]*|.*@[^?;=]*)$")
-LONGEST_QUOTE = 240
 # What comes along when YAML is copied from a web page, a chat or a word processor.
 PASTED = {
     re.compile(r"[ -]*([\w.-]+:)? *([\xa0\u2000-\u200b\u202f\u3000])"): (
@@ -100,12 +92,12 @@ class Document:
             raise self.error((line, 0), message, "Remove it.") from None
 
     def error(self, place: Place, message: str, hint: str | None = None) -> UsageError:
-        return UsageError(_without_logins(message), hint, self.locate(place))
+        return UsageError(without_logins(message), hint, self.locate(place))
 
     def locate(self, place: Place) -> Location:
         line, column = place
         text = self.lines[line][:LONGEST_QUOTE] if line < len(self.lines) else ""
-        return Location(FILE_NAME, line + 1, column + 1, _without_secrets(text))
+        return Location(FILE_NAME, line + 1, column + 1, without_secrets(text))
 
     def _refuse_pasted(self) -> None:
         for number, line in enumerate(self.lines):
@@ -223,18 +215,3 @@ def read_text(root: Path) -> str:
 
 def _place(event: Any) -> Place:
     return event.start_mark.line, event.start_mark.column
-
-
-def _without_secrets(line: str) -> str:
-    # A line with no key may go on from a secret above it; a cut one may have lost a URL's '@'.
-    if not re.search(r":(\s|$)", line) or len(line) == LONGEST_QUOTE:
-        return ""
-    for key in re.finditer(r"([\w-]+)['\"]?\s*[:=]\s*(?=\S)", line):
-        if SECRET_KEY.search(key[1]) and not PLAIN_ADDRESS.match(line, key.start()):
-            line = line[: key.end()] + masking.MASK
-            break
-    return _without_logins(line)
-
-
-def _without_logins(text: str) -> str:
-    return re.sub(r"(?<=://).*@", f"{masking.MASK}@", text)

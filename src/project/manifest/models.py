@@ -1,108 +1,29 @@
 """What dlt.yml may say. The descriptions become the editor's tooltips, through the JSON Schema."""
 
-import re
-from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
-from project.errors import suggest
+from project.manifest.kinds import (
+    Contract,
+    Duration,
+    Names,
+    RejectLimit,
+    Seconds,
+    TableMap,
+    WriteDisposition,
+    listed,
+)
 
-Mode = Literal["evolve", "freeze", "discard_row", "discard_value"]
-Disposition = Literal["append", "replace", "merge", "skip"]
 FileFormat = Literal["jsonl", "typed-jsonl", "insert_values", "parquet", "csv", "model"]
 Step = Literal["sync", "extract", "normalize", "load"]
-
-CONTRACT_PARTS = ("tables", "columns", "data_type")
-MODE_ALIASES = {"discard_rows": "discard_row", "discard_columns": "discard_value"}
-SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-DURATION = re.compile(r"(\d{1,7}(?:\.\d+)?) *(s|m|h|d|w|(?:sec|second|min|minute|hour|day|week)s?)")
 STRICT = ConfigDict(extra="forbid", coerce_numbers_to_str=True, defer_build=True)
-
-
-def _choice(value: Any, known: tuple[str, ...]) -> Any:
-    if value not in known:
-        raise ValueError(f"'{value}' is not allowed here", suggest(value, known))
-    return value
-
-
-def _contract(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {_choice(part, CONTRACT_PARTS): _mode(mode) for part, mode in value.items()}
-    return _mode(value)
-
-
-def _mode(value: Any) -> str:
-    return _choice(MODE_ALIASES.get(str(value), value), get_args(Mode))
-
-
-def _disposition(value: Any) -> Any:
-    _choice(value.get("disposition") if isinstance(value, dict) else value, get_args(Disposition))
-    return value
-
-
-def _duration(value: Any) -> timedelta:
-    if found := DURATION.fullmatch(str(value).lower()):
-        return timedelta(seconds=float(found[1]) * SECONDS[found[2][0]])
-    raise ValueError(f"'{value}' is not a length of time", "Write it like 90s, 30m, 24h or 7d.")
-
-
-def _seconds(value: Any) -> Any:
-    return _duration(value).total_seconds() if str(value)[-1:].isalpha() else value
-
-
-def _reject_limit(value: Any) -> int | str:
-    text = str(value).replace(" ", "")
-    if text.isdecimal():
-        return int(text)
-    if re.fullmatch(r"\d+(\.\d+)?%", text) and float(text[:-1]) <= 100:
-        return text
-    raise ValueError(f"'{value}' is neither a count nor a share", "Write it like 25 or 10%.")
-
-
-def _listed(item: Any) -> Any:
-    """A list, where one item alone will do."""
-    return BeforeValidator(
-        lambda value: value if isinstance(value, list) else [value],
-        json_schema_input_type=list[item] | item,
-    )
-
-
-def _table_map(value: Any) -> Any:
-    names = [value] if isinstance(value, str) else value
-    if isinstance(names, list):
-        return {str(name): name for name in names}
-    if isinstance(names, dict):
-        return {name: other or name for name, other in names.items()}
-    return value
 
 
 def _doc(description: str, default: Any = None, **rules: Any) -> Any:
     return Field(default, description=description, **rules)
-
-
-Names = Annotated[list[str], _listed(str)]
-WrittenMode = Literal[Mode, "discard_rows", "discard_columns"]
-Contract = Annotated[
-    Any,
-    BeforeValidator(
-        _contract,
-        json_schema_input_type=WrittenMode
-        | dict[Literal["tables", "columns", "data_type"], WrittenMode],
-    ),
-]
-WriteDisposition = Annotated[
-    Any, BeforeValidator(_disposition, json_schema_input_type=Disposition | dict[str, Any])
-]
-Duration = Annotated[timedelta, BeforeValidator(_duration, json_schema_input_type=str)]
-Seconds = Annotated[float, BeforeValidator(_seconds, json_schema_input_type=float | str)]
-RejectLimit = Annotated[int | str, BeforeValidator(_reject_limit)]
-TableMap = Annotated[
-    dict[str, str],
-    BeforeValidator(_table_map, json_schema_input_type=dict[str, str | None] | list[str] | str),
-]
 
 
 class Model(BaseModel):
@@ -141,7 +62,7 @@ class Table(TypedDict, total=False):
     delimiter: Annotated[str, Field(description="files: the character between fields.")]
     encoding: Annotated[str, Field(description="files: the text encoding.")]
     header_row: Annotated[int, Field(description="files: the row of the column names.", ge=0)]
-    skip_rows: Annotated[list[int], _listed(int), Field(description="files: rows to leave out.")]
+    skip_rows: Annotated[list[int], listed(int), Field(description="files: rows to leave out.")]
     decimal: Annotated[Literal[".", ","], Field(description="files: the decimal mark.")]
     date_format: Annotated[Any, Field(description="files: how dates are written, as %d/%m/%Y.")]
     table_name: Annotated[str, Field(description="The table's name at the destination.")]
@@ -195,7 +116,7 @@ class RunConfig(Model):
     retry_policy: RetryPolicy = Field(
         default_factory=lambda: RetryPolicy(type="none"), description="When to retry."
     )
-    retry_pipeline_steps: Annotated[list[Step], _listed(Step)] = _doc("What to retry.", ["load"])
+    retry_pipeline_steps: Annotated[list[Step], listed(Step)] = _doc("What to retry.", ["load"])
     run_from_clean_folder: bool = _doc("Start from the destination's state alone.", False)
     store_trace_info: bool | str = _doc("Load each run's trace, or name a pipeline for it.", False)
 
@@ -259,8 +180,8 @@ class Binding(Model):
 
 class Cache(Model):
     type: Literal["duckdb"] = _doc("The cache's engine.", "duckdb")
-    inputs: Annotated[list[Binding], _listed(Binding)] = _doc("What to copy in.", [])
-    outputs: Annotated[list[Binding], _listed(Binding)] = _doc("What to copy out.", [])
+    inputs: Annotated[list[Binding], listed(Binding)] = _doc("What to copy in.", [])
+    outputs: Annotated[list[Binding], listed(Binding)] = _doc("What to copy out.", [])
 
 
 class Transformation(Model):

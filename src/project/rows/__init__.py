@@ -18,7 +18,7 @@ target      the schema, stored tables and limits of the destination
 layout      one table's hints and `columns`, whose values `convert` types and `naming` names
 """
 
-from project.rows.cursor import incremental_of
 from project.rows.guard import Guarded, guard
+from project.rows.resources import incremental_of, replaces
 
-__all__ = ["Guarded", "guard", "incremental_of"]
+__all__ = ["Guarded", "guard", "incremental_of", "replaces"]

@@ -4,7 +4,6 @@ Unlike dlt's, it compares times as instants, sees an update that keeps its curso
 not moved by a rejected row.
 """
 
-import inspect
 import operator
 import re
 from collections import Counter
@@ -15,8 +14,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 from dlt.common.jsonpath import compile_path, find_values
-from dlt.extract import DltResource
-from dlt.extract.incremental import Incremental, IncrementalResourceWrapper
+from dlt.extract.incremental import Incremental
 from dlt.extract.utils import digest_dedup_value, has_legacy_dedup_hashes
 
 from project.errors import RunError, suggest
@@ -32,17 +30,6 @@ _NULL_CURSOR_HINT = (
     "If rows may lack it, set `on_cursor_value_missing: include` under `incremental` to load "
     "them, or `exclude` to skip them."
 )
-
-
-def incremental_of(resource: DltResource) -> Incremental[Any] | None:
-    """A resource's cursor, also while it is only an argument of the resource's function."""
-    step: Any = resource.incremental
-    if not isinstance(step, IncrementalResourceWrapper):
-        return step
-    arguments = resource.explicit_args if resource.args_bound else None
-    given = [step.incremental, *(arguments or {}).values()]
-    defaults = [parameter.default for parameter in inspect.signature(resource).parameters.values()]
-    return next((each for each in given + defaults if isinstance(each, Incremental)), None)
 
 
 class Cursor:

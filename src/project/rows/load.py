@@ -15,6 +15,7 @@ from project.outcome import TableCounts
 from project.rows import package
 from project.rows.intake import Intake
 from project.rows.rejects import Rejects
+from project.rows.resources import replaces
 from project.rows.route import Route
 from project.rows.settings import Settings
 from project.rows.table import Table
@@ -38,7 +39,7 @@ class Load:
         for resource in dict.fromkeys(source.resources.extracted):
             intakes.append(Intake(resource, self._route, limit, intakes))
             resource.add_step(intakes[-1])
-            if _replaces(resource):
+            if replaces(resource):
                 reset_resource_state(resource.name)
         with (
             Container().injectable_context(SourceInjectableContext(source)),
@@ -52,7 +53,7 @@ class Load:
         for intake in intakes:
             intake.finish()
             self._target.notes += intake.resource.custom_metrics.get("notes", [])
-        for resource in filter(_replaces, source.selected_resources.values()):
+        for resource in filter(replaces, source.selected_resources.values()):
             for table in self._target.schema.data_tables(seen_data_only=True):
                 # A table that its resource did not name this time is to be emptied too.
                 if (
@@ -113,7 +114,3 @@ class Load:
         if resource.selected:
             route.table.require_key()
         return route
-
-
-def _replaces(resource: DltResource) -> bool:
-    return resource.write_disposition in ("replace", {"disposition": "replace"})

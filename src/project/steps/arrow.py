@@ -17,7 +17,8 @@ from project.errors import Location, ProjectError, RunError, UsageError, suggest
 from project.outcome import NodeResult, Outcome
 from project.runtime.context import Context
 from project.runtime.failures import describe, user_location
-from project.steps.cache.store import INPUTS, LOADS, OUTPUTS, Store, Table, identifier
+from project.sql import identifier
+from project.steps.cache.store import INPUTS, LOADS, OUTPUTS, Store, Table
 
 Function = Callable[..., Any]
 

@@ -12,7 +12,7 @@ from project.runtime.backends import backend
 from project.runtime.context import Context
 from project.runtime.locks import GATE, pipeline_lock, profile_lock
 from project.runtime.pipelines import build_pipeline
-from project.steps import repair
+from project.steps.load import repair
 
 # What runs put in a data folder. One that is not named for its profile may hold the user's too.
 OURS = ("pipelines", "local", "locks", "dbt*", "caches", "history.*", "report.html")

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import duckdb
-import pyarrow as pa
 
-from project.runtime.backends.reader import DuckDbReader, Reader
+from project.runtime.readers.base import Reader
+from project.runtime.readers.duckdb import DuckDbReader
 
 # What dbt writes beside the code when it is run by hand.
 GENERATED = ("target", "logs")
@@ -18,15 +18,11 @@ CODE = (".sql", ".yml", ".yaml", ".py")
 LARGEST_FILE_READ = 2**22
 
 
-def columns_of(reader: Reader, table: str) -> pa.Schema:
-    return reader.query(f"select * from {reader.qualified(table)} limit 0").read_all().schema
-
-
 def table_digest(reader: Reader, table: str) -> str | None:
     """A table's columns, row count and sum of row hashes; None if its database has no hash."""
     if stamp := reader.stamp(table):
         return text_digest([stamp])
-    columns = columns_of(reader, table)
+    columns = reader.columns(table)
     row_hash = reader.row_hash(columns)
     if row_hash is None:
         return None
@@ -42,7 +38,7 @@ def any_digest(reader: Reader, table: str) -> str:
     with duckdb.connect() as connection:
         connection.register("streamed", rows.__arrow_c_stream__())
         row_hash = DuckDbReader(connection, "temp").row_hash(rows.schema)
-        totals = connection.execute(_totals(str(row_hash), "streamed")).fetchall()
+        totals = connection.execute(_totals(row_hash, "streamed")).fetchall()
     return text_digest([rows.schema, totals])
 
 

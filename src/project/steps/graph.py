@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from graphlib import TopologicalSorter
 
 from project.errors import UsageError, suggest
+from project.manifest.resolved import Step
 
-Step = tuple[str, str]
 Graph = Mapping[Step, set[Step]]
 
 

@@ -8,12 +8,13 @@ from typing import cast
 
 from project.errors import Interrupted
 from project.history import History
+from project.manifest.resolved import Step
 from project.masking import mask
 from project.outcome import Kind, Outcome
 from project.runtime.backends import backend
 from project.runtime.context import Context
 from project.runtime.failures import causes, explain
-from project.steps.graph import Step, reachable
+from project.steps.graph import reachable
 
 log = logging.getLogger("project")
 
@@ -79,7 +80,7 @@ def _warnings_as_notes(outcome: Outcome) -> Iterator[None]:
 
 def _work(kind: Kind, if_changed: bool) -> Work:
     if kind == "pipeline":
-        from project.steps.load import load
+        from project.steps.load.pipeline import load
 
         return load
     from project.steps.transformation import fingerprint, transform

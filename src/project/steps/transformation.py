@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from project.errors import RunError
 from project.outcome import Outcome
-from project.runtime.backends import Backend, backend
+from project.runtime.backends import Backend, home_of
 from project.runtime.context import Context
 from project.runtime.locks import hold
 from project.steps.arrow import run_functions
@@ -45,7 +45,7 @@ class Transformation:
         self.record = self.work_dir / "last_success.json"
 
     def backend(self, dataset: str) -> Backend:
-        return backend(self.context, self.context.manifest.destination_of(dataset))
+        return home_of(self.context, dataset)
 
     @contextmanager
     def lock(self) -> Iterator[None]:

@@ -9,7 +9,7 @@ from support.backends import Shop, destination
 from support.programs import extra
 from support.servers import Proxy, closed_port, setting
 
-from project.runtime.backends import buckets
+from project.runtime.stores import lease
 
 ON_POSTGRES = ["postgres", "ducklake", "iceberg-s3"]
 ON_S3 = ["ducklake", "delta-s3", "iceberg-s3"]
@@ -143,7 +143,7 @@ def test_a_dead_machines_lease_runs_out(lake, tmp_path, bucket, monkeypatch):
     bucket.fs.pipe(f"{lake['bucket_url']}/.lock", b"left behind", Metadata={"holder": "the dead"})
 
     assert "in use by the dead" in shop.cli("run").output
-    monkeypatch.setattr(buckets, "LEASE_SECONDS", 0.5)
+    monkeypatch.setattr(lease, "LEASE_SECONDS", 0.5)
     Shop(tmp_path, lake).ok("run")
 
     assert shop.select("select id from events") == [(1,)]

@@ -3,7 +3,7 @@ from decimal import Decimal
 
 from support.backends import Shop
 
-from project.runtime.backends.reader import BATCH_ROWS
+from project.runtime.readers.base import BATCH_ROWS
 
 VALUES = {
     "1.50::numeric * 3": Decimal("4.50"),

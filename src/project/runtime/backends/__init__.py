@@ -21,6 +21,11 @@ def backend(context: "Context", name: str) -> Backend:
     return context.backends[name]
 
 
+def home_of(context: "Context", dataset: str) -> Backend:
+    """The back end on which `dataset` is read."""
+    return backend(context, context.manifest.destination_of(dataset))
+
+
 def destination_mistakes(context: "Context", name: str) -> list[ProjectError]:
     """What `validate` can tell about a destination with no secret and no connection."""
     try:

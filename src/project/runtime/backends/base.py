@@ -4,7 +4,6 @@ import inspect
 import json
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,27 +16,15 @@ from dlt.destinations.sql_client import WithSqlClient
 
 from project import masking
 from project.errors import ProjectError, UsageError, missing_extra, suggest
-from project.runtime.backends.reader import Reader, SqlClientReader
+from project.runtime.dbt_target import DbtTarget
 from project.runtime.modules import import_object
+from project.runtime.readers.base import Reader
+from project.runtime.readers.sql_client import SqlClientReader
 
 if TYPE_CHECKING:
     from project.runtime.context import Context
 
 TABLE_FORMATS = ("delta", "iceberg")
-
-
-@dataclass
-class DbtTarget:
-    """One output of a dbt profile, and the variables that carry its secrets."""
-
-    output: dict[str, Any] = field(default_factory=dict)
-    env: dict[str, str] = field(default_factory=dict)
-
-    def secret(self, value: object) -> str:
-        """A stand-in for `value` in `output`, which dbt fills in from the environment."""
-        name = f"DBT_ENV_SECRET_{len(self.env)}"
-        self.env[name] = str(value)
-        return f"{{{{ env_var('{name}') }}}}"
 
 
 class Backend:
@@ -51,6 +38,7 @@ class Backend:
         self.context = context
         self.name = name
         self.kind = kind
+        self.what = f"destination '{name}'"
 
     @property
     def dlt_type(self) -> str:
@@ -105,7 +93,7 @@ class Backend:
 
     def require_extra(self) -> None:
         if self.extra and not find_spec(self.extra[1]):
-            raise missing_extra(f"destination '{self.name}'", self.extra[0])
+            raise missing_extra(self.what, self.extra[0])
 
     def configuration(self) -> Any:
         """dlt's resolved configuration of the destination, credentials and all."""
@@ -141,7 +129,7 @@ class Backend:
 
     def error(self, key: str, problem: str, hint: str | None) -> UsageError:
         keys = ("destinations", self.name, key)
-        return self.context.manifest.error(keys, f"destination '{self.name}' {problem}", hint)
+        return self.context.manifest.error(keys, f"{self.what} {problem}", hint)
 
     def name_clashes(self, database: str, rename: str) -> Iterator[ProjectError]:
         """DuckDB cannot tell a schema from a database of the same name."""

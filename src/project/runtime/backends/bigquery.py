@@ -4,8 +4,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from project.runtime.backends.base import Backend, DbtTarget
-from project.runtime.backends.reader import SqlClientReader
+from project.runtime.backends.base import Backend
+from project.runtime.dbt_target import DbtTarget
+from project.runtime.readers.sql_client import SqlClientReader
 
 
 class BigQueryReader(SqlClientReader):

@@ -6,9 +6,10 @@ from typing import Any
 import pyarrow as pa
 from dlt.destinations.exceptions import DatabaseException
 
-from project.runtime.backends.base import Backend, DbtTarget
-from project.runtime.backends.reader import SqlClientReader
+from project.runtime.backends.base import Backend
 from project.runtime.config import merge
+from project.runtime.dbt_target import DbtTarget
+from project.runtime.readers.sql_client import SqlClientReader
 
 
 class DatabricksReader(SqlClientReader):

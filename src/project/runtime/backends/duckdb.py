@@ -9,9 +9,11 @@ import duckdb
 
 from project.commit import atomic
 from project.errors import ProjectError, RunError
-from project.runtime.backends.base import Backend, DbtTarget
-from project.runtime.backends.reader import DuckDbReader, Reader
+from project.runtime.backends.base import Backend
+from project.runtime.dbt_target import DbtTarget
 from project.runtime.locks import hold
+from project.runtime.readers.base import Reader
+from project.runtime.readers.duckdb import DuckDbReader
 
 
 class DuckDb(Backend):
@@ -47,7 +49,7 @@ class DuckDb(Backend):
 
     def lock(self) -> AbstractContextManager[Any]:
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        return hold(self.context, Path(f"{self.path}.lock"), f"destination '{self.name}'")
+        return hold(self.context, Path(f"{self.path}.lock"), self.what)
 
     def dbt_target(self, schema: str) -> DbtTarget:
         settings = {"TimeZone": "UTC"}
@@ -70,7 +72,7 @@ class DuckDb(Backend):
             return duckdb.connect(self.path, read_only=True)
         except duckdb.OperationalError as error:
             raise RunError(
-                f"destination '{self.name}' cannot be opened: {error}",
+                f"{self.what} cannot be opened: {error}",
                 "Close any other program that has the file open.",
             ) from None
 

@@ -17,13 +17,17 @@ from dlt.destinations.impl.ducklake.configuration import (
 
 from project.commit import atomic
 from project.errors import ProjectError, RunError
-from project.runtime.backends import lake_history, storage
-from project.runtime.backends.advisory import advisory_lock, connect
-from project.runtime.backends.base import Backend, DbtTarget
-from project.runtime.backends.buckets import check_bucket
-from project.runtime.backends.extensions import install, literal
-from project.runtime.backends.reader import DuckDbReader, Reader
+from project.runtime.backends.base import Backend
+from project.runtime.dbt_target import DbtTarget
 from project.runtime.locks import hold
+from project.runtime.readers.base import Reader
+from project.runtime.readers.duckdb import DuckDbReader
+from project.runtime.stores import lake_history
+from project.runtime.stores.buckets import check_bucket
+from project.runtime.stores.extensions import install
+from project.runtime.stores.postgres import advisory_lock, connect
+from project.runtime.stores.secrets import create_secret, dbt_secrets
+from project.sql import literal
 
 FILE_CATALOGS = ("sqlite", "duckdb")
 BUSY_MILLISECONDS = 30_000
@@ -113,13 +117,12 @@ class DuckLake(Backend):
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        what = f"destination '{self.name}'"
-        check_bucket(self.credentials.storage, what)
+        check_bucket(self.credentials.storage, self.what)
         if self.catalog_file:
             self.catalog_file.parent.mkdir(parents=True, exist_ok=True)
-            held = hold(self.context, Path(f"{self.catalog_file}.lock"), what)
+            held = hold(self.context, Path(f"{self.catalog_file}.lock"), self.what)
         else:
-            held = advisory_lock(self.context, self.catalog_url, self.metadata_schema, what)
+            held = advisory_lock(self.context, self.catalog_url, self.metadata_schema, self.what)
         with held:
             yield
 
@@ -162,15 +165,13 @@ class DuckLake(Backend):
             connection.execute("set TimeZone = 'UTC'")
             if not self.catalog_file or self.catalog_file.exists():
                 try:
-                    connection.execute(storage.create_secret(self.credentials.storage))
+                    connection.execute(create_secret(self.credentials.storage))
                     connection.execute(self.attach_statement(**options))
                     connection.execute(f"use {self.credentials.ducklake_name}")
                 except duckdb.Error as error:
                     if "does not exist - and creating a new DuckLake" not in str(error):
                         cause = " ".join(str(error).split())
-                        raise RunError(
-                            f"destination '{self.name}' cannot be opened: {cause}"
-                        ) from None
+                        raise RunError(f"{self.what} cannot be opened: {cause}") from None
             yield connection
 
     def dbt_target(self, schema: str) -> DbtTarget:
@@ -185,7 +186,7 @@ class DuckLake(Backend):
             "schema": schema,
             "threads": 1 if self.catalog_file else 4,  # A catalog file takes one writer.
             "settings": {"TimeZone": "UTC"},
-            "secrets": storage.dbt_secrets(self.credentials.storage, target),
+            "secrets": dbt_secrets(self.credentials.storage, target),
             "attach": [{**attach, "is_ducklake": True, "options": options}],
         }
         return target
@@ -193,9 +194,9 @@ class DuckLake(Backend):
     @contextmanager
     def reader(self, dataset: str, snapshot: int | None = None) -> Iterator[Reader]:
         # DuckDB would take a missing bucket for an empty lake, and is wordy about a server.
-        check_bucket(self.credentials.storage, f"destination '{self.name}'")
+        check_bucket(self.credentials.storage, self.what)
         if not self.catalog_file:
-            connect(self.catalog_url, f"destination '{self.name}'").close()
+            connect(self.catalog_url, self.what).close()
         version = {} if snapshot is None else {"snapshot_version": snapshot}
         with self.connect(read_only=True, **version) as connection:
             connection.begin()  # All that is read comes from one snapshot.

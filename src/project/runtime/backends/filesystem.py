@@ -14,16 +14,19 @@ from dlt.common.destination.exceptions import DestinationUndefinedEntity
 from dlt.common.storages import FilesystemConfiguration
 from dlt.common.utils import digest128
 
-from project.runtime.backends import buckets, storage
-from project.runtime.backends.base import Backend, DbtTarget
-from project.runtime.backends.extensions import install
-from project.runtime.backends.reader import Reader
+from project.runtime.backends.base import Backend
 from project.runtime.backends.tables.client import TablesClient
 from project.runtime.backends.tables.table import Table
 from project.runtime.backends.tables.views import ViewReader
 from project.runtime.backends.tables.workspace import workspace
 from project.runtime.config import merge
+from project.runtime.dbt_target import DbtTarget
 from project.runtime.locks import hold
+from project.runtime.readers.base import Reader
+from project.runtime.stores import buckets
+from project.runtime.stores.extensions import install
+from project.runtime.stores.lease import Lease
+from project.runtime.stores.secrets import create_secret, dbt_secrets
 
 MERGE_STRATEGIES = ["delete-insert", "upsert", "insert-only", "scd2", "cdc"]
 DUCKDB_SETTINGS: Any = {"autoinstall_known_extensions": False}
@@ -94,10 +97,6 @@ class Filesystem(Backend):
             install("httpfs")
         install(*self.extensions)
 
-    @property
-    def what(self) -> str:
-        return f"destination '{self.name}'"
-
     def check(self) -> None:
         buckets.check_bucket(self.configuration(), self.what)
 
@@ -112,7 +111,7 @@ class Filesystem(Backend):
             if not self.is_locked:
                 self.check()
                 if self.protocol == "s3":
-                    outermost.enter_context(buckets.Lease(self.context, config, self.what).held())
+                    outermost.enter_context(Lease(self.context, config, self.what).held())
                 self.is_locked = True
                 outermost.callback(setattr, self, "is_locked", False)
             yield
@@ -155,7 +154,7 @@ class Filesystem(Backend):
     def connect(self, file: Path | str = ":memory:") -> Iterator[duckdb.DuckDBPyConnection]:
         with duckdb.connect(file, config=DUCKDB_SETTINGS) as connection:
             connection.execute("set TimeZone = 'UTC'")
-            connection.execute(storage.create_secret(self.configuration()))
+            connection.execute(create_secret(self.configuration()))
             yield connection
 
     @contextmanager
@@ -176,7 +175,7 @@ class Filesystem(Backend):
             "schema": schema,
             "threads": 4,
             "settings": {"TimeZone": "UTC", **DUCKDB_SETTINGS},
-            "secrets": storage.dbt_secrets(self.configuration(), target),
+            "secrets": dbt_secrets(self.configuration(), target),
         }
         return target
 

@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 from dlt.common.configuration.specs import ConnectionStringCredentials
 
 from project.errors import ProjectError, RunError, suggest
-from project.runtime.backends.advisory import connect
 from project.runtime.backends.filesystem import Filesystem
 from project.runtime.config import merge
+from project.runtime.stores.postgres import connect
 
 CATALOG_TYPES = ("sql", "rest")
 CATALOG_KEYS = {"uri", "drivername"}

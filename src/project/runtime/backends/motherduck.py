@@ -6,9 +6,12 @@ from urllib.parse import urlencode
 
 from dlt.common.destination import AnyDestination
 
-from project.runtime.backends.base import Backend, DbtTarget
-from project.runtime.backends.extensions import install
-from project.runtime.backends.reader import DuckDbReader, Reader, SqlClientReader
+from project.runtime.backends.base import Backend
+from project.runtime.dbt_target import DbtTarget
+from project.runtime.readers.base import Reader
+from project.runtime.readers.duckdb import DuckDbReader
+from project.runtime.readers.sql_client import SqlClientReader
+from project.runtime.stores.extensions import install
 
 
 class MotherDuck(Backend):

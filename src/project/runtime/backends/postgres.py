@@ -6,10 +6,11 @@ from typing import Any
 
 from project.commit import atomic
 from project.errors import RunError, UsageError
-from project.runtime.backends.advisory import advisory_lock, connect
-from project.runtime.backends.base import Backend, DbtTarget
-from project.runtime.backends.cursors import CursorReader
-from project.runtime.backends.reader import BATCH_ROWS, Reader
+from project.runtime.backends.base import Backend
+from project.runtime.dbt_target import DbtTarget
+from project.runtime.readers.base import BATCH_ROWS, Reader
+from project.runtime.readers.cursor import CursorReader
+from project.runtime.stores.postgres import advisory_lock, connect
 
 TLS_KEYS = ("sslmode", "sslcert", "sslkey", "sslrootcert")
 
@@ -29,7 +30,7 @@ class Postgres(Backend):
         return f"postgresql://{self.configuration().data_location()}"
 
     def lock(self) -> AbstractContextManager[Any]:
-        return advisory_lock(self.context, self.url, "database", f"destination '{self.name}'")
+        return advisory_lock(self.context, self.url, "database", self.what)
 
     def dbt_target(self, schema: str) -> DbtTarget:
         credentials, target = self.configuration().credentials, DbtTarget()
@@ -51,7 +52,7 @@ class Postgres(Backend):
 
     @contextmanager
     def reader(self, dataset: str) -> Iterator[Reader]:
-        with closing(connect(self.url, f"destination '{self.name}'")) as connection:
+        with closing(connect(self.url, self.what)) as connection:
             yield PostgresReader(connection, self.schema_name(dataset))
 
 

@@ -8,9 +8,10 @@ from typing import Any
 import pyarrow as pa
 from sqlglot import exp
 
-from project.runtime.backends.base import Backend, DbtTarget
-from project.runtime.backends.reader import SqlClientReader
+from project.runtime.backends.base import Backend
 from project.runtime.config import dig, merge
+from project.runtime.dbt_target import DbtTarget
+from project.runtime.readers.sql_client import SqlClientReader
 
 # What dbt calls the same as Snowflake's connector, to which dlt passes its credentials.
 SHARED_KEYS = ("account", "user", "database", "warehouse", "role", "host", "port", "protocol")

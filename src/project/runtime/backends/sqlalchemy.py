@@ -3,7 +3,7 @@
 from typing import Any
 
 from project.runtime.backends.base import Backend
-from project.runtime.backends.reader import SqlClientReader
+from project.runtime.readers.sql_client import SqlClientReader
 
 SQLITE = "sqlite:///"
 

@@ -5,10 +5,10 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 from typing import Any
 
 from project.errors import ProjectError, RunError, UsageError, suggest
-from project.runtime.backends.base import DbtTarget
-from project.runtime.backends.cursors import CursorReader
 from project.runtime.backends.iceberg import Iceberg
-from project.runtime.backends.reader import BATCH_ROWS, Reader
+from project.runtime.dbt_target import DbtTarget
+from project.runtime.readers.base import BATCH_ROWS, Reader
+from project.runtime.readers.cursor import CursorReader
 
 SERVER_KEYS = ("host", "port", "catalog", "user", "password", "jwt_token", "http_scheme", "cert")
 

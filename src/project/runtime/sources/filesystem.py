@@ -11,6 +11,7 @@ from dlt.extract.exceptions import ResourceExtractionError
 from dlt.sources.filesystem import filesystem
 
 from project.errors import RunError
+from project.rows import replaces
 from project.rows.convert import comparable
 from project.runtime.sources import files, settings
 from project.runtime.sources.declaration import Declaration
@@ -78,7 +79,7 @@ def _listing(declared: Declaration, arguments: dict[str, Any], cursor: dict[str,
         item = None
         for item in _found(declared, arguments):
             yield item
-        if item is None and settings.replaces(dlt.current.resource()):
+        if item is None and replaces(dlt.current.resource()):
             raise RunError(
                 f"no file in {arguments['bucket_url']} matches {arguments['file_glob']}",
                 "The table would have been emptied; it is left as it was.",

@@ -9,19 +9,21 @@ import duckdb
 from dlt.extract import DltSource
 
 from project import rows
-from project.masking import mask
+from project.masking import mask_all
 from project.runtime.context import Context
 from project.runtime.sources import build_source, files, table_settings
 from project.runtime.sources.declaration import Declaration
+from project.sql import identifier
 
 
 def preview(context: Context, name: str, limit: int) -> list[dict[str, Any]]:
+    """Masked, since a source may echo its key in a row."""
     declared, tables = Declaration(context, name), table_settings(context, name)
     if declared.type == "files":
         from project.files import describe
 
         path, credentials = files.place(declared)
-        return _masked(describe(path, tables or None, credentials, limit))
+        return mask_all(describe(path, tables or None, credentials, limit))
     tables = {table: settings | {"max_rejected": "100%"} for table, settings in tables.items()}
     # No hash is kept, so any key will do until the real one is set.
     hash_key = str(context.value("hash_key", "sources", name) or secrets.token_hex())
@@ -41,7 +43,7 @@ def preview(context: Context, name: str, limit: int) -> list[dict[str, Any]]:
             _table(database, table, limit) for table in dict.fromkeys([*guarded.tables, *loaded])
         ]
     found[-1]["notes"] = guarded.notes
-    return _masked(found)
+    return mask_all(found)
 
 
 def _with_few_parents(source: DltSource, limit: int) -> DltSource:
@@ -63,15 +65,6 @@ def _table(database: duckdb.DuckDBPyConnection, name: str, limit: int) -> dict[s
     )
     columns, found = dict(listed.fetchall()), []
     if columns:
-        table = database.table(f'"rows"."{name}"').limit(limit).to_arrow_table()
+        table = database.table(identifier("rows", name)).limit(limit).to_arrow_table()
         found = table.select(list(columns)).to_pylist()
     return {"table": name, "columns": columns, "rows": found, "notes": []}
-
-
-def _masked(value: Any) -> Any:
-    """A source may echo its key in a row."""
-    if isinstance(value, dict):
-        return {key: _masked(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_masked(item) for item in value]
-    return mask(value) if isinstance(value, str) else value

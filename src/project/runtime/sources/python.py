@@ -18,10 +18,10 @@ from dlt.extract import DltResource, DltSource, Incremental, SourceFactory
 
 from project import masking
 from project.errors import RunError, UsageError, suggest
+from project.rows import replaces
 from project.runtime.modules import import_object
 from project.runtime.sources.declaration import BUILT_IN, Declaration, type_like
 from project.runtime.sources.envelope import ERROR, is_bare, reports_failure
-from project.runtime.sources.settings import replaces
 
 NAMES_ITS_TABLES = re.compile(r"with_table_name|with_hints|table_name *= *[^ '\"]")
 

@@ -6,7 +6,7 @@ from copy import deepcopy
 from typing import Any
 
 from dlt.common.typing import is_subclass
-from dlt.extract import DltResource, DltSource
+from dlt.extract import DltSource
 from dlt.extract.exceptions import InvalidParallelResourceDataType
 from pydantic import BaseModel
 
@@ -64,7 +64,3 @@ def apply(declared: Declaration, source: DltSource, with_args: dict[str, Any]) -
         if declared.type != "rest_api" and table.get("parallelized"):
             with suppress(InvalidParallelResourceDataType):
                 resource.parallelize()
-
-
-def replaces(resource: DltResource) -> bool:
-    return "replace" in str(resource.write_disposition)  # A word, or a mapping that holds it.

@@ -13,12 +13,13 @@ from project.errors import RunError, UsageError, suggest
 from project.outcome import Outcome
 from project.runtime.context import Context
 from project.runtime.pipelines import writer
-from project.steps.cache.store import INPUTS, Store, Table, identifier, limit_memory
-from project.steps.load import write
+from project.runtime.readers.base import BATCH_ROWS, never_empty
+from project.sql import identifier
+from project.steps.cache.store import INPUTS, Store, Table, limit_memory
+from project.steps.load.pipeline import write
 
 # A table hint that keeps, in the destination, which columns and types were last flushed.
 SHAPE = "x-cache-columns"
-BATCH_ROWS = 16_384
 
 
 def flush(
@@ -87,10 +88,8 @@ def _resource(connection: duckdb.DuckDBPyConnection, table: Table, name: str) ->
         with connection.cursor() as cursor:
             limit_memory(cursor, len(columns))
             cursor.execute(f"select {listed} from {identifier(*table)}")
-            rows = cursor.to_arrow_reader(BATCH_ROWS)
             # An empty table is still created, or emptied.
-            yield next(iter(rows), pa.RecordBatch.from_pylist([], rows.schema))
-            yield from rows
+            yield from never_empty(cursor.to_arrow_reader(BATCH_ROWS))
 
     shape = "\n".join(f"{column} {kind}" for column, kind in columns)
     resource = dlt.resource(batches, name=name, write_disposition="replace")

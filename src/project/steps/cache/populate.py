@@ -7,21 +7,13 @@ import pyarrow as pa
 
 from project.errors import UsageError
 from project.outcome import Outcome, TableCounts
-from project.runtime.backends import backend
-from project.runtime.backends.extensions import literal
-from project.runtime.backends.reader import DuckDbReader, Reader
+from project.runtime.backends import home_of
 from project.runtime.context import Context
-from project.steps.cache.store import (
-    COPIES,
-    INPUTS,
-    LOADS,
-    MIRRORS,
-    Store,
-    Table,
-    identifier,
-    limit_memory,
-)
-from project.steps.digest import any_digest, columns_of, text_digest
+from project.runtime.readers.base import Reader
+from project.runtime.readers.duckdb import DuckDbReader
+from project.sql import identifier, literal
+from project.steps.cache.store import COPIES, INPUTS, LOADS, MIRRORS, Store, Table, limit_memory
+from project.steps.digest import any_digest, text_digest
 
 ROW_HASH = "_cache_row_hash"
 # A longer list would pass some warehouses' limit on a statement's size.
@@ -38,7 +30,7 @@ def populate(context: Context, outcome: Outcome, name: str) -> dict[Table, str]:
         # Closing without a commit, as on an error, leaves the cache as it was.
         connection.begin()
         for dataset in dict.fromkeys(binding.dataset for binding in store.entry.inputs):
-            home = backend(context, context.manifest.destination_of(dataset))
+            home = home_of(context, dataset)
             with home.lock(), home.reader(dataset) as reader:
                 for table, here in store.wanted(dataset, reader).items():
                     logging.getLogger("project").info("%s: copying %s", name, table)
@@ -65,7 +57,7 @@ class Copy:
         self.name = f"{dataset}.{table}"
         self.here = identifier(COPIES, self.name)
         self.there = reader.qualified(table)
-        columns = columns_of(reader, table)
+        columns = reader.columns(table)
         limit_memory(connection, len(columns))
         if isinstance(reader, DuckDbReader):
             limit_memory(reader.connection, len(columns))
@@ -128,7 +120,7 @@ def _present(
         connection.execute(f"drop table {identifier(COPIES, unused)}")
     views: dict[Table, list[str]] = {}
     for (dataset, table), listed in names.items():
-        home = backend(store.context, store.context.manifest.destination_of(dataset))
+        home = home_of(store.context, dataset)
         for name in listed:
             for schema in (INPUTS, home.schema_name(dataset)):
                 views.setdefault((schema, name), []).append(f"{dataset}.{table}")

@@ -14,10 +14,11 @@ import duckdb
 
 from project.errors import RunError, suggest
 from project.outcome import NodeResult
-from project.runtime.backends.base import DbtTarget
-from project.runtime.backends.reader import Reader
 from project.runtime.context import Context
+from project.runtime.dbt_target import DbtTarget
 from project.runtime.locks import hold
+from project.runtime.readers.base import Reader
+from project.sql import identifier
 
 COPIES, INPUTS, OUTPUTS = "_copies", "_inputs", "_outputs"
 LOADS = "_dlt_loads"
@@ -29,10 +30,6 @@ MIRRORS = (
 
 # A schema or a dataset, and a name in it.
 Table = tuple[str, str]
-
-
-def identifier(*parts: str) -> str:
-    return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
 
 
 def limit_memory(connection: duckdb.DuckDBPyConnection, columns: int) -> None:

@@ -16,7 +16,7 @@ from dlt.common.schema.utils import get_root_table
 from project.errors import RunError, UsageError
 from project.steps.cache.store import BOOKKEEPING, LOADS
 from project.steps.dbt.profile import read_yaml
-from project.steps.digest import columns_of, text_digest
+from project.steps.digest import text_digest
 from project.steps.transformation import Transformation
 
 
@@ -66,7 +66,7 @@ def _tables(step: Transformation, dataset: str) -> Iterator[Table]:
         names = {t: t for t in found if t == LOADS or not t.startswith(BOOKKEEPING)}
         if step.cache:
             names = {there: here[0] for there, here in step.cache.wanted(dataset, reader).items()}
-        columns = {table: columns_of(reader, table).names for table in names}
+        columns = {table: reader.columns(table).names for table in names}
         loaded = f"select distinct schema_name from {LOADS}"
         stored = reader.query(loaded).read_all()[0].to_pylist() if LOADS in found else []
     with home.lock():

@@ -7,8 +7,9 @@ from typing import Any
 import yaml
 
 from project import masking
-from project.runtime.backends.base import Backend, DbtTarget
+from project.runtime.backends.base import Backend
 from project.runtime.config import dig, merge
+from project.runtime.dbt_target import DbtTarget
 
 # What the models of a dbt-duckdb project may rely on in its own profile, whatever the database.
 DUCKDB_FEATURES = ("extensions", "plugins", "module_paths", "attach", "settings", "external_root")

@@ -11,8 +11,8 @@ from typing import Any
 from project.errors import RunError
 from project.masking import mask
 from project.outcome import NodeResult, Outcome
-from project.runtime.backends.base import DbtTarget
 from project.runtime.config import dig
+from project.runtime.dbt_target import DbtTarget
 from project.steps.dbt.process import reports
 from project.steps.dbt.profile import read_yaml, write_profile
 

@@ -13,7 +13,8 @@ from dlt.common.libs.pyarrow import columns_to_arrow
 from dlt.common.schema import utils
 from dlt.common.time import ensure_datetime_in_tz
 
-from project.runtime.backends.tables.table import Table, conform, matching, pick, quoted, stream
+from project.runtime.backends.tables.table import Table, conform, matching, pick, stream
+from project.sql import identifier
 
 # Picks the stored rows that match a row of each of its tables.
 Rule = list[pa.Table]
@@ -115,12 +116,14 @@ def _merge_rules(chain: list[Change], strategy: str) -> list[Rule]:
         return []
     new = root.new([*key, *keys[-1], *deleted, *(order or ())[:1]])
     conditions = [
-        f"{quoted(name)} is {'not true' if new[name].type == pa.bool_() else 'null'}"
+        f"{identifier(name)} is {'not true' if new[name].type == pa.bool_() else 'null'}"
         for name in deleted
     ]
     if key:
-        first = f'{quoted(order[0])} {order[1]}, "#" desc' if order else '"#" desc'
-        rank = f"row_number() over (partition by {', '.join(map(quoted, key))} order by {first})"
+        first = f'{identifier(order[0])} {order[1]}, "#" desc' if order else '"#" desc'
+        rank = (
+            f"row_number() over (partition by {', '.join(map(identifier, key))} order by {first})"
+        )
         conditions.append(f"{rank} = 1")
     if conditions:
         root.keep = pick(

@@ -8,8 +8,9 @@ from deltalake import CommitProperties, DeltaTable, Transaction, write_deltalake
 from dlt.common.libs import deltalake as helpers
 from dlt.common.schema.utils import get_columns_names_with_prop
 
-from project.runtime.backends.extensions import install, literal
-from project.runtime.backends.tables.table import Table, quoted, stream
+from project.runtime.backends.tables.table import Table, stream
+from project.runtime.stores.extensions import install
+from project.sql import identifier, literal
 
 DOOMED = "_dlt_doomed"
 
@@ -85,12 +86,12 @@ class Delta(Table):
         )
         source = stream(schema, [doomed.append_column(DOOMED, pa.repeat(True, len(doomed)))], rows)
         same = [
-            f"(t.{quoted(name)} {'is not distinct from' if doomed[name].null_count else '='}"
-            f" s.{quoted(name)})"
+            f"(t.{identifier(name)} {'is not distinct from' if doomed[name].null_count else '='}"
+            f" s.{identifier(name)})"
             for name in doomed.column_names
         ]
         merge = self.native.merge(
             source, " and ".join([f"s.{DOOMED}", *same]), "s", "t", commit_properties=properties
         )
-        values = {f"`{name}`": f"s.{quoted(name)}" for name in rows.schema.names}
+        values = {f"`{name}`": f"s.{identifier(name)}" for name in rows.schema.names}
         merge.when_matched_delete().when_not_matched_insert(values, f"s.{DOOMED} is null").execute()

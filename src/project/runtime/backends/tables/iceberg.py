@@ -21,8 +21,9 @@ from pyiceberg.expressions import AlwaysTrue
 from pyiceberg.io.pyarrow import ArrowScan, PyArrowFileIO
 from pyiceberg.table.update import SetLocationUpdate
 
-from project.runtime.backends.extensions import install, literal
 from project.runtime.backends.tables.table import Table, matching, stream
+from project.runtime.stores.extensions import install
+from project.sql import literal
 
 ROOT = "dlt-manifest.root"
 # How much Arrow data is held before a file is written. Iceberg's 512 MB takes gigabytes.

@@ -15,8 +15,8 @@ from dlt.common.time import ensure_pendulum_datetime
 from dlt.destinations.path_utils import create_path, normalize_path_sep
 
 from project.errors import RunError
-from project.runtime.backends.extensions import literal
 from project.runtime.backends.tables.table import Table, matching
+from project.sql import literal
 
 
 class Plain(Table):

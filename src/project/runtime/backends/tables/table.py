@@ -9,6 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dlt.common.libs.pyarrow import cast_arrow_schema_types
 
+from project.sql import identifier
+
 NEAREST_TYPES: Any = {
     pa.types.is_timestamp: lambda kind: pa.timestamp("us", kind.tz and "UTC"),
     pa.types.is_uint64: pa.decimal128(20),
@@ -66,10 +68,6 @@ class Table(ABC):
             self.fs.rm(self.folder, recursive=True)
 
 
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
 def pick(sql: str, rows: pa.Table, **others: pa.Table) -> pa.BooleanArray:
     """Which of `rows` a query picks, by selecting their column "#"."""
     numbers = pa.arange(0, len(rows))
@@ -83,7 +81,7 @@ def matching(rows: pa.Table, keys: pa.Table) -> pa.BooleanArray:
     """Which of `rows` equal one of `keys` in its columns. Nulls are equal."""
     if not len(rows) or not len(keys):
         return pa.repeat(False, len(rows))
-    names = map(quoted, keys.column_names)
+    names = map(identifier, keys.column_names)
     same = " and ".join(f"rows.{name} is not distinct from keys.{name}" for name in names)
     sql = f'select "#" from rows semi join keys on {same}'
     return pick(sql, conform(rows, keys.schema), keys=keys)

@@ -7,15 +7,16 @@ from typing import Any
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from project.runtime.backends.reader import DuckDbReader
-from project.runtime.backends.tables.table import Table, quoted
+from project.runtime.backends.tables.table import Table
+from project.runtime.readers.duckdb import DuckDbReader
+from project.sql import identifier
 
 
 def mount(connection: DuckDBPyConnection, dataset: str, table: Table, kind: str = "view") -> None:
     """Make a view of a stored table, or a copy if `kind` is "table"."""
     if table.query:
-        connection.execute(f"create schema if not exists {quoted(dataset)}")
-        name = f"{quoted(dataset)}.{quoted(table.name)}"
+        connection.execute(f"create schema if not exists {identifier(dataset)}")
+        name = identifier(dataset, table.name)
         connection.execute(f"create {kind} if not exists {name} as {table.query}")
 
 
@@ -25,7 +26,7 @@ class ViewReader(DuckDbReader):
     def __init__(self, connection: DuckDBPyConnection, schema: str, backend: Any) -> None:
         self.datasets = cache(backend.stored_datasets)
         self.stored: Callable[[str], dict[str, Table]] = cache(backend.stored_tables)
-        connection.execute(f"create schema if not exists {quoted(schema)}")
+        connection.execute(f"create schema if not exists {identifier(schema)}")
         super().__init__(connection, schema)
 
     def tables(self) -> list[str]:

@@ -8,9 +8,10 @@ from typing import Any
 from duckdb import DuckDBPyConnection
 
 from project.errors import RunError
-from project.runtime.backends.reader import BATCH_ROWS
-from project.runtime.backends.tables.table import quoted, stream
+from project.runtime.backends.tables.table import stream
 from project.runtime.backends.tables.views import mount
+from project.runtime.readers.base import BATCH_ROWS
+from project.sql import identifier
 
 Name = tuple[str, str]
 
@@ -52,7 +53,7 @@ def _relations(
 
 
 def _digest(connection: DuckDBPyConnection, name: Name) -> Any:
-    rows = connection.sql(f"from {'.'.join(map(quoted, name))} as model")
+    rows = connection.sql(f"from {identifier(*name)} as model")
     total = rows.query("each_row", "select count(*), sum(hash(each_row::varchar)) from each_row")
     return rows.columns, str(rows.types), total.fetchall()
 
@@ -67,5 +68,5 @@ def _publish(connection: DuckDBPyConnection, backend: Any, name: Name) -> None:
     client = backend.client(dataset)
     client.initialize_storage()
     table = client.table(model)
-    rows = connection.execute(f"from {quoted(dataset)}.{quoted(model)}").to_arrow_reader(BATCH_ROWS)
+    rows = connection.execute(f"from {identifier(dataset, model)}").to_arrow_reader(BATCH_ROWS)
     table.commit(stream(table.storable(rows.schema), rows), replace=True)

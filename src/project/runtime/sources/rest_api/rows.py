@@ -11,6 +11,7 @@ from dlt.sources.helpers.rest_client.detector import RECORD_KEY_PATTERNS, find_a
 from requests import Response
 
 from project.errors import RunError
+from project.rows import replaces
 from project.rows.naming import fold
 from project.runtime.sources.envelope import (
     ENVELOPE,
@@ -22,7 +23,6 @@ from project.runtime.sources.envelope import (
     reports_failure,
 )
 from project.runtime.sources.rest_api.session import excerpt, place
-from project.runtime.sources.settings import replaces
 
 IDENTITY = re.compile(r"(?!request|trace|correlation|incident)(\w+_)?(uu)?id|name|key", re.I)
 ABSENT = object()

@@ -11,9 +11,10 @@ import sqlalchemy as sa
 
 from project.errors import RunError
 from project.masking import mask
-from project.runtime.backends.extensions import install, literal
 from project.runtime.sources.sql_database.loader import RowLoader
 from project.runtime.sources.sql_database.types import AsText, Double
+from project.runtime.stores.extensions import install
+from project.sql import identifier, literal
 
 USUAL_DECIMAL = (38, 9)
 # Python has no infinite time. Like psycopg2, take the last or the first one that it has.
@@ -99,7 +100,7 @@ def reflect_duckdb(
         )
         for schema, name in listed.fetchall():
             if is_wanted(name):
-                described = connection.execute(f"describe {_quoted(schema)}.{_quoted(name)}")
+                described = connection.execute(f"describe {identifier(schema, name)}")
                 columns = [_column(*column[:4]) for column in described.fetchall()]
                 sa.Table(name, metadata, *columns, quote=True)
 
@@ -160,11 +161,7 @@ def _batches(
     columns = []
     for name, kind, *_ in connection.execute(f"describe {query}", values).fetchall():
         _, reading = _known("JSON" if name in documents else kind)
-        columns.append(f"{reading.format(_quoted(name))} as {_quoted(name)}")
+        columns.append(f"{reading.format(identifier(name))} as {identifier(name)}")
     result = connection.execute(f"select {', '.join(columns)} from ({query})", values)
     for batch in result.to_arrow_reader(size):
         yield pa.Table.from_batches([batch])
-
-
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'

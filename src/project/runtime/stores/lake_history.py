@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from duckdb import DuckDBPyConnection as Connection
 
-from project.runtime.backends.extensions import literal
-from project.runtime.backends.reader import DuckDbReader
+from project.runtime.readers.duckdb import DuckDbReader
+from project.sql import literal
 
 # Snapshots belong to the whole lake, and dbt makes many in one run. This table says which one
 # ended a run on which dataset. It is outside the datasets, so a restore leaves it whole.

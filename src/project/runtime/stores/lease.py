@@ -1,4 +1,4 @@
-"""S3 buckets: a check before use, and a lock that holds across machines."""
+"""A lock in an S3 bucket, which holds across machines."""
 
 import os
 import socket
@@ -8,56 +8,20 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
-from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-import fsspec
 from dlt.common.storages import FilesystemConfiguration
-from dlt.common.storages.fsspec_filesystem import prepare_fsspec_args
 
-from project.errors import RunError, missing_extra
+from project.errors import RunError
 from project.runtime.locks import Busy, wait
+from project.runtime.stores.buckets import impatient
 
 if TYPE_CHECKING:
     from project.runtime.context import Context
 
 LEASE_SECONDS = 60
-
-
-def require_extra(what: str) -> None:
-    if not find_spec("s3fs"):
-        raise missing_extra(what, "s3")
-
-
-def check_bucket(storage: FilesystemConfiguration, what: str) -> None:
-    """Say in one line why `what` cannot use its bucket.
-
-    dlt would retry a dead server for minutes, and create a bucket whose name is misspelt.
-    """
-    if storage.protocol != "s3":
-        return
-    require_extra(what)
-    url = urlsplit(storage.bucket_url)
-    try:
-        prefix = f"{url.path.strip('/')}/".lstrip("/")
-        _impatient(storage).call_s3("list_objects_v2", Bucket=url.netloc, Prefix=prefix, MaxKeys=1)
-    except FileNotFoundError:
-        raise RunError(f"{what} needs the bucket '{url.netloc}', which does not exist") from None
-    except PermissionError as error:
-        raise RunError(f"{what} was refused by the bucket '{url.netloc}': {error}") from None
-    except Exception as error:  # botocore and aiohttp have no base class in common.
-        cause = str(error).partition("?")[0].replace('"', "")
-        raise RunError(f"{what} cannot be reached: {cause}") from None
-
-
-def _impatient(storage: FilesystemConfiguration) -> Any:
-    options = {**prepare_fsspec_args(storage), "skip_instance_cache": True}
-    options["config_kwargs"] = {**options.get("config_kwargs", {}), "retries": {"max_attempts": 0}}
-    s3 = fsspec.filesystem("s3", **options)
-    s3.retries = 2
-    return s3
 
 
 def _place(context: "Context") -> str:
@@ -75,7 +39,7 @@ class Lease:
 
     def __init__(self, context: "Context", storage: FilesystemConfiguration, what: str) -> None:
         url = urlsplit(storage.bucket_url)
-        self.context, self.what, self.s3 = context, what, _impatient(storage)
+        self.context, self.what, self.s3 = context, what, impatient(storage)
         self.object = {"Bucket": url.netloc, "Key": f"{url.path.rstrip('/')}/.lock".lstrip("/")}
         self.place = _place(context)
         self.version = ""

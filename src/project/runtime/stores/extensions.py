@@ -6,13 +6,9 @@ from importlib.resources import files
 import duckdb
 
 from project.errors import missing_extra
+from project.sql import literal
 
 EXTRAS = {"httpfs": "s3", "postgres_scanner": "postgres", "avro": "iceberg"}
-
-
-def literal(text: object) -> str:
-    """`text` as a DuckDB string, for the statements that take no parameters."""
-    return "'" + str(text).replace("'", "''") + "'"
 
 
 @cache

@@ -22,7 +22,7 @@ from project.commit.deletes import delete_listed
 from project.runtime.context import Context
 from project.runtime.failures import causes, explain
 from project.runtime.locks import Busy, wait
-from project.steps.load_trace import mask_job_messages
+from project.steps.load.trace import mask_job_messages
 
 # How DuckDB on POSIX, DuckDB on Windows and SQLite say that another program has their file.
 FILE_IN_USE = ("Could not set lock on file", "File is already open in", "database is locked")

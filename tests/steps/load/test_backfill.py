@@ -15,7 +15,7 @@ from support import loads
 from support.loads import Shop, batch
 
 from project import UsageError
-from project.steps.backfill import boundaries, spell_like
+from project.steps.load.backfill import boundaries, spell_like
 
 destination = loads.destination
 

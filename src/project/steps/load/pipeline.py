@@ -19,10 +19,10 @@ from project.runtime.failures import explain
 from project.runtime.locks import pipeline_lock
 from project.runtime.pipelines import build_pipeline, writer
 from project.runtime.sources import build_source, table_settings
-from project.steps.load_packages import Packages
-from project.steps.load_partial import Coverage
-from project.steps.load_trace import trace_steps
-from project.steps.loader import Loader
+from project.steps.load.coverage import Coverage
+from project.steps.load.loader import Loader
+from project.steps.load.packages import Packages
+from project.steps.load.trace import trace_steps
 
 # `progress: log` works without it.
 warnings.filterwarnings("ignore", "psutil dependency is not installed")

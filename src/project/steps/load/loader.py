@@ -1,12 +1,11 @@
 """The one way that rows take into a dataset: catch up, guard, extract, commit."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
-import dlt
 import tenacity
 from dlt.common.exceptions import TerminalException
 from dlt.common.pipeline import TRefreshMode
@@ -20,8 +19,9 @@ from project.outcome import Outcome, TableCounts
 from project.partial import early_stops
 from project.runtime.backends import backend
 from project.runtime.failures import causes
-from project.steps.load_packages import Packages
-from project.steps.load_partial import Coverage
+from project.steps.load.coverage import Coverage
+from project.steps.load.packages import Packages
+from project.steps.load.schema_changes import changes, column_types
 
 log = logging.getLogger("project")
 
@@ -63,7 +63,7 @@ class Loader:
         coverage: Coverage,
         refresh: TRefreshMode | None = None,
     ) -> None:
-        before = _columns(self.pipeline)
+        before = column_types(self.pipeline)
         self._announce("extracting")
         try:
             guarded = self._retrying("extract", lambda: self._extract(source(), coverage, refresh))
@@ -76,7 +76,7 @@ class Loader:
         self.outcome.notes = list(
             dict.fromkeys([*self.outcome.notes, *guarded.notes, *coverage.notes])
         )
-        self.outcome.schema_changes += _changes(before, _columns(self.pipeline))
+        self.outcome.schema_changes += changes(before, column_types(self.pipeline))
         if coverage.stops:
             raise RunError("\n".join(coverage.stops))
 
@@ -146,28 +146,3 @@ def _add(total: TableCounts, counts: TableCounts) -> None:
         setattr(total, name, getattr(total, name) + getattr(counts, name))
     for reason, count in counts.reject_reasons.items():
         total.reject_reasons[reason] = total.reject_reasons.get(reason, 0) + count
-
-
-def _columns(pipeline: dlt.Pipeline) -> dict[str, dict[str, str]]:
-    schemas: list[Any] = [pipeline.schemas[name] for name in pipeline.schema_names]
-    return {
-        table: {name: c["data_type"] for name, c in schema.get_table_columns(table).items()}
-        for schema in schemas
-        for table in schema.data_table_names(seen_data_only=True)
-    }
-
-
-def _changes(before: dict[str, dict[str, str]], after: dict[str, dict[str, str]]) -> Iterator[str]:
-    yield from (f"dropped table {table}" for table in before if table not in after)
-    for table, columns in after.items():
-        if table not in before:
-            yield f"new table {table}"
-            continue
-        yield from (
-            f"dropped column {table}.{name}" for name in before[table] if name not in columns
-        )
-        for name, kind in columns.items():
-            if name not in before[table]:
-                yield f"new column {table}.{name} ({kind})"
-            elif before[table][name] != kind:
-                yield f"column {table}.{name} changed from {before[table][name]} to {kind}"

@@ -6,18 +6,7 @@ from typing import Any
 import dlt
 from dlt.pipeline import trace as dlt_trace
 
-from project.masking import mask
-
-
-def _masked(value: Any) -> Any:
-    """Unlike `masking.masked`, this keeps the named tuples that a trace is made of."""
-    if isinstance(value, dict):
-        return {key: _masked(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_masked, value))
-    if isinstance(value, tuple) and (items := tuple(map(_masked, value))) != value:
-        return tuple.__new__(type(value), items)
-    return mask(value) if isinstance(value, str) else value
+from project.masking import mask, mask_all
 
 
 class TraceMask:
@@ -27,7 +16,7 @@ class TraceMask:
         for failure in step.exception_traces or ():
             # An exception's attributes may hold a whole row, from before `hash` and `drop`.
             failure.pop("exception_attrs", None)
-        trace.steps[-1] = _masked(step)
+        trace.steps[-1] = mask_all(step)
         trace.resolved_config_values[:] = [
             setting._replace(value=mask(str(setting.value)), default_value=None)
             for setting in trace.resolved_config_values

@@ -11,8 +11,7 @@ import pyarrow as pa
 import sqlglot
 from sqlglot import exp
 
-from project.errors import UsageError
-from project.runtime.backends.reader import BATCH_ROWS, WRITES, Reader, refusal
+from project.runtime.readers.base import BATCH_ROWS, Reader
 
 
 class CursorReader(Reader):
@@ -26,13 +25,7 @@ class CursorReader(Reader):
         return sorted(self.query(sql).read_all()[0].to_pylist())
 
     def query(self, sql: str) -> pa.RecordBatchReader:
-        try:
-            statements = [each for each in sqlglot.parse(sql, read=self.dialect) if each]
-        except sqlglot.errors.SqlglotError as error:
-            raise UsageError(f"the query cannot be read: {str(error).splitlines()[0]}") from None
-        query = statements[0] if len(statements) == 1 else None
-        if not isinstance(query, exp.Query | exp.Values) or query.find(*WRITES):
-            raise refusal()
+        self.parse(sql)
         cursor, first, declared = self.execute(sql.rstrip().rstrip(";"))
         types = [
             _decimal_type([row[at] for row in first])

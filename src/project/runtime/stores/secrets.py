@@ -5,8 +5,9 @@ from typing import Any
 from dlt.common.storages import FilesystemConfiguration
 
 from project.errors import UsageError
-from project.runtime.backends.base import DbtTarget
-from project.runtime.backends.extensions import install, literal
+from project.runtime.dbt_target import DbtTarget
+from project.runtime.stores.extensions import install
+from project.sql import literal
 
 HIDDEN = ("key_id", "secret", "session_token")
 

@@ -11,9 +11,9 @@ from project.errors import UsageError, suggest
 from project.outcome import Outcome
 from project.runtime.backends import backend
 from project.runtime.context import Context
-from project.steps.load import loading, locked, opened
-from project.steps.load_packages import Packages
-from project.steps.load_trace import trace_steps
+from project.steps.load.packages import Packages
+from project.steps.load.pipeline import loading, locked, opened
+from project.steps.load.trace import trace_steps
 
 
 def pending(context: Context) -> dict[str, list[str]]:

@@ -14,10 +14,10 @@ from dlt.extract import DltResource, DltSource
 
 from project.errors import UsageError
 from project.outcome import Outcome
-from project.rows import incremental_of
+from project.rows import incremental_of, replaces
 from project.runtime.context import Context
-from project.steps.load import loading, pipeline_source
-from project.steps.load_partial import BACKFILL, Coverage
+from project.steps.load.coverage import BACKFILL, Coverage
+from project.steps.load.pipeline import loading, pipeline_source
 
 MOST_CHUNKS = 100_000
 NUMBER = re.compile(r"-?\d{1,30}(\.\d+)?")
@@ -104,9 +104,7 @@ def narrow(source: DltSource, low: Any, high: Any, states: list[Any]) -> None:
     """Give the range to each cursor, and leave out the resources that no cursor governs."""
     governed = set()
     for resource in source.resources.extracted:
-        if (cursor := incremental_of(resource)) and "replace" not in str(
-            resource.write_disposition
-        ):
+        if (cursor := incremental_of(resource)) and not replaces(resource):
             sample = _sample(cursor, resource, states)
             ends = [spell_like(sample, value, cursor.cursor_path) for value in (low, high)]
             resource.apply_hints(incremental=_ranged(cursor, *ends))

@@ -8,7 +8,7 @@ from dlt.extract import DltSource
 from project.outcome import Outcome
 from project.runtime.context import Context
 from project.runtime.pipelines import writer
-from project.steps.load import write
+from project.steps.load.pipeline import write
 
 
 def save(

@@ -1,0 +1,1 @@
+"""What back ends share: connections, locks, credentials and DuckDB's extensions."""

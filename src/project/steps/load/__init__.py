@@ -1,0 +1,1 @@
+"""The load step, and the repair of what it leaves."""
