@@ -11,6 +11,7 @@ pytest_plugins = ["support.servers"]
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true", RUNTIME__DLTHUB_TELEMETRY="false", DO_NOT_TRACK="1"
 )
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # As the command line does.
 os.environ.pop("DLT_PROFILE", None)
 
 

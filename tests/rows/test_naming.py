@@ -34,6 +34,14 @@ def test_a_symbol_that_comes_later_gets_a_column_of_its_own(store):
     assert store.pipeline.default_schema.naming.name() == "snake_case"
 
 
+@pytest.mark.parametrize(("first", "later", "name"), [("+", "-", "minus"), ("-", "+", "plus")])
+def test_a_minus_is_told_from_a_plus(store, first, later, name):
+    store.load({"t": [{f"temp{first}": 1, "temp": 0}]})
+    store.load({"t": [{f"temp{later}": 2}]})
+    found = store.sql(f"select temp, tempx, temp_{name} from t order by 1")
+    assert found == [(0, 1, None), (None, None, 2)]
+
+
 @pytest.mark.parametrize(
     ("item", "fields"),
     [

@@ -12,7 +12,7 @@ from sqlglot.expressions import Literal
 
 def delete_listed(client: Any, chain: list[Any], column: str, values: list[str]) -> None:
     if values and chain and column in chain[0]["columns"]:
-        listed = f"{_column(client, column)} IN ({_texts(client, values)})"
+        listed = f"{escaped(client, column)} IN ({_texts(client, values)})"
         _delete(client, chain, f"{listed} AND {_of_own_loads(client)}")
 
 
@@ -30,6 +30,21 @@ def delete_overlap(client: Any, chain: list[Any], key: list[str], loads: list[st
     _delete(client, chain, f"{_of_own_loads(client, loads)} AND {matches}")
 
 
+def delete_unfinished(client: Any, chain: list[Any], loads: Iterable[str]) -> None:
+    """Delete the rows of those `loads` that never ended, and nested rows that have no parent."""
+    if not chain:
+        return
+    sql, load_id = client.sql_client, escaped(client, "_dlt_load_id")
+    listed = f"{load_id} IN ({_texts(client, loads)})"
+    _delete(client, chain[:1], f"{listed} AND NOT {_of_own_loads(client)}")
+    tables = {table["name"]: table for table in chain}
+    for table in chain[1:]:
+        link = _hinted(client, table, "parent_key")
+        key = _hinted(client, tables[table["parent"]], "row_key")
+        parents = f"SELECT {key} FROM {sql.make_qualified_table_name(table['parent'])}"
+        _delete(client, [table], f"{link} NOT IN ({parents})")
+
+
 def unstage_stored(client: Any, chain: list[Any]) -> None:
     """Delete from the staged rows those whose id the table has already."""
     row_id, sql = _hinted(client, chain[0], "row_key"), client.sql_client
@@ -40,9 +55,9 @@ def unstage_stored(client: Any, chain: list[Any]) -> None:
 
 def _of_own_loads(client: Any, loads: list[str] | None = None) -> str:
     table = client.sql_client.make_qualified_table_name(client.schema.loads_table_name)
-    own = f"{_column(client, 'schema_name')} = {_texts(client, [client.schema.name])}"
-    every = f"SELECT {_column(client, 'load_id')} FROM {table} WHERE {own}"
-    return f"{_column(client, '_dlt_load_id')} IN ({_texts(client, loads) if loads else every})"
+    own = f"{escaped(client, 'schema_name')} = {_texts(client, [client.schema.name])}"
+    every = f"SELECT {escaped(client, 'load_id')} FROM {table} WHERE {own}"
+    return f"{escaped(client, '_dlt_load_id')} IN ({_texts(client, loads) if loads else every})"
 
 
 def _delete(client: Any, chain: list[Any], condition: str) -> None:
@@ -57,7 +72,7 @@ def _delete(client: Any, chain: list[Any], condition: str) -> None:
         sql.execute_sql(f"DELETE FROM {sql.make_qualified_table_name(name)} WHERE {where}")
 
 
-def _column(client: Any, name: str) -> str:
+def escaped(client: Any, name: str) -> str:
     return client.sql_client.escape_column_name(client.schema.naming.normalize_path(name))
 
 

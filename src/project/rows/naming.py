@@ -11,6 +11,8 @@ from dlt.common.schema import Schema
 from dlt.common.schema.normalizers import configured_normalizers
 
 ASCII_SYMBOLS = re.compile(r"[!#$%&*+<=>?@^|~]")
+# Elsewhere a hyphen only joins words.
+MINUS = re.compile(r"(?<=[^-\s])-$")
 SNAKE_CASE = snake_case.NamingConvention()
 
 
@@ -35,7 +37,7 @@ class NamingConvention(snake_case.NamingConvention):
 @cache
 def spell(name: str) -> str:
     """`Größe` gives `größe`, and `Price €` gives `price_euro`."""
-    letters = unicodedata.normalize("NFKC", name)
+    letters = MINUS.sub("−", unicodedata.normalize("NFKC", name))
     words = "".join(
         "_" * (before.islower() and letter.isupper()) + _word(letter)
         for before, letter in zip(" " + letters, letters, strict=False)
@@ -92,7 +94,8 @@ class Names:
         others are spelled out. `claims` is kept in the schema, so that later loads agree.
         """
         plain = self._plain(key)
-        if self.naming is self.plain or (key.isascii() and not ASCII_SYMBOLS.search(key)):
+        has_symbols = ASCII_SYMBOLS.search(key) or MINUS.search(key)
+        if self.naming is self.plain or (key.isascii() and not has_symbols):
             return plain
         spelled = self.naming.shorten_fragments(*map(spell, self.naming.break_path(key)))
         full_plain, full_spelled = (

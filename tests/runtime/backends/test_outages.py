@@ -10,6 +10,7 @@ from support.programs import extra
 from support.servers import Proxy, closed_port, setting
 
 from project.runtime.stores import lease
+from project.steps.load.packages import Packages
 
 ON_POSTGRES = ["postgres", "ducklake", "iceberg-s3"]
 ON_S3 = ["ducklake", "delta-s3", "iceberg-s3"]
@@ -148,3 +149,26 @@ def test_a_dead_machines_lease_runs_out(lake, tmp_path, bucket, monkeypatch):
 
     assert shop.select("select id from events") == [(1,)]
     assert not bucket.fs.exists(f"{lake['bucket_url']}/.lock")
+
+
+@pytest.mark.parametrize("kind", ["delta-s3"])
+@pytest.mark.parametrize("is_released", [False, True])
+def test_a_run_that_has_lost_its_lease_commits_nothing(
+    lake, is_released, tmp_path, bucket, monkeypatch
+):
+    shop, lock = Shop(tmp_path, lake), f"{lake['bucket_url']}/.lock"
+    shop.load(events=[{"id": 1}])
+    load = Packages.load
+
+    def stalling(packages):
+        bucket.fs.rm_file(lock) if is_released else bucket.fs.pipe(lock, b"another machine's")
+        return load(packages)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Packages, "load", stalling)
+        assert "another has taken over" in shop.give(events=[{"id": 2}]).cli("run").output
+    assert shop.select("select id from events") == [(1,)]
+
+    monkeypatch.setattr(lease, "LEASE_SECONDS", 0.5)
+    shop.load(events=[])
+    assert shop.select("select id from events") == [(1,), (2,)]

@@ -73,7 +73,25 @@ def clamped(request):
     return {"data": ROWS[start : start + 50], "total": 250}
 
 
+def filtered(request):
+    """Cuts the page first, and then leaves out the rows that are not to be seen."""
+    stored, start = (
+        [each for row in ROWS for each in [None] * (row["id"] % 4 == 1) + [row]],
+        request.number("offset"),
+    )
+    return {"data": list(filter(None, stored[start : start + 100]))}
+
+
+def linked(total):
+    return by_link(
+        lambda rows, at: {"data": rows, "next": at and f"?cursor={at}", "total": total(at)}
+    )
+
+
 PAGED = {
+    "filtered after the cut": ("{type: offset, limit: 100}", filtered),
+    "links, and rows that come meanwhile": ("json_link", linked(lambda at: 250 if at else 260)),
+    "links, total off": ("{type: json_link, total_path: null}", linked(lambda _: 900)),
     "capped offset": ("{type: offset, limit: 100}", by_offset(50, total=250)),
     "capped offset, no total": ("{type: offset, limit: 100}", by_offset(50)),
     "offset, total off": ("{type: offset, limit: 7, total_path: null}", by_offset(99, total=1)),
@@ -114,6 +132,12 @@ def test_paging_gives_every_row_once(rest, api, case):
     assert read(rest(f"{{paginator: {paginator}}}")) == {"items": ROWS}
 
 
+def test_equal_rows_without_an_id_stay_on_both_sides_of_a_page_break(rest, api):
+    rows = [{"user_id": n // 2} for n in range(8)]
+    api.routes["items"] = lambda request: rows[request.number("offset") :][:3]
+    assert read(rest("{paginator: {type: offset, limit: 100}}")) == {"items": rows}
+
+
 def cycle(request):
     return {"data": [{"id": random.random()}], "next": f"/items?at={1 - request.number('at')}"}
 
@@ -133,6 +157,7 @@ BADLY_PAGED = {
     "offset ignored": ("{type: offset, limit: 50}", {"data": ROWS[:50]}, "same page again"),
     "page ignored": ("page_number", {"data": ROWS[:50]}, "same page again"),
     "ends early": ("{type: offset, limit: 100}", by_offset(100, total=900), "total of 900"),
+    "links end early": ("json_link", linked(lambda _: 900), "total of 900"),
     "paging not detected": ("auto", by_offset(50, total=250), "more than the 50 rows"),
     "has more": ("auto", {"data": ROWS, "has_more": True}, "more than the 250 rows"),
     "total in meta": ("auto", {"data": ROWS[:9], "meta": {"total": 250}}, "more than the"),

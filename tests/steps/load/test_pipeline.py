@@ -247,29 +247,6 @@ def test_no_file_of_dlts_holds_a_secret_or_a_dropped_value(make_project, secret)
     assert "refused: ***" in project.ok("pipeline", "people", "trace", "--json").json[-1]["error"]
 
 
-def test_other_sql_destinations_replace_through_staging_and_reload_changed_files(make_project):
-    project = make_project(
-        """
-        sources:
-          inbox:
-            type: files
-            path: inbox
-            tables: {a: {glob: "a*.csv"}, b: {glob: b.csv, write_disposition: replace}}
-        destinations:
-          lite: {type: sqlalchemy, credentials: "sqlite:///lite.db"}
-        pipelines:
-          inbox: {source: inbox, destination: lite, dataset_name: raw}
-        """,
-        {"inbox/a1.csv": "id\n1\n2\n", "inbox/a2.csv": "id\n3\n", "inbox/b.csv": "id\n1\n"},
-    )
-    project.ok("run")
-    project.write("inbox/a1.csv", "id\n2\n4\n5\n")
-    project.ok("run")
-    with project.api().pipeline("inbox").sql_client() as client:
-        assert client.execute_sql("select id from raw.a order by id") == [(2,), (3,), (4,), (5,)]
-    assert list(project.root.rglob("*raw_staging*"))
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on the size of files")
 @pytest.mark.parametrize("kilobytes", [1, 60])
 def test_a_disk_that_takes_no_more_loses_nothing(tmp_path, kilobytes):

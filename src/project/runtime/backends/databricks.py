@@ -32,8 +32,8 @@ class Databricks(Backend):
     reader_class = DatabricksReader
 
     def complete(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        quiet = {"credentials": {"connection_parameters": {"enable_telemetry": False}}}
-        return merge([arguments, quiet])
+        usual = {"connection_parameters": {"enable_telemetry": False}, "session_timezone": "UTC"}
+        return merge([arguments, {"credentials": usual}])
 
     @property
     def location(self) -> str:

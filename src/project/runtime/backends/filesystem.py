@@ -36,6 +36,7 @@ class Filesystem(Backend):
     table_format: ClassVar[str | None] = None
     extensions: ClassVar[tuple[str, ...]] = ()
     is_locked = False
+    lease: Lease | None = None
 
     @property
     def dlt_type(self) -> str:
@@ -51,7 +52,10 @@ class Filesystem(Backend):
 
     def factory(self) -> Any:
         table_format = self.table_format
-        client = type("Client", (TablesClient,), {"own_catalog": staticmethod(self.catalog)})
+
+        class Client(TablesClient):
+            own_catalog = staticmethod(self.catalog)
+            confirm_lock = staticmethod(self.confirm_lock)
 
         def file_formats(preferred: str, supported: Any, *, table_schema: Any) -> Any:
             is_table = table_schema.get("table_format") or table_format
@@ -62,7 +66,7 @@ class Filesystem(Backend):
         class Tables(dlt.destinations.filesystem):
             __orig_base__ = dlt.destinations.filesystem
             destination_type = "dlt.destinations.filesystem"
-            client_class = client
+            client_class = Client
 
             @classmethod
             def adjust_capabilities(cls, caps: Any, config: Any, naming: Any) -> Any:
@@ -111,10 +115,18 @@ class Filesystem(Backend):
             if not self.is_locked:
                 self.check()
                 if self.protocol == "s3":
-                    outermost.enter_context(Lease(self.context, config, self.what).held())
+                    self.lease = outermost.enter_context(
+                        Lease(self.context, config, self.what).held()
+                    )
+                    outermost.callback(setattr, self, "lease", None)
                 self.is_locked = True
                 outermost.callback(setattr, self, "is_locked", False)
             yield
+
+    def confirm_lock(self) -> None:
+        """Called before each commit, since a run may have stalled for longer than its lease."""
+        if self.lease:
+            self.lease.confirm()
 
     @cached_property
     def _destination(self) -> Any:

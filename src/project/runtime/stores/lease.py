@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 from urllib.parse import urlsplit
 
 from dlt.common.storages import FilesystemConfiguration
@@ -43,20 +43,33 @@ class Lease:
         self.object = {"Bucket": url.netloc, "Key": f"{url.path.rstrip('/')}/.lock".lstrip("/")}
         self.place = _place(context)
         self.version = ""
+        self._renewing = threading.Lock()
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def held(self) -> Iterator[Self]:
         wait(self.context, self._take)
         done = threading.Event()
         renewal = threading.Thread(target=self._renew, args=[done], daemon=True)
         renewal.start()
         try:
-            yield
+            yield self
         finally:
             done.set()
             renewal.join()
             with suppress(Exception):  # If the server is gone, the lease runs out.
                 self.s3.call_s3("delete_object", **self.object, IfMatch=self.version)
+
+    def confirm(self) -> None:
+        """Renew the lease, unless another run has taken it since."""
+        try:
+            with self._renewing:
+                self._write(IfMatch=self.version)
+        except OSError as error:
+            if not isinstance(error, FileNotFoundError) and not _is_conflict(error):
+                raise
+            raise RunError(
+                f"this run stalled, and another has taken over {self.what}", "Run again."
+            ) from None
 
     def _take(self) -> None:
         try:
@@ -74,14 +87,14 @@ class Lease:
         except PermissionError as error:
             raise RunError(f"{self.what} may not write to its bucket: {error}") from None
         except OSError as error:
-            if not any(code in str(error.__cause__) for code in ("Precondition", "Conditional")):
+            if not _is_conflict(error):
                 raise
             raise Busy(f"{self.what}, in use by another machine") from None
 
     def _renew(self, done: threading.Event) -> None:
         while not done.wait(LEASE_SECONDS / 6):
             with suppress(Exception):  # There are five more tries before the lease runs out.
-                self._write(IfMatch=self.version)
+                self.confirm()
 
     def _write(self, **condition: str) -> None:
         holder = f"process {os.getpid()} on {socket.gethostname()}"
@@ -91,3 +104,7 @@ class Lease:
             "put_object", **self.object, **condition, Body=body, Metadata=about
         )
         self.version = written["ETag"]
+
+
+def _is_conflict(error: OSError) -> bool:
+    return any(code in str(error.__cause__) for code in ("Precondition", "Conditional"))

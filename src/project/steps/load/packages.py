@@ -11,17 +11,16 @@ import dlt
 from dlt.common.destination.client import WithStateSync
 from dlt.common.destination.exceptions import DestinationUndefinedEntity
 from dlt.common.runtime import signals
-from dlt.common.schema.utils import get_nested_tables
 from dlt.common.storages import FileStorage, PackageStorage
 from dlt.common.versioned_state import json_decode_state
-from dlt.destinations.job_client_impl import SqlJobClientWithStagingDataset
 from dlt.pipeline.state_sync import load_pipeline_state_from_destination
 
 from project.commit import is_atomic
-from project.commit.deletes import delete_listed
 from project.runtime.context import Context
 from project.runtime.failures import causes, explain
 from project.runtime.locks import Busy, wait
+from project.steps.load import piecemeal
+from project.steps.load.piecemeal import is_piecemeal
 from project.steps.load.trace import mask_job_messages
 
 # How DuckDB on POSIX, DuckDB on Windows and SQLite say that another program has their file.
@@ -71,6 +70,8 @@ class Packages:
             start = json_decode_state(storage.load_pipeline_state(pending[0])[0] or "{}")
         except FileNotFoundError:
             return False
+        if is_piecemeal(self.pipeline) and piecemeal.is_overtaken(self.pipeline, pending[0]):
+            return False
         stored, _ = self._when_free(self._read_destination)
         return start.get("sources", {}) == stored.get("sources", {})
 
@@ -78,12 +79,29 @@ class Packages:
         """Make the state and schemas those of the destination. Drops what is still pending."""
         if anew or self.pending() or (self.keeps_state and not self._is_current()):
             dataset = self.pipeline.dataset_name
+            self._take_back()
             # Without this file dlt starts afresh, so a half-deleted folder is never used.
             Path(self.pipeline.working_dir, dlt.Pipeline.STATE_FILE).unlink(missing_ok=True)
             self.pipeline.drop()
             self.pipeline.dataset_name = dataset  # `drop` applies `dataset_name_layout` again.
             if self.keeps_state:
                 self._when_free(self.pipeline.sync_destination)
+
+    def drop_pending(self) -> None:
+        """Rewinds the cursors too: a package carries the state from before its extraction."""
+        self._take_back()
+        self.pipeline.abort_packages()
+
+    def refresh_is_unfinished(self, schema: dlt.Schema) -> bool:
+        """Whether the tables may be those of a refresh, and the cursors those from before it."""
+        is_files = hasattr(self.pipeline.destination.client_class, "refresh_is_unfinished")
+        if not self.keeps_state or not (is_files or is_piecemeal(self.pipeline)):
+            return False
+        dataset = dlt.dataset(self.pipeline.destination, self.pipeline.dataset_name, schema)
+        client: Any = dataset.destination_client
+        return (
+            client.refresh_is_unfinished() if is_files else piecemeal.refresh_is_unfinished(client)
+        )
 
     def sweep(self) -> None:
         """dlt never deletes what a failed extraction wrote, nor the records of old loads."""
@@ -101,9 +119,8 @@ class Packages:
     def load(self) -> list[str]:
         if not self.pipeline.list_normalized_load_packages():
             return []
-        if _is_plain_sql(self.pipeline):
-            self._replace_through_staging()
-            self._delete_rows()
+        if is_piecemeal(self.pipeline):
+            piecemeal.prepare(self.pipeline)
         try:
             with _stopping_on_signals():
                 return list(self._when_free(self.pipeline.load).loads_ids)
@@ -135,6 +152,10 @@ class Packages:
                     )
             failure.hint = "\n".join(filter(None, [failure.hint, way_out]))
             raise failure from None
+
+    def _take_back(self) -> None:
+        if is_piecemeal(self.pipeline) and self.pipeline.default_schema_name:
+            piecemeal.take_back_pending(self.pipeline)
 
     def _is_current(self) -> bool:
         if not self.pipeline.default_schema_name:
@@ -172,29 +193,6 @@ class Packages:
                 raise
 
         return wait(self.context, attempt)
-
-    def _replace_through_staging(self) -> None:
-        """By default dlt empties a table first and fills it later."""
-        client: Any = self.pipeline.destination_client()
-        supported = client.capabilities.supported_replace_strategies or ()
-        if not client.config.replace_strategy and "insert-from-staging" in supported:
-            self.pipeline.destination.config_params["replace_strategy"] = "insert-from-staging"
-
-    def _delete_rows(self) -> None:
-        """Outside a transaction. It spares the package's own rows, so it can be repeated."""
-        for load_id in self.pipeline.list_normalized_load_packages():
-            state: Any = self.pipeline.get_load_package_state(load_id)
-            for table, order in state.get("deleted_rows", {}).items():
-                client: Any = self.pipeline.destination_client()
-                with client:
-                    nested = get_nested_tables(client.schema.tables, table)
-                    chain = [t for t in nested if client.get_storage_table(t["name"])[0]]
-                    delete_listed(client, chain, **order)
-
-
-def _is_plain_sql(pipeline: dlt.Pipeline) -> bool:
-    is_sql = issubclass(pipeline.destination.client_class, SqlJobClientWithStagingDataset)
-    return is_sql and not is_atomic(pipeline.destination)
 
 
 @contextmanager

@@ -105,10 +105,9 @@ def pending_loads(context: Context, name: str) -> list[str]:
 
 
 def drop_pending_packages(context: Context, name: str) -> list[str]:
-    """Needs no destination: a package carries the state from before its extraction."""
     with opened(context, name) as packages:
         dropped = packages.pending()
-        packages.pipeline.abort_packages()
+        packages.drop_pending()
         if packages.pending():
             packages.sync()
         return dropped
@@ -126,7 +125,7 @@ def drop(context: Context, outcome: Outcome, name: str, resources: Sequence[str]
     """Drop the tables and the state of some resources, or of all, in one load."""
     with opened(context, name) as packages:
         if not resources and packages.keeps_state:
-            packages.pipeline.abort_packages()
+            packages.drop_pending()
     with loading(context, outcome, name) as loader:
         _require_a_load(loader.packages)
         pipeline, everything = loader.pipeline, not resources

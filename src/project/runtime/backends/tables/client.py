@@ -1,9 +1,12 @@
 """dlt's `filesystem` client, with every change to a table put off until the package completes."""
 
 import json
+import re
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, cast
@@ -11,6 +14,7 @@ from typing import Any, ClassVar, cast
 import dlt
 import pyarrow as pa
 from dlt.common.configuration.container import Container
+from dlt.common.destination.exceptions import DestinationUndefinedEntity
 from dlt.common.schema.typing import C_DLT_LOAD_ID
 from dlt.common.schema.utils import get_nested_tables, get_root_table, has_table_seen_data
 from dlt.common.storages.load_package import LoadPackageStateInjectableContext
@@ -45,6 +49,8 @@ def _draft(path: str) -> str:
 class TablesClient(FilesystemClient):
     # Gives the Iceberg catalog that dlt.yml names, if it names one.
     own_catalog: ClassVar[Any] = None
+    # Raises if the run has lost its lock on the bucket.
+    confirm_lock: ClassVar[Any] = None
     # Tells the load step that a package's `deleted_rows` are honoured.
     delete_rows = True
 
@@ -84,6 +90,21 @@ class TablesClient(FilesystemClient):
 
         return open_catalog(self.config, self.own_catalog and self.own_catalog())
 
+    def refresh_is_unfinished(self) -> bool:
+        """A refresh starts by deleting the schema's versions: none is older than the last load."""
+
+        def written(table: str, pick: Any) -> datetime | None:
+            named = re.compile(rf"{re.escape(self.schema.name)}__\d+\.\d")
+            with suppress(DestinationUndefinedEntity):
+                if files := [f for f in self.list_table_files(table) if named.match(Path(f).name)]:
+                    text = self.fs_client.read_text(pick(files), encoding="utf-8")
+                    return datetime.fromisoformat(json.loads(text)["inserted_at"])
+            return None
+
+        loaded = written(self.schema.loads_table_name, max)
+        oldest = loaded and written(self.schema.version_table_name, min)
+        return loaded is not None and (oldest is None or oldest > loaded)
+
     def _commit_tables(self, load: Load, package: Any) -> None:
         files = defaultdict(list)
         for job in sorted(package.storage.get_load_package_jobs(load.id)["completed_jobs"]):
@@ -97,6 +118,7 @@ class TablesClient(FilesystemClient):
         names = {*files, *emptied, *orders.get("deleted_rows", {})} & self.schema.tables.keys()
         roots = sorted({str(get_root_table(self.schema.tables, name)["name"]) for name in names})
         chains = [chain for root in roots if (chain := self._chain(root, load, files, emptied))]
+        self.confirm_lock()
         self._announce(load, chains)
         for chain in chains:
             try:
@@ -125,6 +147,7 @@ class TablesClient(FilesystemClient):
         plan(chain, _ordered_deletes(root, orders), created_at)
         # Parents come last, so that after a kill the same plan is made for what is left.
         for change in reversed(chain):
+            self.confirm_lock()
             if isinstance(change.table, Plain) and root.table.hints["write_disposition"] != "merge":
                 change.table.copy(change.files, created_at, change.replace)
                 change.table.delete(change.doomed)
@@ -186,6 +209,7 @@ class TablesClient(FilesystemClient):
         super().initialize_storage()
 
     def drop_tables(self, *tables: str, delete_schema: bool = True) -> None:
+        self.confirm_lock()
         super().drop_tables(delete_schema=delete_schema)
 
     def create_load_job(
@@ -196,6 +220,7 @@ class TablesClient(FilesystemClient):
     def complete_load(self, load_id: str) -> None:
         load = Load(dlt.current.pipeline().pipeline_name, load_id)
         self._commit_tables(load, Container()[LoadPackageStateInjectableContext])
+        self.confirm_lock()
         super().complete_load(load_id)
         self.fs_client.rm_file(self._intent(load))
 

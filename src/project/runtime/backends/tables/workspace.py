@@ -65,6 +65,7 @@ def _publish(connection: DuckDBPyConnection, backend: Any, name: Name) -> None:
         raise RunError(
             f"dbt's '{model}' would overwrite a table that a pipeline loads", "Rename it."
         )
+    backend.confirm_lock()
     client = backend.client(dataset)
     client.initialize_storage()
     table = client.table(model)

@@ -58,6 +58,7 @@ def _resources(declared: Declaration, config: dict[str, Any]) -> list[DltResourc
         _hide_paths(endpoints, tables)
         for name, resolved in parents.items():
             escape_parent_values(endpoints[name]["endpoint"], resolved or [])  # type: ignore[index,arg-type]
+        client.pop("paginator", None)  # Each endpoint has its own by now.
         resources = create_resources(client, graph, endpoints, parents)  # type: ignore[arg-type]
     except CycleError as error:
         names = " → ".join(error.args[1])
@@ -94,9 +95,9 @@ def _guard(resource: Any, client: dict[str, Any], table: dict[str, Any]) -> None
     endpoint = resource["endpoint"]
     _remember_keys(*map(endpoint.get, ("path", "params", "headers", "json", "data")))
     paging = endpoint.get("paginator")
-    if create_paginator(paging) is None:
+    if _paginator(paging) is None:
         paging = client.get("paginator")
-    paginator, written = create_paginator(paging), set(paging if isinstance(paging, dict) else ())
+    paginator, written = _paginator(paging), set(paging if isinstance(paging, dict) else ())
     is_paged = not isinstance(paginator, SinglePagePaginator | None)
     rows = RowFinder(resource["name"], endpoint["path"], endpoint.get("data_selector"), is_paged)
     endpoint.update(paginator=CheckedPaginator(paginator, written, rows), data_selector="$")
@@ -105,6 +106,13 @@ def _guard(resource: Any, client: dict[str, Any], table: dict[str, Any]) -> None
     # With row_order, dlt stops the generator mid-way, which it cannot do in another thread.
     is_ordered = "'row_order'" in str([endpoint, table])
     resource.setdefault("parallelized", table.get("parallelized", not is_ordered))
+
+
+def _paginator(paging: Any) -> Any:
+    """dlt's own take `total_path` only if they count."""
+    if isinstance(paging, dict) and paging["type"] not in ("offset", "page_number"):
+        paging = {key: value for key, value in paging.items() if key != "total_path"}
+    return create_paginator(paging)
 
 
 def _hide_paths(endpoints: dict[str, Any], tables: dict[str, dict[str, Any]]) -> None:

@@ -87,6 +87,7 @@ class ConfigReader:
         if key == "paginator":
             kind, settings = self._choice(value, PAGINATOR_MAP, "auto", *keys)
             hints = get_type_hints(PAGINATOR_MAP[kind].__init__) if PAGINATOR_MAP[kind] else {}
+            hints.setdefault("total_path", type(None))  # Turns off our check of the total.
             if kind == "offset" and "limit" not in settings:
                 raise UsageError("offset paging needs a 'limit'", "Add the page size: limit: 100")
             return {"type": kind, **self._mapping(settings, hints, *keys)}

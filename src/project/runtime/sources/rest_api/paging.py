@@ -16,7 +16,7 @@ from dlt.sources.helpers.rest_client.paginators import (
 from requests import Request, Response
 
 from project.errors import RunError
-from project.runtime.sources.envelope import announced_total, has_more, points_on
+from project.runtime.sources.envelope import announced_total, has_more, keys, points_on
 from project.runtime.sources.rest_api.rows import RowFinder
 from project.runtime.sources.rest_api.session import place
 
@@ -42,6 +42,8 @@ class CheckedPaginator(BasePaginator):
         self.is_done = False
         self.pages = self.count = self.empty_pages = 0
         self.contents: set[int] = set()
+        self.first_total = 0
+        self.last_rows: list[Any] = []
         # dlt spells a cursor that has no value yet as "None".
         request.params = {key: value for key, value in request.params.items() if value != "None"}
         if self.paginator:
@@ -75,6 +77,7 @@ class CheckedPaginator(BasePaginator):
             rows, self.is_done = [], True
         else:
             self._advance(response, rows, is_list)
+            rows, self.last_rows = rows[self._overlap(rows) :], rows
         data[:] = rows  # dlt goes on to load this very list.
 
     def update_request(self, request: Request) -> None:
@@ -95,6 +98,8 @@ class CheckedPaginator(BasePaginator):
         paginator = self.paginator
         assert paginator
         self.count += len(rows)
+        if self.pages == 1:
+            self.first_total = _total(response)
         self.empty_pages = 0 if rows else self.empty_pages + 1
         if self.empty_pages > MOST_EMPTY_PAGES:
             hint = "Give the paginator stop_after_empty_page: true."
@@ -116,6 +121,18 @@ class CheckedPaginator(BasePaginator):
         self.is_done = is_blank or not paginator.has_next_page
         if self.is_done and is_list and rows:
             self._check_end(response)
+        if self.is_done and self.pages > 1 and not isinstance(paginator, RangePaginator):
+            self._check_count(response)
+
+    def _overlap(self, rows: list[Any]) -> int:
+        """How many rows were on the last page too: the server filters pages, or the list grew."""
+        if not isinstance(self.paginator, OffsetPaginator) or not rows:
+            return 0
+        # Without an id, two equal rows may be two events.
+        if "id" not in map(str.lower, keys(rows[0])) or rows[0] not in self.last_rows:
+            return 0
+        tail = self.last_rows[self.last_rows.index(rows[0]) :]
+        return len(tail) if rows[: len(tail)] == tail else 0
 
     def _starts_at_one(self, response: Response, rows: list[Any], is_repeat: bool) -> bool:
         """dlt counts pages from 0. Where they start at 1, page 0 is empty or is page 1."""
@@ -142,10 +159,7 @@ class CheckedPaginator(BasePaginator):
         # The total may count rows or pages.
         reached = max(self.count, paginator.current_value - paginator.base_index)
         if paginator.stop_after_empty_page and self.count and reached < int(totals[0]):
-            raise self._error(
-                f"announced a total of {totals[0]}, but ran out after {self.count} rows",
-                "Narrow the query, or set the paginator's total_path to null if that is expected.",
-            )
+            raise self._ran_out(totals[0])
 
     def _check_end(self, response: Response) -> None:
         """A paginator that does not fit the API ends after one page, with no complaint."""
@@ -154,8 +168,8 @@ class CheckedPaginator(BasePaginator):
             return
         more = has_more(document)
         if more is None and self.pages == 1 and not isinstance(self.declared, RangePaginator):
-            total = announced_total(document) or announced_total(dict(response.headers)) or 0
-            more = total > self.count or "next" in response.links or points_on(document)
+            is_short = self.first_total > self.count and "total_path" not in self.written
+            more = is_short or "next" in response.links or points_on(document)
         if more:
             raise self._error(
                 f"has more than the {self.count} rows that were read, and its next page was not "
@@ -163,8 +177,25 @@ class CheckedPaginator(BasePaginator):
                 "Describe its paging under paginator, or write paginator: single_page.",
             )
 
+    def _check_count(self, response: Response) -> None:
+        """Rows may come or go meanwhile, so the first page and the last must both announce more."""
+        total = min(self.first_total, _total(response))
+        is_own = self.written & {*OWN_ENDS, "total_path"} or "resultSizeEstimate" in response.text
+        if self.count < total and not is_own:
+            raise self._ran_out(total)
+
+    def _ran_out(self, total: object) -> RunError:
+        return self._error(
+            f"announced a total of {total}, but ran out after {self.count} rows",
+            "Narrow the query, or set the paginator's total_path to null if that is expected.",
+        )
+
     def _error(self, what: str, hint: str) -> RunError:
         return RunError(f"{self.finder.resource}: {place(self.url)} {what}", hint)
+
+
+def _total(response: Response) -> int:
+    return announced_total(response.json()) or announced_total(dict(response.headers)) or 0
 
 
 def _identity(request: Request) -> int:

@@ -1,0 +1,110 @@
+"""SQLite stands for the SQL destinations on which dlt commits file by file."""
+
+import shutil
+from itertools import product
+
+import pytest
+from dlt.common.destination.exceptions import DestinationTerminalException
+from dlt.destinations.impl.sqlalchemy.load_jobs import SqlalchemyJsonLInsertJob as Job
+from dlt.destinations.impl.sqlalchemy.sqlalchemy_job_client import SqlalchemyJobClient
+from support.loads import Shop, batch
+
+
+@pytest.fixture
+def shop(tmp_path, monkeypatch):
+    monkeypatch.setenv("LOAD__WORKERS", "1")
+    lite = f"{{type: sqlalchemy, credentials: 'sqlite:///{(tmp_path / 'lite.db').as_posix()}'}}"
+    return Shop(tmp_path / "shop", lite, "append_nested")
+
+
+def break_off(shop, monkeypatch, rows, *options, at=None):
+    """A load that fails once all its tables are in, but for the table `at`."""
+    run = Job.run
+
+    def refuse(*_):
+        raise DestinationTerminalException("refused")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(SqlalchemyJobClient, "complete_load", refuse)
+        patch.setattr(Job, "run", lambda job: None if job.load_table_name == at else run(job))
+        shop.fail(rows, *options)
+
+
+def stored(shop):
+    (tags,) = shop.rows("raw", "select count(*) from append_nesteds__tags")
+    return shop.ids("append_nesteds"), tags[0]
+
+
+@pytest.mark.parametrize(
+    ("way", "at"), [*product(["dropped", "lost"], [None, "append_nesteds__tags"]), ("kept", None)]
+)
+def test_a_half_loaded_package_doubles_nothing(shop, monkeypatch, way, at):
+    shop.load(batch(1))
+    break_off(shop, monkeypatch, batch(1, 2), at=at)
+    assert shop.ids("append_nesteds") == [1, 2]
+    if way == "dropped":
+        shop.ok("pipeline", "shop", "drop-pending-packages", "--yes")
+        assert stored(shop) == ([1], 2)
+    elif way == "lost":
+        shutil.rmtree(shop.root / "_data/dev/pipelines")
+
+    shop.load(batch(1, 2, 3))
+    assert stored(shop) == ([1, 2, 3], 6)
+
+
+def test_a_first_load_whose_machine_was_lost_doubles_nothing(shop, monkeypatch):
+    break_off(shop, monkeypatch, batch(1))
+    shutil.rmtree(shop.root / "_data/dev/pipelines")
+    shop.load(batch(1, 2))
+    assert stored(shop) == ([1, 2], 4)
+
+
+def test_a_package_that_another_machine_took_back_is_not_finished(shop, monkeypatch, tmp_path):
+    shop.load(batch(1))
+    break_off(shop, monkeypatch, batch(1, 2))
+    folder = shop.root / "_data/dev/pipelines"
+    folder.rename(tmp_path / "first machine")
+    break_off(shop, monkeypatch, batch(1, 2), at="append_nesteds__tags")
+    shutil.rmtree(folder)
+    (tmp_path / "first machine").rename(folder)
+
+    shop.load(batch(1, 2))
+    assert stored(shop) == ([1, 2], 4)
+
+
+@pytest.mark.parametrize("way", ["dropped", "lost"])
+def test_an_abandoned_refresh_must_be_repeated(shop, monkeypatch, way):
+    shop.load(batch(1))
+    break_off(shop, monkeypatch, batch(1, 2), "--full-refresh", at="append_nesteds")
+    if way == "dropped":
+        shop.ok("pipeline", "shop", "drop-pending-packages", "--yes")
+    else:
+        shutil.rmtree(shop.root / "_data/dev/pipelines")
+
+    assert "run --full-refresh" in shop.fail(batch(1, 2)).stderr
+    shop.load(batch(1, 2), "--full-refresh")
+    shop.load(batch(1, 2, 3))
+    assert stored(shop) == ([1, 2, 3], 6)
+
+
+def test_tables_are_replaced_through_staging_and_changed_files_reloaded(make_project):
+    project = make_project(
+        """
+        sources:
+          inbox:
+            type: files
+            path: inbox
+            tables: {a: {glob: "a*.csv"}, b: {glob: b.csv, write_disposition: replace}}
+        destinations:
+          lite: {type: sqlalchemy, credentials: "sqlite:///lite.db"}
+        pipelines:
+          inbox: {source: inbox, destination: lite, dataset_name: raw}
+        """,
+        {"inbox/a1.csv": "id\n1\n2\n", "inbox/a2.csv": "id\n3\n", "inbox/b.csv": "id\n1\n"},
+    )
+    project.ok("run")
+    project.write("inbox/a1.csv", "id\n2\n4\n5\n")
+    project.ok("run")
+    with project.api().pipeline("inbox").sql_client() as client:
+        assert client.execute_sql("select id from raw.a order by id") == [(2,), (3,), (4,), (5,)]
+    assert list(project.root.rglob("*raw_staging*"))
