@@ -38,7 +38,7 @@ def check_bucket(storage: FilesystemConfiguration, what: str) -> None:
 
 
 def impatient(storage: FilesystemConfiguration) -> Any:
-    options = {**prepare_fsspec_args(storage), "skip_instance_cache": True}
+    options = prepare_fsspec_args(storage)
     options["config_kwargs"] = {**options.get("config_kwargs", {}), "retries": {"max_attempts": 0}}
     s3 = fsspec.filesystem("s3", **options)
     s3.retries = 2
