@@ -12,7 +12,7 @@ from dlt.common.schema.normalizers import configured_normalizers
 
 ASCII_SYMBOLS = re.compile(r"[!#$%&*+<=>?@^|~]")
 # Elsewhere a hyphen only joins words.
-MINUS = re.compile(r"(?<=[^-\s])-$")
+MINUS = re.compile(r"^([\w ]+)-$", re.ASCII)
 SNAKE_CASE = snake_case.NamingConvention()
 
 
@@ -37,7 +37,7 @@ class NamingConvention(snake_case.NamingConvention):
 @cache
 def spell(name: str) -> str:
     """`Größe` gives `größe`, and `Price €` gives `price_euro`."""
-    letters = MINUS.sub("−", unicodedata.normalize("NFKC", name))
+    letters = MINUS.sub(r"\1−", unicodedata.normalize("NFKC", name))
     words = "".join(
         "_" * (before.islower() and letter.isupper()) + _word(letter)
         for before, letter in zip(" " + letters, letters, strict=False)
@@ -94,8 +94,8 @@ class Names:
         others are spelled out. `claims` is kept in the schema, so that later loads agree.
         """
         plain = self._plain(key)
-        has_symbols = ASCII_SYMBOLS.search(key) or MINUS.search(key)
-        if self.naming is self.plain or (key.isascii() and not has_symbols):
+        has_symbols = not key.isascii() or ASCII_SYMBOLS.search(key)
+        if self.naming is self.plain or not (has_symbols or MINUS.match(key)):
             return plain
         spelled = self.naming.shorten_fragments(*map(spell, self.naming.break_path(key)))
         full_plain, full_spelled = (
@@ -103,7 +103,9 @@ class Names:
         )
         if full_plain in claims:
             return plain if claims[full_plain] == spelled else spelled
-        if full_spelled in known or Counter(map(self._plain, siblings))[plain] > 1:
+        if full_spelled in known or (
+            has_symbols and Counter(map(self._plain, siblings))[plain] > 1
+        ):
             return spelled
         adopted = full_plain in known and re.search("[A-Za-z]", key)
         if adopted or key.isascii():

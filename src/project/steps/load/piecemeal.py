@@ -86,7 +86,8 @@ def _unfinished(client: Any, pipeline: str) -> set[str]:
 
 def _take_back(client: Any, loads: Collection[str]) -> None:
     """The state's rows go last: they are the record that there is something to take back."""
-    if loads:
+    # Athena cannot delete from its ordinary tables.
+    if loads and "athena" not in client.config.destination_type:
         tables = client.schema.data_tables()
         appended = [t for t in tables if t.get("write_disposition") == "append"]
         roots = [table["name"] for table in appended if not table.get("parent")]
