@@ -6,7 +6,7 @@ import pytest
 from support.sheets import read
 
 from project.errors import RunError
-from project.files import delimited
+from project.files import delimited, describe
 
 
 def column(folder, cells, delimiter=",", **settings):
@@ -181,3 +181,12 @@ def test_numbers_survive_any_spelling(tmp_path, seed):
     values = [Decimal(rng.randrange(-(10**n), 10**n)).scaleb(-2) for n in range(1, 20)]
     cells = [f"{value:,}".translate({ord(","): group, ord("."): mark}) for value in values]
     assert column(tmp_path, cells, rng.choice(",;\t"))[1] == values
+
+
+def test_a_decimal_comma_holds_only_for_files_with_the_same_separator(tmp_path):
+    (tmp_path / "t1.csv").write_text("id;v\n1;2,6\n", encoding="utf-8")
+    (tmp_path / "t2.csv").write_text("id;v\n2;1.234\n", encoding="utf-8")
+    assert describe(str(tmp_path), {"t": {}})[0]["rows"][1]["v"] == 1234
+    (tmp_path / "t2.csv").write_text("id,v\n2,1.234\n", encoding="utf-8")
+    with pytest.raises(RunError, match="a fraction or thousands"):
+        describe(str(tmp_path), {"t": {}})

@@ -46,6 +46,8 @@ SPELLINGS = {
     "title with a comma": "Sales, March 2024\n\n" + CLEAN,
     "export details": "Exported by:,Ann\nDate:,2024-05-01\n\n" + CLEAN,
     "export details with no gap": "Report,Sales,,\nMade,2024-05-01,,\nRows,3,of 3,\n" + CLEAN,
+    "joined exports": ("\ufeff" + CLEAN.replace("\n3,", f"\n\ufeff{HEADER}3,")).encode(),
+    "accounting": CLEAN.replace("1234.50", '"$1,234.50"').replace("-7.00", "$(7.00)"),
     "comments": "# made by a tool, v2\n" + CLEAN,
     "empty rows": "\n" + HEADER + "\n   \n" + BODY + ",,,\n,,\n\n",
     "totals": CLEAN + "Total,,1247.49,\n",
@@ -113,6 +115,16 @@ BROKEN = {
     "zeroed": (bytes(99), "is zero bytes"),
     "names with commas": ("name\nSmith, Jo\nDoe, Al\n", "line 2: cannot tell"),
     "totals that do not add up": (CLEAN + "Total,,5,\n", r"line 5: .*totals.*\n.*\[-1\]"),
+    "rounded totals": ("k,n\na,12\nb,34\nc,21\nTotal,68\n", "line 5: looks like a totals"),
+    "totals on top": ("k,n\nTotal,3\na,1\nb,2\n", "line 2: looks like a totals"),
+    "totals above an average": ("k,n\na,2\nb,4\nTotal,6\nAverage,3\n", "line 4: looks like a tot"),
+    "subtotals": ("k,n\na,1\nb,2\nA Total,3\nc,4\nB Total,4\n", "line 4: looks like a totals"),
+    "a label further right": ("k,x,n\na,p,2\nb,q,3\n,Total,5\nc,r,1\n", "line 4: looks like a"),
+    "a footnote in the second column": (",k,x,n\n,a,p,2\n,b,q,3\n,Source: ERP,,\n", "footnote"),
+    "years under groups": (
+        "k,Sales,,Cost,\n,2023,2024,2023,2024\nN,1,2,3,4\nS,5,6,7,8\n",
+        "line 2",
+    ),
     "unlabelled totals": (CLEAN + ",,1247.49,\n", "line 5: looks like a totals row"),
     "subtotal": (CLEAN.replace("3,Ann", "Subtotal,,1254.49,\n3,Ann"), "line 4: looks like"),
     "footnote": (CLEAN + "Source: our own books,,,\n", "line 5: looks like a footnote"),
@@ -151,6 +163,12 @@ def test_settings_settle_it(tmp_path, text, settings, values):
         (",name,city\na,Ann,Rome\nb,Bob,Oslo\n", ["column_1", "name", "city"], 2),
         ("id,,\n1,2,3\n4,5,6\n", ["id", "column_2", "column_3"], 2),
         ("a,b\nx,y\n\nz,w\n", ["a", "b"], 2),
+        ("k,n\na,5\nb,-5\nGesamtergebnis,0\n", ["k", "n"], 2),
+        ("Staff,,Secret\n,,\nname,city,team\nAl,Rome,A\nBo,Oslo,B\n", ["name", "city", "team"], 2),
+        ('k\tx\tn\n1\t"Big pen\t2\n2\tink\t3\n3\tpipe 5"\t4\n', ["k", "x", "n"], 3),
+        ('k\tx\n1\t"two\nlines"\n2\tink\n', ["k", "x"], 2),
+        ('k;a, b\nAl;"Main 1, 2\nAustin, TX"\nBo;"Elm 5, 3\nDallas, TX"\n', ["k", "a_b"], 2),
+        ("id,item\n1,pe\0n\n2,ink\n", ["id", "item"], 2),
         ("n,n,n_2,_file,_line\n1,2,3,4,5\n", ["n", "n_3", "n_2", "_file_2", "_line_2"], 1),
         (",Q1,,Q2,\nid,n,sum,n,sum\n1,2,3,4,5\n", ["id", "q1_n", "q1_sum", "q2_n", "q2_sum"], 1),
         ("Price $,Price €,名前\n1,2,3\n", ["price_dollar", "price_euro", "名前"], 1),
@@ -161,6 +179,13 @@ def test_settings_settle_it(tmp_path, text, settings, values):
 def test_data_is_not_mistaken_for_furniture(tmp_path, text, names, count):
     found = read(tmp_path, text)
     assert (found["names"], len(found["rows"])) == (names, count)
+
+
+def test_an_unlabelled_total_under_many_rows_is_asked_about(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK", 1000)
+    monkeypatch.setattr(body, "BLOCK_BYTES", 1)
+    with pytest.raises(RunError, match="line 1002: looks like a totals row"):
+        read(tmp_path, "k,x,n\n" + "a,b,2\n" * 1000 + ",,2000\n")
 
 
 def test_limits_and_damaged_packing(tmp_path, monkeypatch):

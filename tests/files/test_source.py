@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 
 import dlt
@@ -190,6 +190,12 @@ def test_parquet_keeps_its_types_unless_columns_say_otherwise(shop):
         (1, "00501", None),
         (2, "10115", Decimal("0.10")),
     ]
+
+
+def test_check_shows_a_parquet_type_that_dlt_lacks_as_text(shop):
+    project = shop("{t: {}}", {"t0.csv": "id\n1\n"})
+    pq.write_table(pa.table({"took": [timedelta(hours=1)]}), project.root / "inbox/t1.parquet")
+    assert project.ok("source", "shop", "check", "--json").json[0]["columns"]["took"] == "text"
 
 
 def test_a_limited_run_leaves_the_rest_for_the_next(shop):

@@ -39,10 +39,12 @@ def test_real_numbers_beside_text_with_a_decimal_comma(tmp_path):
 def test_zeros_of_a_number_format_and_merged_labels(tmp_path):
     def edit(sheet):
         sheet["B2"].number_format = "00000"
+        sheet["B4"].number_format = r"00000\-0000;@"
         sheet.merge_cells("A2:A3")
 
-    book = xlsx(edit, A=[["region", "zip"], ["East", 501], [None, 10115]])
-    assert read(tmp_path, book, "a.xlsx")["values"] == [("East", "00501"), ("East", "10115")]
+    book = xlsx(edit, A=[["region", "zip"], ["East", 501], [None, 10115], ["West", 5011234]])
+    found = read(tmp_path, book, "a.xlsx")["values"]
+    assert found == [("East", "00501"), ("East", "10115"), ("West", "00501-1234")]
 
 
 def test_xls(tmp_path):

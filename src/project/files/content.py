@@ -138,7 +138,7 @@ class File:
 
     def _name_encoding(self) -> str:
         found = chardet.detect(self._sample, include_encodings=ENCODINGS)
-        encoding = str(found["encoding"]).lower()
+        encoding = (found["encoding"] or "utf-8").lower()
         if not encoding.startswith("utf"):
             words = re.findall(r"\w*[^\0-~]\w*", self._sample.decode(encoding, "replace"))
             shown = ", ".join(list(dict.fromkeys(words))[:5])[:80]

@@ -6,7 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from io import StringIO
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import IO
 
 import pyarrow as pa
@@ -14,8 +14,8 @@ import pyarrow.csv as arrow_csv
 
 from project.files.body import body, text_block
 from project.files.content import MAX_LINE, File
-from project.files.header import HEAD_ROWS, Header, Row, find_header
-from project.files.part import Part, numbered
+from project.files.header import HEAD_ROWS, Header, find_header
+from project.files.part import Part, Row, numbered
 
 BLOCK = 2**19  # Small enough to stay in the processor's cache.
 MAX_COLUMNS = 16_384
@@ -40,7 +40,7 @@ class _Reader:
     def __init__(self, part: Part, stream: IO[str]) -> None:
         self.part, self.stream = part, stream
         self.line = 0  # The last one taken from the stream.
-        self.last_text = ""
+        self.taken: list[str] = []  # The lines of the row that is being read.
         self.ragged: dict[int, str] = {}
         start = stream.tell()
         count = HEAD_ROWS + (part.file.settings.get("header_row") or 0)
@@ -68,6 +68,8 @@ class _Reader:
         yield text_block([], header.names)
         while text := self.stream.read(BLOCK):
             text = unicodedata.normalize("NFC", text + self.stream.readline(MAX_LINE + 1))
+            # Exports that were joined end to end each bring a byte order mark.
+            text = text.replace("\n\ufeff", "\n").removeprefix("\ufeff")
             yield self._regular(text, header.names, padded) or self._irregular(text, header.names)
 
     def _regular(self, text: str, names: list[str], padded: bool) -> pa.Table | None:
@@ -95,13 +97,19 @@ class _Reader:
         return numbered(block, self.line - len(block) + 1)
 
     def _irregular(self, text: str, names: list[str]) -> pa.Table:
-        block, width, rows = StringIO(text, newline=""), len(names), []
+        block, width, rows = StringIO(text, newline=""), len(names), list[Row]()
         named = max((i + 1 for i, name in enumerate(names) if name), default=width)
         # The block's last row may go on in the stream.
         reader = _csv(chain(self._lines(block), self._lines(self.stream)), self.delimiter)
         while block.tell() < len(text):
-            line = self.line + 1
+            line, self.taken = self.line + 1, []
             cells = self._next_row(reader, line)
+            # In a tab-separated file, two stray quotes do not make one value of the rows between.
+            if self.delimiter == "\t" and self.taken[1:] and width > 1:
+                split = [taken.split("\t") for taken in self.taken]
+                if all(len(each) == width for each in split):
+                    rows += enumerate(split, line)
+                    continue
             if len(cells) != width:
                 spare = len(cells) > width and self.spare and not "".join(cells[width:]).strip()
                 if not (spare or named <= len(cells) < width):
@@ -119,10 +127,10 @@ class _Reader:
             if self.line == line and "expected after" in str(error):
                 # Tab-separated exports rarely quote; hand-aligned ones pad after the quote.
                 if self.delimiter == "\t":
-                    return self.last_text.split("\t")
-                tight = re.sub(f'" +(?={re.escape(self.delimiter)}|\\s*$)', '"', self.last_text)
-                if tight != self.last_text:
-                    self.last_text = tight
+                    return self.taken[-1].split("\t")
+                tight = re.sub(f'" +(?={re.escape(self.delimiter)}|\\s*$)', '"', self.taken[-1])
+                if tight != self.taken[-1]:
+                    self.taken[-1] = tight
                     return self._next_row(_csv([tight], self.delimiter), line)
             raise self.part.error(
                 "a quoted value is not closed, or has a quote inside that is not doubled", line=line
@@ -131,7 +139,7 @@ class _Reader:
     def _lines(self, stream: IO[str]) -> Iterator[str]:
         while text := stream.readline(MAX_LINE + 1):
             self.line += 1
-            self.last_text = text
+            self.taken.append(text)
             if len(text) > MAX_LINE:
                 cause = f"is longer than the limit of {MAX_LINE // 2**20} MB"
                 raise self.part.error(cause, line=self.line)
@@ -161,7 +169,14 @@ def _delimiter(lines: list[str]) -> str:
         return declared[1]
 
     def agreement(delimiter: str) -> int:
-        widths = [len(cells) for _, cells in _head(lines, delimiter) if "".join(cells).strip()]
+        rows = _head(lines, delimiter)
+        # A row counts once for each of its lines, or the wrong separator would find more rows.
+        spans = [1, *(line - before for (before, _), (line, _) in pairwise(rows))]
+        widths = [
+            len(cells)
+            for (_, cells), span in zip(rows, spans, strict=False)
+            for _ in range(span if "".join(cells).strip() else 0)
+        ]
         split = Counter(width for width in widths if width > 1)
         if not split or (widths[0] == min(widths[-2:]) == 1 and split.total() * 2 < len(widths)):
             return 0

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import accumulate, zip_longest
 
-from project.files.part import Part
+from project.files.part import Part, Row
 from project.files.shapes import NATIVE, kind_of
 
 HEAD_ROWS = 60
@@ -14,7 +14,6 @@ UNIT = re.compile(
     r"|min|h|hours|days|years|eur|usd|gbp|chf|yyyy-mm-dd)",
     re.I,
 )
-Row = tuple[int, list[str]]  # Its line, and its cells.
 
 
 @dataclass
@@ -38,7 +37,7 @@ def find_header(part: Part, head: list[Row]) -> Header | None:
     names = [re.sub("^_line$", "_line_2", name.removesuffix(NATIVE)) for name in rows[at][1]]
     if at and rows[at - 1][0] == line - 1:
         names = _under_groups(rows[at - 1][1], names)
-    if "skip_rows" not in part.file.settings and _has_units(part, rows[at + 1 :]):
+    if "skip_rows" not in part.file.settings and _has_units(part, names, rows[at + 1 :]):
         line = rows[at + 1][0]
     return Header(names, line)
 
@@ -89,6 +88,8 @@ def _is_title(rows: list[Row], at: int, width: int) -> bool:
     gap = next((i for i, row in enumerate(below[:8]) if row[0] > rows[at + i][0] + 1), None)
     if gap is None or not _is_names(below[gap][1]) or _tops_values(rows[at:]):
         return False
+    if gap == 0 and filled == 2 < _filled(below[0][1]):
+        return True
     widest = max(_filled(cells) for _, cells in rows[at : at + gap + 1])
     return widest <= min(2, _filled(below[gap][1])) and _tops_values(below[gap:])
 
@@ -139,16 +140,20 @@ def _under_groups(above: list[str], names: list[str]) -> list[str]:
     ]
 
 
-def _has_units(part: Part, rows: list[Row]) -> bool:
+def _has_units(part: Part, names: list[str], rows: list[Row]) -> bool:
     """Whether the first row under the header holds units: words where numbers belong."""
-    if len(rows) < 2 or any(kind_of(cell) not in ("text", "missing") for cell in rows[0][1]):
+    if len(rows) < 2:
         return False
     (line, cells), words = rows[0], list(filter(_is_word, _over_values(rows)))
+    unnamed = [cell for name, cell in zip(names, cells, strict=False) if cell and not name]
+    has_years = _is_names(cells) and not _is_names(rows[1][1]) and any(map(str.isdecimal, unnamed))
+    if not has_years and any(kind_of(cell) not in ("text", "missing") for cell in cells):
+        return False
     dashes = not "".join(cells).strip("-")
     if dashes or (words and all(UNIT.fullmatch(cell) for cell in cells if cell)):
         part.note("left out as a row of units", line)
         return True
-    if len(words) > 1 or (words and ("" in cells or UNIT.fullmatch(words[0]))):
+    if has_years or len(words) > 1 or (words and ("" in cells or UNIT.fullmatch(words[0]))):
         raise part.error(
             "looks like a row of units or a second header row",
             f"Set the table's `skip_rows: [{line}]` to leave it out, `header_row: {line}` if it "

@@ -5,9 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from project.errors import RunError
 from project.files.content import SEND_AGAIN, File
+
+Row = tuple[int, list[str]]  # Its line, and its cells.
 
 
 @dataclass
@@ -57,3 +60,10 @@ def gathered(blocks: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
             held, room = [], size
     if held:
         yield pa.concat_tables(held).combine_chunks()
+
+
+def rows_at(block: pa.Table, mask: pa.ChunkedArray) -> list[Row]:
+    if not pc.any(mask).as_py():
+        return []
+    rows = zip(*(column.to_pylist() for column in block.filter(mask).columns), strict=True)
+    return [(line, [cell or "" for cell in cells]) for *cells, line in rows]

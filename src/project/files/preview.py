@@ -1,11 +1,12 @@
 """What a load would read, for `source NAME check`."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 from dlt.common.data_types import py_type_to_sc_type
-from dlt.common.libs.pyarrow import get_column_type_from_py_arrow
+from dlt.common.libs.pyarrow import UnsupportedArrowTypeException, get_column_type_from_py_arrow
 from dlt.common.schema import Schema
 
 from project.files.content import Settings
@@ -45,9 +46,11 @@ def _contents(table: Table, limit: int) -> tuple[dict[str, str], list[dict[str, 
     for batch in table.batches():
         if isinstance(batch, pa.Table):
             for field in batch.schema:
-                columns[field.name] = str(
-                    get_column_type_from_py_arrow(field.type).get("data_type")
-                )
+                columns[field.name] = "text"  # As which a type that dlt lacks is stored.
+                with suppress(UnsupportedArrowTypeException):
+                    columns[field.name] = str(
+                        get_column_type_from_py_arrow(field.type).get("data_type")
+                    )
             batch = batch.slice(0, limit - len(rows)).to_pylist()
         for row in batch:
             for key, value in row.items():

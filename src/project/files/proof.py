@@ -6,7 +6,7 @@ from project.files import dates
 from project.files.shapes import CURRENCY, NATIVE
 from project.files.survey import MOMENTS, Survey
 
-# For a column, the decimal marks, date orders and currencies that its files have shown.
+# For a column: the decimal marks (and their files' separators), date orders and currencies seen.
 Proven = dict[str, list[str]]
 
 
@@ -14,6 +14,7 @@ def learn(survey: Survey, proven: Proven) -> None:
     found = {"currency": re.findall(CURRENCY, "".join(survey.shapes("number")))}
     if survey.kinds == {"number"} and len(survey.marks) == 1:
         found["decimal"] = list(survey.marks)
+        found["delimiter"] = [str(survey.part.dialect.get("delimiter"))]
         survey.part.marks |= survey.marks
     if survey.kinds <= MOMENTS and survey.orders and len(survey.open_orders) == 1:
         found["order"] = survey.open_orders
@@ -25,11 +26,15 @@ def learn(survey: Survey, proven: Proven) -> None:
 def decimal_mark(survey: Survey, proven: Proven) -> str:
     if given := survey.part.file.settings.get("decimal"):
         return given
-    for marks in survey.marks, survey.part.marks, proven.get("decimal", ()):
+    # A file with another separator was saved under other settings.
+    delimiter = str(survey.part.dialect.get("delimiter"))
+    earlier = proven.get("decimal", [])
+    is_alike = delimiter in proven.get("delimiter", [delimiter])
+    for marks in survey.marks, survey.part.marks, earlier if is_alike else ():
         if len(marks) == 1:
             return min(marks)
     unclear = [s for s in survey.shapes("number") if re.search("[.,]", s) and NATIVE not in s]
-    is_usual = "," not in "".join(unclear) and survey.part.dialect.get("delimiter") != ";"
+    is_usual = "," not in "".join(unclear) and delimiter != ";" and earlier != [","]
     if not unclear or is_usual or not survey.marks:
         return "."
     raise survey.error(

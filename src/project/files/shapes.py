@@ -15,15 +15,15 @@ NATIVE = "\u2063"
 _NINES = bytes.maketrans(b"012345678", b"9" * 9)
 
 ERROR = r"#(div/[09]!|n/a|name\?|null!|num!|ref!|value!|spill!|calc!|uncalculated!)"
-MISSING = re.compile(rf"{ERROR}|n/?a|n\.a\.|null|none|nan|\\n|[-–—]", re.I)
 CURRENCY = "[$€£¥₹]"
+MISSING = re.compile(rf"{ERROR}|n/?a|n\.a\.|null|none|nan|\\n|({CURRENCY}\s*)?[-–—]", re.I)
 DIGITS = {
     ".": re.compile(r"(9+|0|9{1,3}([,'’\s]999)+|99?(,99)+,999)(\.9+)?|\.9+"),
     ",": re.compile(r"(9+|0|9{1,3}([.'’\s]999)+)(,9+)?|,9+"),
 }
 # A plus before a whole number marks a phone number; a bare 12E3 is a product code.
 NUMBER = re.compile(
-    rf"(?P<open>\()?(?P<sign>[-−]|\+(?=.*[.,]))?({CURRENCY}\s?(?P<inner>-)?)?"
+    rf"(?P<open>({CURRENCY}\s*)?\()?(?P<sign>[-−]|\+(?=.*[.,]))?({CURRENCY}\s*(?P<inner>-)?)?"
     r"(?P<digits>[09.,]([9.,'’\s]*9)?)(?P<exponent>[eE][-+]?9{1,3})?"
     rf"(\s?{CURRENCY})?(?(open)\)|(?(sign)|(?(inner)|-?))){NATIVE}?"
 )

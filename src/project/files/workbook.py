@@ -22,8 +22,8 @@ from python_calamine import (
 
 from project.files.body import body, text_block
 from project.files.content import MAX_IN_MEMORY, File
-from project.files.header import HEAD_ROWS, Row, find_header
-from project.files.part import Part
+from project.files.header import HEAD_ROWS, find_header
+from project.files.part import Part, Row
 from project.files.shapes import NATIVE
 
 MAX_CELLS = 30_000_000
@@ -81,12 +81,14 @@ def _read(part: Part) -> Iterator[pa.Table]:
 def _rows(part: Part) -> Iterator[Row]:
     with part.file.reading():
         book, archive = _opened(part.file)
-        uncalculated, widths = _from_xml(part, archive) if archive else ([], {})
+        uncalculated, padded = _from_xml(part, archive) if archive else ([], {})
         sheet = book.get_sheet_by_name(str(part.name), load_merged_cells=True)
         rows: list[list[Any]] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
-    for (row, column), width in widths.items():
+    for (row, column), code in padded.items():
         if isinstance(value := rows[row][column], float) and value.is_integer():
-            rows[row][column] = f"{int(value):0{width}}"
+            digits = iter(f"{int(value):0{code.count('0')}}")
+            shown = "".join(next(digits) if sign == "0" else sign for sign in code)
+            rows[row][column] = shown + "".join(digits)
     for row, column in uncalculated:
         if row < len(rows) and column < len(rows[row]):
             rows[row][column] = "#UNCALCULATED!"
@@ -112,7 +114,7 @@ def _text(cell: Any) -> str:
     return str(cell).upper() if isinstance(cell, bool) else str(cell)
 
 
-def _from_xml(part: Part, archive: ZipFile) -> tuple[list[Position], dict[Position, int]]:
+def _from_xml(part: Part, archive: ZipFile) -> tuple[list[Position], dict[Position, str]]:
     """What calamine does not tell: formulas with no saved result, and numbers shown with
     leading zeros. It also fills the sheet's whole rectangle, so that is measured first."""
 
@@ -127,13 +129,14 @@ def _from_xml(part: Part, archive: ZipFile) -> tuple[list[Position], dict[Positi
     xml = archive.read("xl/" + links[ids[str(part.name)]].removeprefix("/xl/"))
     _refuse_huge(part, xml)
     codes = {e["numFmtId"]: e["formatCode"] for e in elements("xl/styles.xml", "{*}numFmts/*")}
-    widths: dict[Position, int] = {}
+    padded: dict[Position, str] = {}
     for index, style in enumerate(elements("xl/styles.xml", "{*}cellXfs/*")):
-        if re.fullmatch("00+", code := codes.get(style.get("numFmtId", ""), "")):
+        code = re.sub(r'[\\"]|;.*', "", codes.get(style.get("numFmtId", ""), ""))
+        if re.fullmatch("0[-0 ]*0", code):
             cells = _find(rb'[^>]* s="%d"[^>/]*><v>[^<]' % index, xml)
-            widths |= dict.fromkeys(cells, len(code))
+            padded |= dict.fromkeys(cells, code)
     no_result = rb'(?![^>]*t="str")[^>]*><f[^>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>'
-    return _find(no_result, xml) if b"</f>" in xml else [], widths
+    return _find(no_result, xml) if b"</f>" in xml else [], padded
 
 
 def _refuse_huge(part: Part, xml: bytes) -> None:
