@@ -21,7 +21,9 @@ class Location:
         if not self.text:
             return ""
         quoted = f"{self.line:>5} | {self.text}"
-        return f"{quoted}\n{'':>5} | {'^':>{self.column}}" if self.column else quoted
+        if not self.column or (self.text.endswith("***") and self.column > len(self.text)):
+            return quoted
+        return f"{quoted}\n{'':>5} | {'^':>{self.column}}"
 
 
 class ProjectError(Exception):

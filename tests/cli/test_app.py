@@ -62,3 +62,10 @@ def test_completion_knows_the_projects_names(tmp_path, monkeypatch, typed, start
     monkeypatch.chdir(shop(tmp_path).root)
     found = ShellComplete(app, {}, "project", "").get_completions(typed.split(), start)
     assert [item.value for item in found] == offered
+
+
+def test_help_and_errors_show_where_the_name_and_a_loads_options_go(make_project):
+    project = make_project()
+    assert " pipeline NAME run [OPTIONS]" in project.ok("pipeline", "a", "run", "--help").stdout
+    refused = project.cli("run", "--full-refresh")
+    assert (refused.exit_code, "project pipeline NAME run" in refused.stderr) == (2, True)

@@ -15,12 +15,12 @@ def test_check_shows_rows_as_they_would_be_stored_and_stores_nothing(make_projec
         {"sources/crm.py": PEOPLE},
     )
     people, pets = project.ok("source", "crm", "check", "--limit", "2", "--json").json
-    assert people["columns"] == {"id": "bigint", "email": "varchar"}
+    assert people["columns"] == {"id": "bigint", "email": "text"}
     assert [row["id"] for row in people["rows"]] == [0, 1]
     assert (pets["table"], pets["rows"][0]) == ("people__pets", {"value": "cat"})
 
     shown = project.ok("source", "crm", "check").output
-    assert "id bigint, email varchar" in shown
+    assert "id bigint, email text" in shown
     assert "ann@" not in shown
     assert "555-0100" not in shown
     assert not [path for path in (project.root / "_data").rglob("*") if path.is_file()]
@@ -61,3 +61,17 @@ def test_check_describes_files(make_project):
     shown = project.ok("source", "shop", "check").stdout
     for expected in ("orders.csv", "delimiter ';'", "zip text", "00501"):
         assert expected in shown
+
+
+def test_check_fails_on_a_misspelt_key(make_project):
+    manifest = "sources: {a: {type: a.rows, tables: {rows: {primary_key: idd}}}}"
+    project = make_project(manifest, {"sources/a.py": "def rows(): return [{'id': 1}]"})
+    refused = project.cli("source", "a", "check")
+    assert (refused.exit_code, "Did you mean 'id'?" in refused.stderr) == (1, True)
+
+
+def test_a_slip_in_a_secrets_file_names_that_file(make_project):
+    client = "{base_url: 'http://127.0.0.1:9', auth: {type: bearer}}"
+    manifest = f"sources: {{a: {{type: rest_api, client: {client}, resources: [b]}}}}"
+    project = make_project(manifest, {".dlt/secrets.toml": "sources.a.client.auth.tokn = 'x'"})
+    assert "no 'tokn', set in .dlt/secrets.toml" in project.cli("source", "a", "check").stderr

@@ -1,5 +1,7 @@
 """The command groups that take a name before the verb."""
 
+from typing import Any
+
 import click
 from click.shell_completion import CompletionItem
 
@@ -18,6 +20,12 @@ class Noun(click.Group):
         elif first and second and not ctx.resilient_parsing:
             raise UsageError(f"the name comes first: project {self.name} NAME {first} …")
         return super().parse_args(ctx, args)
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        found = super().resolve_command(ctx, args)
+        if found[0] != "list":
+            ctx.info_name = f"{self.name} NAME"  # For the verb's usage line.
+        return found
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
         if "name" in ctx.meta or incomplete.startswith("-"):

@@ -6,9 +6,10 @@ from project.cli.app import app
 from project.cli.common import completer, load_project
 from project.cli.output import print_rows, progress
 from project.cli.summary import finish
+from project.errors import UsageError
 
 
-@app.command()
+@app.command(context_settings={"ignore_unknown_options": True})
 @click.argument("names", nargs=-1, shell_complete=completer("pipeline", "transformation"))
 @click.option("--if-changed", is_flag=True, help="Skip transformations that have nothing new.")
 @click.option("--dry-run", is_flag=True, help="Print the order and run nothing.")
@@ -17,6 +18,9 @@ def run(names: tuple[str, ...], if_changed: bool, dry_run: bool) -> None:
 
     NAME+ adds what follows NAME, and +NAME what precedes it.
     """
+    if option := next((name for name in names if name.startswith("-")), None):
+        hint = "--limit, --full-refresh and the like go with: project pipeline NAME run"
+        raise UsageError(f"run has no option {option}", hint)
     project = load_project()
     if dry_run:
         print_rows([{"kind": kind, "name": name} for kind, name in project.plan(*names)])

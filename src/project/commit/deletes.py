@@ -30,19 +30,11 @@ def delete_overlap(client: Any, chain: list[Any], key: list[str], loads: list[st
     _delete(client, chain, f"{_of_own_loads(client, loads)} AND {matches}")
 
 
-def delete_unfinished(client: Any, chain: list[Any], loads: Iterable[str]) -> None:
-    """Delete the rows of those `loads` that never ended, and nested rows that have no parent."""
-    if not chain:
-        return
-    sql, load_id = client.sql_client, escaped(client, "_dlt_load_id")
-    listed = f"{load_id} IN ({_texts(client, loads)})"
-    _delete(client, chain[:1], f"{listed} AND NOT {_of_own_loads(client)}")
-    tables = {table["name"]: table for table in chain}
-    for table in chain[1:]:
-        link = _hinted(client, table, "parent_key")
-        key = _hinted(client, tables[table["parent"]], "row_key")
-        parents = f"SELECT {key} FROM {sql.make_qualified_table_name(table['parent'])}"
-        _delete(client, [table], f"{link} NOT IN ({parents})")
+def delete_unfinished(client: Any, chain: list[Any], load_id: str) -> None:
+    """Delete the rows of a load, unless it has ended after all."""
+    if chain and client.schema.naming.normalize_path("_dlt_load_id") in chain[0]["columns"]:
+        of_load = _of_own_loads(client, [load_id])
+        _delete(client, chain, f"{of_load} AND NOT ({_of_own_loads(client)})")
 
 
 def unstage_stored(client: Any, chain: list[Any]) -> None:

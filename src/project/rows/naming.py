@@ -37,7 +37,7 @@ class NamingConvention(snake_case.NamingConvention):
 @cache
 def spell(name: str) -> str:
     """`Größe` gives `größe`, and `Price €` gives `price_euro`."""
-    letters = MINUS.sub(r"\1−", unicodedata.normalize("NFKC", name))
+    letters = unicodedata.normalize("NFKC", name)
     words = "".join(
         "_" * (before.islower() and letter.isupper()) + _word(letter)
         for before, letter in zip(" " + letters, letters, strict=False)
@@ -97,14 +97,15 @@ class Names:
         has_symbols = not key.isascii() or ASCII_SYMBOLS.search(key)
         if self.naming is self.plain or not (has_symbols or MINUS.match(key)):
             return plain
-        spelled = self.naming.shorten_fragments(*map(spell, self.naming.break_path(key)))
+        parts = self.naming.break_path(MINUS.sub(r"\1 minus", key))
+        spelled = self.naming.shorten_fragments(*map(spell, parts))
         full_plain, full_spelled = (
             self.naming.shorten_fragments(*path, n) for n in (plain, spelled)
         )
         if full_plain in claims:
             return plain if claims[full_plain] == spelled else spelled
-        if full_spelled in known or (
-            has_symbols and Counter(map(self._plain, siblings))[plain] > 1
+        if has_symbols and (
+            full_spelled in known or Counter(map(self._plain, siblings))[plain] > 1
         ):
             return spelled
         adopted = full_plain in known and re.search("[A-Za-z]", key)

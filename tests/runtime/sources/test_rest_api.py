@@ -84,13 +84,14 @@ def filtered(request):
 
 def linked(total):
     return by_link(
-        lambda rows, at: {"data": rows, "next": at and f"?cursor={at}", "total": total(at)}
+        lambda rows, at: {"data": rows, "next": at and f"/items?cursor={at}", "total": total(at)}
     )
 
 
 PAGED = {
     "filtered after the cut": ("{type: offset, limit: 100}", filtered),
     "links, and rows that come meanwhile": ("json_link", linked(lambda at: 250 if at else 260)),
+    "detected, total off": ("{type: auto, total_path: null}", linked(lambda _: 900)),
     "links, total off": ("{type: json_link, total_path: null}", linked(lambda _: 900)),
     "capped offset": ("{type: offset, limit: 100}", by_offset(50, total=250)),
     "capped offset, no total": ("{type: offset, limit: 100}", by_offset(50)),
@@ -136,6 +137,12 @@ def test_equal_rows_without_an_id_stay_on_both_sides_of_a_page_break(rest, api):
     rows = [{"user_id": n // 2} for n in range(8)]
     api.routes["items"] = lambda request: rows[request.number("offset") :][:3]
     assert read(rest("{paginator: {type: offset, limit: 100}}")) == {"items": rows}
+
+
+def test_equal_rows_stay_on_both_sides_of_full_pages(rest, api):
+    rows = [{"id": n} for n in (1, 2, 7, 7, 8)]
+    api.routes["items"] = lambda request: rows[request.number("offset") :][:3]
+    assert read(rest("{paginator: {type: offset, limit: 3}}")) == {"items": rows}
 
 
 def cycle(request):

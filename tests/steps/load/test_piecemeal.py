@@ -9,6 +9,8 @@ from dlt.destinations.impl.sqlalchemy.load_jobs import SqlalchemyJsonLInsertJob 
 from dlt.destinations.impl.sqlalchemy.sqlalchemy_job_client import SqlalchemyJobClient
 from support.loads import Shop, batch
 
+from project import RunError
+
 
 @pytest.fixture
 def shop(tmp_path, monkeypatch):
@@ -52,6 +54,16 @@ def test_a_half_loaded_package_doubles_nothing(shop, monkeypatch, way, at):
     assert stored(shop) == ([1, 2, 3], 6)
 
 
+def test_rows_stay_whose_loads_were_pruned(shop):
+    for last in (1, 2, 3):
+        shop.load(batch(last))
+    shop.execute(
+        "delete from raw._dlt_loads where load_id < (select max(load_id) from raw._dlt_loads)"
+    )
+    shop.load(batch(4))
+    assert stored(shop) == ([1, 2, 3, 4], 8)
+
+
 def test_a_first_load_whose_machine_was_lost_doubles_nothing(shop, monkeypatch):
     break_off(shop, monkeypatch, batch(1))
     shutil.rmtree(shop.root / "_data/dev/pipelines")
@@ -82,6 +94,8 @@ def test_an_abandoned_refresh_must_be_repeated(shop, monkeypatch, way):
         shutil.rmtree(shop.root / "_data/dev/pipelines")
 
     assert "run --full-refresh" in shop.fail(batch(1, 2)).stderr
+    with pytest.raises(RunError, match="did not end"):
+        shop.api().dataset("raw").save("append_nesteds", [{"id": 9}])
     shop.load(batch(1, 2), "--full-refresh")
     shop.load(batch(1, 2, 3))
     assert stored(shop) == ([1, 2, 3], 6)

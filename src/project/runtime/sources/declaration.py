@@ -116,7 +116,13 @@ class Declaration:
             if key not in known and (keys or key not in DLT_SECTIONS):
                 owner = next((k for k in reversed(keys) if isinstance(k, str)), self.type)
                 hint = suggest(key, [*known, *(() if keys else ("tables", "with_args"))])
-                message = f"{owner} takes no '{key}'"
+                layers = self.context.settings.candidates(
+                    "sources", self.name, *map(str, keys), key
+                )
+                origins = [layer.name for layer, _ in layers if layer.name != MANIFEST]
+                message = f"{owner} takes no '{key}'" + "".join(
+                    f", set in {o}" for o in origins[:1]
+                )
                 self.mistakes.append(self.error((*keys, key), message, hint, at_key=True))
 
     def shaped(self, given: Mapping[str, Any], hints: Mapping[str, Any], *keys: Key) -> dict:

@@ -24,7 +24,11 @@ def preview(context: Context, name: str, limit: int) -> list[dict[str, Any]]:
 
         path, credentials = files.place(declared)
         return mask_all(describe(path, tables or None, credentials, limit))
-    tables = {table: settings | {"max_rejected": "100%"} for table, settings in tables.items()}
+    # A model may well turn all of a few rows away. A key that does is misspelt.
+    tables = {
+        table: settings | {"max_rejected": "100%" if "validate" in settings else "99.9%"}
+        for table, settings in tables.items()
+    }
     # No hash is kept, so any key will do until the real one is set.
     hash_key = str(context.value("hash_key", "sources", name) or secrets.token_hex())
     with TemporaryDirectory() as folder, duckdb.connect() as database:
@@ -40,7 +44,8 @@ def preview(context: Context, name: str, limit: int) -> list[dict[str, Any]]:
             pipeline.deactivate()
         loaded = pipeline.default_schema.data_table_names(seen_data_only=True)
         found = [
-            _table(database, table, limit) for table in dict.fromkeys([*guarded.tables, *loaded])
+            _table(database, pipeline.default_schema, table, limit)
+            for table in dict.fromkeys([*guarded.tables, *loaded])
         ]
     found[-1]["notes"] = guarded.notes
     return mask_all(found)
@@ -57,13 +62,12 @@ def _with_few_parents(source: DltSource, limit: int) -> DltSource:
     return source
 
 
-def _table(database: duckdb.DuckDBPyConnection, name: str, limit: int) -> dict[str, Any]:
-    listed = database.execute(
-        "select column_name, lower(data_type) from information_schema.columns where table_name = ? "
-        "and not starts_with(column_name, '_dlt_') order by ordinal_position",
-        [name],
-    )
-    columns, found = dict(listed.fetchall()), []
+def _table(
+    database: duckdb.DuckDBPyConnection, schema: dlt.Schema, name: str, limit: int
+) -> dict[str, Any]:
+    hints = schema.get_table_columns(name) if name in schema.tables else {}
+    columns = {key: hints[key]["data_type"] for key in hints if not key.startswith("_dlt_")}
+    found = []
     if columns:
         table = database.table(identifier("rows", name)).limit(limit).to_arrow_table()
         found = table.select(list(columns)).to_pylist()

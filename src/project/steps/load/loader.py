@@ -81,13 +81,9 @@ class Loader:
             raise RunError("\n".join(coverage.stops))
 
     def _extract(self, source: DltSource, coverage: Coverage, refresh: TRefreshMode | None) -> Any:
-        name = self.packages.declared
-        if name and not refresh and self.packages.refresh_is_unfinished(source.schema):
-            raise RunError(
-                f"a full refresh or a drop of pipeline '{name}' began and did not end, so its "
-                "cursors no longer fit its tables",
-                f"Repeat it, as in: project pipeline {name} run --full-refresh",
-            )
+        starts_anew = refresh or all(map(rows.replaces, source.selected_resources.values()))
+        if coverage.left_out or not starts_anew:
+            self.packages.refuse_after_unfinished_refresh(source.schema)
         declared = self.context.manifest.datasets.get(self.dataset)
         guarded = rows.guard(
             source,

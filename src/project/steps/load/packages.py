@@ -16,6 +16,7 @@ from dlt.common.versioned_state import json_decode_state
 from dlt.pipeline.state_sync import load_pipeline_state_from_destination
 
 from project.commit import is_atomic
+from project.errors import RunError
 from project.runtime.context import Context
 from project.runtime.failures import causes, explain
 from project.runtime.locks import Busy, wait
@@ -92,16 +93,19 @@ class Packages:
         self._take_back()
         self.pipeline.abort_packages()
 
-    def refresh_is_unfinished(self, schema: dlt.Schema) -> bool:
-        """Whether the tables may be those of a refresh, and the cursors those from before it."""
+    def refuse_after_unfinished_refresh(self, schema: dlt.Schema) -> None:
+        """The tables may be those of the refresh, and the cursors those from before it."""
         is_files = hasattr(self.pipeline.destination.client_class, "refresh_is_unfinished")
         if not self.keeps_state or not (is_files or is_piecemeal(self.pipeline)):
-            return False
+            return
         dataset = dlt.dataset(self.pipeline.destination, self.pipeline.dataset_name, schema)
         client: Any = dataset.destination_client
-        return (
-            client.refresh_is_unfinished() if is_files else piecemeal.refresh_is_unfinished(client)
-        )
+        if client.refresh_is_unfinished() if is_files else piecemeal.refresh_is_unfinished(client):
+            raise RunError(
+                f"a full refresh or a drop of source '{schema.name}' began and did not end, so its "
+                "cursors no longer fit its tables",
+                f"Run: project pipeline {self.declared or 'NAME'} run --full-refresh",
+            )
 
     def sweep(self) -> None:
         """dlt never deletes what a failed extraction wrote, nor the records of old loads."""

@@ -1,6 +1,6 @@
 """Mends what dlt's file-by-file commit gets wrong on SQL destinations other than our own."""
 
-from collections.abc import Collection
+import logging
 from contextlib import suppress
 from typing import Any
 
@@ -27,7 +27,8 @@ def prepare(pipeline: dlt.Pipeline) -> None:
     if not client.config.replace_strategy and "insert-from-staging" in supported:
         pipeline.destination.config_params["replace_strategy"] = "insert-from-staging"
     with client:
-        _take_back(client, _unfinished(client, pipeline.pipeline_name) - set(pending))
+        if (lost := _unfinished(client, pipeline.pipeline_name)) and lost not in pending:
+            _take_back(client, lost)
         for load_id in pending:
             state: Any = pipeline.get_load_package_state(load_id)
             for table, order in state.get("deleted_rows", {}).items():
@@ -44,13 +45,14 @@ def take_back_pending(pipeline: dlt.Pipeline) -> None:
     ]
     if begun:
         with pipeline.destination_client() as client:
-            _take_back(client, begun)
+            for load_id in begun:
+                _take_back(client, load_id)
 
 
 def is_overtaken(pipeline: dlt.Pipeline, load_id: str) -> bool:
     """Whether another machine has begun a later load, and so has taken this one's rows back."""
     with pipeline.destination_client() as client:
-        return any(other > load_id for other in _unfinished(client, pipeline.pipeline_name))
+        return _unfinished(client, pipeline.pipeline_name) > load_id
 
 
 def refresh_is_unfinished(client: Any) -> bool:
@@ -70,29 +72,33 @@ def refresh_is_unfinished(client: Any) -> bool:
     return False
 
 
-def _unfinished(client: Any, pipeline: str) -> set[str]:
-    """The loads whose state has arrived, but whose end has not."""
-    load_id, schema = escaped(client, "_dlt_load_id"), client.schema
-    ended = f"SELECT {escaped(client, 'load_id')} FROM {_table(client, schema.loads_table_name)}"
+def _unfinished(client: Any, pipeline: str) -> str:
+    """The load of the pipeline's newest state, if it has not ended.
+
+    Older ones do not count: `_dlt_loads` may have been pruned.
+    """
+    sql, schema = client.sql_client, client.schema
     with suppress(DatabaseUndefinedRelation):
-        found = client.sql_client.execute_sql(
-            f"SELECT {load_id} FROM {_table(client, schema.state_table_name)}"
-            f" WHERE {escaped(client, 'pipeline_name')} = %s AND {load_id} NOT IN ({ended})",
+        [(newest,)] = sql.execute_sql(
+            f"SELECT MAX({escaped(client, '_dlt_load_id')})"
+            f" FROM {_table(client, schema.state_table_name)}"
+            f" WHERE {escaped(client, 'pipeline_name')} = %s",
             pipeline,
         )
-        return {row[0] for row in found or ()}
-    return set()
+        loads, load_id = _table(client, schema.loads_table_name), escaped(client, "load_id")
+        if newest and not sql.execute_sql(f"SELECT 1 FROM {loads} WHERE {load_id} = %s", newest):
+            return newest
+    return ""
 
 
-def _take_back(client: Any, loads: Collection[str]) -> None:
-    """The state's rows go last: they are the record that there is something to take back."""
-    # Athena cannot delete from its ordinary tables.
-    if loads and "athena" not in client.config.destination_type:
-        tables = client.schema.data_tables()
-        appended = [t for t in tables if t.get("write_disposition") == "append"]
-        roots = [table["name"] for table in appended if not table.get("parent")]
-        for root in [*roots, client.schema.state_table_name]:
-            delete_unfinished(client, _stored_chain(client, root), loads)
+def _take_back(client: Any, load_id: str) -> None:
+    if "athena" in client.config.destination_type:
+        return  # It cannot delete from its ordinary tables.
+    logging.getLogger("project").warning("Deleting the rows of the unfinished load %s", load_id)
+    appended = [t for t in client.schema.data_tables() if t.get("write_disposition") == "append"]
+    with suppress(DatabaseUndefinedRelation):
+        for root in (table["name"] for table in appended if not table.get("parent")):
+            delete_unfinished(client, _stored_chain(client, root), load_id)
 
 
 def _stored_chain(client: Any, root: str) -> list[Any]:

@@ -135,6 +135,8 @@ def drop(context: Context, outcome: Outcome, name: str, resources: Sequence[str]
                 f"pipeline '{name}' has loaded no resource '{resource}'",
                 suggest(resource, map(str, known)),
             )
+        if resources:
+            loader.packages.refuse_after_unfinished_refresh(pipeline.default_schema)
         paths = "*" if everything else ()
         dropping = pipeline_drop(pipeline, resources, state_paths=paths, drop_all=everything)
         dropping()

@@ -4,7 +4,7 @@ import json
 import re
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
@@ -93,17 +93,21 @@ class TablesClient(FilesystemClient):
     def refresh_is_unfinished(self) -> bool:
         """A refresh starts by deleting the schema's versions: none is older than the last load."""
 
-        def written(table: str, pick: Any) -> datetime | None:
+        def times(table: str, newest_first: bool) -> Iterator[datetime]:
             named = re.compile(rf"{re.escape(self.schema.name)}__\d+\.\d")
             with suppress(DestinationUndefinedEntity):
-                if files := [f for f in self.list_table_files(table) if named.match(Path(f).name)]:
-                    text = self.fs_client.read_text(pick(files), encoding="utf-8")
-                    return datetime.fromisoformat(json.loads(text)["inserted_at"])
-            return None
+                for file in sorted(self.list_table_files(table), reverse=newest_first):
+                    if named.match(Path(file).name):
+                        record = json.loads(self.fs_client.read_text(file, encoding="utf-8"))
+                        yield datetime.fromisoformat(record["inserted_at"])
 
-        loaded = written(self.schema.loads_table_name, max)
-        oldest = loaded and written(self.schema.version_table_name, min)
-        return loaded is not None and (oldest is None or oldest > loaded)
+        oldest = next(times(self.schema.version_table_name, False), None)
+        has_loads = False
+        for ended in times(self.schema.loads_table_name, True):
+            if oldest and ended >= oldest:
+                return False
+            has_loads = True
+        return has_loads
 
     def _commit_tables(self, load: Load, package: Any) -> None:
         files = defaultdict(list)

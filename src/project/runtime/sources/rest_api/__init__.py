@@ -94,10 +94,11 @@ def _with_cursor(entry: dict[str, Any], table: dict[str, Any]) -> dict[str, Any]
 def _guard(resource: Any, client: dict[str, Any], table: dict[str, Any]) -> None:
     endpoint = resource["endpoint"]
     _remember_keys(*map(endpoint.get, ("path", "params", "headers", "json", "data")))
-    paging = endpoint.get("paginator")
-    if _paginator(paging) is None:
-        paging = client.get("paginator")
-    paginator, written = _paginator(paging), set(paging if isinstance(paging, dict) else ())
+    own = endpoint.get("paginator") or {}
+    if isinstance(own, SinglePagePaginator):  # dlt's choice for a path that ends in an id.
+        own = {"type": "single_page"}
+    paging = own if _paginator(own) else own | (client.get("paginator") or {})
+    paginator, written = _paginator(paging), set(paging)
     is_paged = not isinstance(paginator, SinglePagePaginator | None)
     rows = RowFinder(resource["name"], endpoint["path"], endpoint.get("data_selector"), is_paged)
     endpoint.update(paginator=CheckedPaginator(paginator, written, rows), data_selector="$")
@@ -108,11 +109,11 @@ def _guard(resource: Any, client: dict[str, Any], table: dict[str, Any]) -> None
     resource.setdefault("parallelized", table.get("parallelized", not is_ordered))
 
 
-def _paginator(paging: Any) -> Any:
-    """dlt's own take `total_path` only if they count."""
-    if isinstance(paging, dict) and paging["type"] not in ("offset", "page_number"):
-        paging = {key: value for key, value in paging.items() if key != "total_path"}
-    return create_paginator(paging)
+def _paginator(paging: dict[str, Any]) -> Any:
+    """None for `auto`. dlt's own take `total_path` only if they count."""
+    counts = paging.get("type") in ("offset", "page_number")
+    given: Any = {key: value for key, value in paging.items() if counts or key != "total_path"}
+    return create_paginator(given or None)
 
 
 def _hide_paths(endpoints: dict[str, Any], tables: dict[str, dict[str, Any]]) -> None:

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+import dlt
 from dlt.common import jsonpath
 from dlt.sources.helpers.rest_client.detector import PaginatorFactory
 from dlt.sources.helpers.rest_client.paginators import (
@@ -43,7 +44,7 @@ class CheckedPaginator(BasePaginator):
         self.pages = self.count = self.empty_pages = 0
         self.contents: set[int] = set()
         self.first_total = 0
-        self.last_rows: list[Any] = []
+        self.last_rows: list[str] = []
         # dlt spells a cursor that has no value yet as "None".
         request.params = {key: value for key, value in request.params.items() if value != "None"}
         if self.paginator:
@@ -77,7 +78,7 @@ class CheckedPaginator(BasePaginator):
             rows, self.is_done = [], True
         else:
             self._advance(response, rows, is_list)
-            rows, self.last_rows = rows[self._overlap(rows) :], rows
+            rows = self._without_overlap(rows)
         data[:] = rows  # dlt goes on to load this very list.
 
     def update_request(self, request: Request) -> None:
@@ -124,15 +125,23 @@ class CheckedPaginator(BasePaginator):
         if self.is_done and self.pages > 1 and not isinstance(paginator, RangePaginator):
             self._check_count(response)
 
-    def _overlap(self, rows: list[Any]) -> int:
-        """How many rows were on the last page too: the server filters pages, or the list grew."""
+    def _without_overlap(self, rows: list[Any]) -> list[Any]:
+        """If a page was short because the server filtered it, the next starts too early."""
         if not isinstance(self.paginator, OffsetPaginator) or not rows:
-            return 0
+            return rows
+        before, texts = self.last_rows, list(map(repr, rows))
+        self.last_rows = texts if len(rows) < self.paginator.limit else []
         # Without an id, two equal rows may be two events.
-        if "id" not in map(str.lower, keys(rows[0])) or rows[0] not in self.last_rows:
-            return 0
-        tail = self.last_rows[self.last_rows.index(rows[0]) :]
-        return len(tail) if rows[: len(tail)] == tail else 0
+        if texts[0] not in before or "id" not in map(str.lower, keys(rows[0])):
+            return rows
+        tail = before[before.index(texts[0]) :]
+        if texts[: len(tail)] != tail:
+            return rows
+        note = (
+            f"{self.finder.resource}: rows that ended one page and began the next are loaded once"
+        )
+        dlt.current.resource_metrics().setdefault("notes", []).append(note)
+        return rows[len(tail) :]
 
     def _starts_at_one(self, response: Response, rows: list[Any], is_repeat: bool) -> bool:
         """dlt counts pages from 0. Where they start at 1, page 0 is empty or is page 1."""
