@@ -144,11 +144,12 @@ def _has_units(part: Part, names: list[str], rows: list[Row]) -> bool:
     """Whether the first row under the header holds units: words where numbers belong."""
     if len(rows) < 2:
         return False
-    (line, cells), words = rows[0], list(filter(_is_word, _over_values(rows)))
+    line, cells = rows[0]
     unnamed = [cell for name, cell in zip(names, cells, strict=False) if cell and not name]
-    has_years = _is_names(cells) and not _is_names(rows[1][1]) and any(map(str.isdecimal, unnamed))
+    has_years = any(map(str.isdecimal, unnamed)) and _is_names(cells) and not _is_names(rows[1][1])
     if not has_years and any(kind_of(cell) not in ("text", "missing") for cell in cells):
         return False
+    words = list(filter(_is_word, _over_values(rows)))
     dashes = not "".join(cells).strip("-")
     if dashes or (words and all(UNIT.fullmatch(cell) for cell in cells if cell)):
         part.note("left out as a row of units", line)

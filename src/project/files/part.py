@@ -55,7 +55,7 @@ def gathered(blocks: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
     held, room = [], size
     for block in blocks:
         held.append(block)
-        if (room := room - block.nbytes) <= 0:
+        if (room := room - block.get_total_buffer_size()) <= 0:
             yield pa.concat_tables(held).combine_chunks()
             held, room = [], size
     if held:

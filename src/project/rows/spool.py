@@ -24,6 +24,7 @@ class Spool(AbstractContextManager["Spool"]):
     def __exit__(self, *_: object) -> None:
         self._held.clear()
         self._file.close()
+        pa.default_memory_pool().release_unused()  # The destination needs it next.
 
     def put(self, values: Values) -> Callable[[], Values]:
         """Keep a copy of `values`, and return the function that gives them back."""
