@@ -100,7 +100,7 @@ finally:
 # search for repeated keys, the report of unknown fields, and the spool that allows all these.
 GUARDS = """
 project.rows.contract:Admission.refusals project.rows.table:Table.winners
-project.rows.spool:Spool.put project.rows.spool:Spool.read
+project.rows.spool:Spool.put project.rows.columns:Column.read
 project.rows.validation:Validator.find_unknown
 """
 DATABASE = "_data/dev/local/store.duckdb"
