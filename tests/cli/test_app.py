@@ -69,3 +69,9 @@ def test_help_and_errors_show_where_the_name_and_a_loads_options_go(make_project
     assert " pipeline NAME run [OPTIONS]" in project.ok("pipeline", "a", "run", "--help").stdout
     refused = project.cli("run", "--full-refresh")
     assert (refused.exit_code, "project pipeline NAME run" in refused.stderr) == (2, True)
+
+
+def test_piped_output_is_utf8_whatever_the_locale(make_project):
+    project = make_project("datasets: {cafe\u0301: {}, 売上: {}}")
+    listing = project.spawn("dataset", "list", env={"PYTHONIOENCODING": "ascii"})
+    assert listing.communicate()[0].split()[-2:] == ["cafe\u0301", "売上"]

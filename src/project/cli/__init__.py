@@ -1,7 +1,9 @@
 """The command line: a module per noun, which parses, calls the API and prints."""
 
 import gc
+import io
 import os
+import sys
 
 # Importing a module adds its commands.
 from project.cli import (  # noqa: F401
@@ -28,6 +30,9 @@ def main() -> None:
     gc.set_threshold(500_000, 50, 100)
     # pyarrow imports numpy, whose idle threads would each spin for a tenth of a second.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    # A pipe on Windows, or under cron, has an encoding that lacks most letters.
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         app(prog_name="project", windows_expand_args=False)
     finally:

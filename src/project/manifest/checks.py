@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from project.errors import UsageError, suggest
 from project.manifest import models
 from project.manifest.document import Document, Keys, Node
-from project.manifest.profiles import NAME
+from project.manifest.profiles import NAME, NAME_RULE
 from project.manifest.values import DLT_SECTIONS
 
 M = TypeVar("M", bound=models.Model)
@@ -61,8 +61,7 @@ class Checker:
     def named(self, section: str, entries: Any) -> Iterator[tuple[str, dict[str, Any]]]:
         for name, entry in self.mapping(entries, (section,)).items():
             if not NAME.fullmatch(name):
-                hint = "Use at most 100 letters, digits, '_', '-' and '.'."
-                self.refuse((section, name), f"'{name}' cannot be a name", hint, at_key=True)
+                self.refuse((section, name), f"'{name}' cannot be a name", NAME_RULE, at_key=True)
             elif entry is None or isinstance(entry, dict):
                 yield name, entry or {}
             else:

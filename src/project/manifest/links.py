@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from project.errors import UsageError, suggest
 from project.manifest.document import Keys
 from project.manifest.models import ENTITIES, Pipeline, Transformation
-from project.manifest.profiles import NAME
+from project.manifest.profiles import NAME, NAME_RULE
 from project.manifest.resolved import Manifest, undeclared
 
 MOST_SUGGESTIONS = 50
@@ -69,7 +69,7 @@ class _Links:
             return
         # A suggestion costs a pass over all names, and nobody reads a thousand.
         hint = suggest(name, known) if len(self.mistakes) < MOST_SUGGESTIONS else None
-        hint = hint or f"Declare it under '{section}'."
+        hint = hint or (f"Declare it under '{section}'." if NAME.fullmatch(name) else NAME_RULE)
         self.mistakes.append(self.manifest.error(keys, undeclared(keys, section, name), hint))
 
     def listed(self, dataset: str) -> list[str]:

@@ -10,7 +10,8 @@ from project.manifest.document import Document, Keys, Node
 BUILT_IN = ("dev", "tests")
 PIN = Path(".dlt", "profile-name")
 # Names become folder and file names.
-NAME = re.compile(r"\w([\w. -]{0,98}\w)?")
+NAME = re.compile(r"\w([\w\u0300-\u036f. -]{0,98}[\w\u0300-\u036f])?")
+NAME_RULE = "Use at most 100 letters, digits, '_', '-' and '.'."
 
 
 def profile_names(document: Document) -> list[str]:
