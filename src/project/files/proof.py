@@ -14,7 +14,7 @@ def learn(survey: Survey, proven: Proven) -> None:
     found = {"currency": re.findall(CURRENCY, "".join(survey.shapes("number")))}
     if survey.kinds == {"number"} and len(survey.marks) == 1:
         found["decimal"] = list(survey.marks)
-        found["delimiter"] = [str(survey.part.dialect.get("delimiter"))]
+        found["delimiter"] = [_delimiter(survey)]
         survey.part.marks |= survey.marks
     if survey.kinds <= MOMENTS and survey.orders and len(survey.open_orders) == 1:
         found["order"] = survey.open_orders
@@ -27,7 +27,7 @@ def decimal_mark(survey: Survey, proven: Proven) -> str:
     if given := survey.part.file.settings.get("decimal"):
         return given
     # A file with another separator was saved under other settings.
-    delimiter = str(survey.part.dialect.get("delimiter"))
+    delimiter = _delimiter(survey)
     earlier = proven.get("decimal", [])
     is_alike = delimiter in proven.get("delimiter", [delimiter])
     for marks in survey.marks, survey.part.marks, earlier if is_alike else ():
@@ -59,3 +59,7 @@ def date_order(survey: Survey, proven: Proven) -> str:
         "and no value in it shows whether the day or the month comes first",
         f'Set the table\'s `date_format` to "%d{mark}%m{mark}{year}" or "%m{mark}%d{mark}{year}".',
     )
+
+
+def _delimiter(survey: Survey) -> str:
+    return str(survey.part.dialect.get("delimiter"))

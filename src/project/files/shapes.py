@@ -10,6 +10,8 @@ from functools import lru_cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from project.rows.convert import MONTH
+
 # Ends a number that a spreadsheet holds as a number: its point is never a thousands mark.
 NATIVE = "\u2063"
 _NINES = bytes.maketrans(b"012345678", b"9" * 9)
@@ -27,10 +29,9 @@ NUMBER = re.compile(
     r"(?P<digits>[09.,]([9.,'’\s]*9)?)(?P<exponent>[eE][-+]?9{1,3})?"
     rf"(\s?{CURRENCY})?(?(open)\)|(?(sign)|(?(inner)|-?))){NATIVE}?"
 )
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 MOMENT = re.compile(
     r"(?P<date>9999(?P<a>[-/.])99?(?P=a)99?|99?(?P<b>[-/.])99?(?P=b)9999|99?/99?/99"
-    rf"|99(?P<c>[-.])99(?P=c)99|99?[-. ]*{_MONTH}[-, ]*(99){{1,2}}|{_MONTH} 99?,? 9999)?"
+    rf"|99(?P<c>[-.])99(?P=c)99|99?[-. ]*{MONTH}[-, ]*(99){{1,2}}|{MONTH} 99?,? 9999)?"
     r"(?P<time>(?(date)(T|,? +))99?:99(?(date)(:99(\.9+)?)?|:99(\.9+)?)(\s?[ap]m)?"
     r"(?(date)(?P<zone> ?(Z|UTC|[-+]99(:?99)?))?))?",
     re.I,

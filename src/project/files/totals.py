@@ -42,8 +42,7 @@ def totals(part: Part, block: pa.Table, is_last: bool, is_whole: bool) -> list[i
             is_total = _adds_up(block[:-1], cells) if is_whole else block[first].null_count == 1
         else:
             is_total = False
-        is_alone = ends and len(cells) - first > 2 and not any(cells[first + 1 :])
-        is_footnote = is_alone and bool(re.search(": | .* ", cells[first]))
+        is_footnote = ends and _is_lone_sentence(cells[first:])
         if is_total or is_footnote:
             raise part.error(
                 f"looks like a {'footnote' if is_footnote else 'totals row'}, not data",
@@ -52,6 +51,10 @@ def totals(part: Part, block: pa.Table, is_last: bool, is_whole: bool) -> list[i
                 line,
             )
     return []
+
+
+def _is_lone_sentence(cells: list[str]) -> bool:
+    return len(cells) > 2 and not any(cells[1:]) and bool(re.search(": | .* ", cells[0]))
 
 
 def _sums_a_run(block: pa.Table, named: pa.ChunkedArray, line: int, cells: list[str]) -> bool:

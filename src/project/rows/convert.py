@@ -23,13 +23,13 @@ ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 SHORT_NUMBER = re.compile(r"-?\d{1,19}(\.\d+)?")
 MAIL_DATE = re.compile(r"[A-Z][a-z]{2}, \d")
 ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d|\d{8}T\d{4}")
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 _CLOCK = r"\d\d?:\d\d(:\d\d(\.\d+)?)?(\s?[ap]m)?\s?(z|utc|gmt|[-+]\d\d(:?\d\d)?)?"
 # The other ways to write a time that can be read in only one way.
 WRITTEN_TIME = re.compile(
     rf"""(\d{{4}}[-/]\d\d?[-/]\d\d? | (?P<dotted>\d\d?\.\d\d?\.\d{{4}})
-    | \d\d?[-/\s]{_MONTH}[-/\s]\d{{4}} | {_MONTH}\s\d\d?,?\s\d{{4}}) (,?[t\s]{_CLOCK})?
-    | [a-z]{{3}}\s{_MONTH}\s+\d\d?\s{_CLOCK}\s\d{{4}}""",
+    | \d\d?[-/\s]{MONTH}[-/\s]\d{{4}} | {MONTH}\s\d\d?,?\s\d{{4}}) (,?[t\s]{_CLOCK})?
+    | [a-z]{{3}}\s{MONTH}\s+\d\d?\s{_CLOCK}\s\d{{4}}""",
     re.IGNORECASE | re.VERBOSE,
 )
 NUMERIC = ("bigint", "double", "decimal", "wei")

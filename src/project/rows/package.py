@@ -35,8 +35,9 @@ def write(table: Table, winners: pa.Array | None = None) -> None:
     file_format = _choose_format(table)
     parquet = table.target.caps.parquet_format
     is_scratch = file_format == "parquet" and parquet and parquet.compression == "none"
-    with _scratch_writer(table) if is_scratch else _writer(table, file_format) as put:
-        for batch in _regrouped(_batches(table, columns, winners)):
+    schema = _arrow_schema(table, columns)
+    with _scratch_writer(table, schema) if is_scratch else _writer(table, file_format) as put:
+        for batch in _regrouped(_batches(table, columns, schema, winners)):
             signals.raise_if_signalled()
             table.counts.loaded += len(batch)
             put(batch if file_format == "parquet" else _dicts(batch, columns))
@@ -123,35 +124,33 @@ def _writer(table: Table, file_format: str) -> Iterator[Any]:
 
 
 @contextmanager
-def _scratch_writer(table: Table) -> Iterator[Any]:
+def _scratch_writer(table: Table, schema: pa.Schema) -> Iterator[Any]:
     """For a file that is read once. dlt's writer would make dictionaries and statistics, which
     takes three times as long."""
     package = Container()[LoadPackageStateInjectableContext]
     name = package.storage.build_job_file_name(table.name, uniq_id(5), loader_file_format="parquet")
     path = package.storage.get_job_file_path(package.load_id, "new_jobs", name)
-    schema, own = _arrow_schema(table), table.target.own
     with pq.ParquetWriter(
         package.storage.storage.make_full_path(path),
         schema,
         compression="none",
-        use_dictionary=[FILE, own.load_id],
+        use_dictionary=[FILE, table.target.own.load_id],
         write_statistics=False,
     ) as writer:
         yield writer.write_table
 
 
-def _arrow_schema(table: Table) -> pa.Schema:
+def _arrow_schema(table: Table, columns: dict[str, Column]) -> pa.Schema:
     hints = table.target.schema.get_table_columns(table.name)
     return pa.schema(
         pa.field(name, column.arrow_type(), hints[name].get("nullable", True))
-        for name, column in table.layout.final_columns().items()
+        for name, column in columns.items()
     )
 
 
 def _batches(
-    table: Table, columns: dict[str, Column], winners: pa.Array | None
+    table: Table, columns: dict[str, Column], schema: pa.Schema, winners: pa.Array | None
 ) -> Iterator[pa.RecordBatch]:
-    schema = _arrow_schema(table)
     row_id, load_id = table.target.own.id, table.target.own.load_id
     this_load = pa.scalar(Container()[LoadPackageStateInjectableContext].load_id)
     start = 0

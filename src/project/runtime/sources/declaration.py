@@ -120,9 +120,9 @@ class Declaration:
                     "sources", self.name, *map(str, keys), key
                 )
                 origins = [layer.name for layer, _ in layers if layer.name != MANIFEST]
-                message = f"{owner} takes no '{key}'" + "".join(
-                    f", set in {o}" for o in origins[:1]
-                )
+                message = f"{owner} takes no '{key}'"
+                if origins:
+                    message += f", set in {origins[0]}"
                 self.mistakes.append(self.error((*keys, key), message, hint, at_key=True))
 
     def shaped(self, given: Mapping[str, Any], hints: Mapping[str, Any], *keys: Key) -> dict:

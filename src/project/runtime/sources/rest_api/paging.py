@@ -129,8 +129,11 @@ class CheckedPaginator(BasePaginator):
         """If a page was short because the server filtered it, the next starts too early."""
         if not isinstance(self.paginator, OffsetPaginator) or not rows:
             return rows
+        is_short = len(rows) < self.paginator.limit
+        if not is_short and not self.last_rows:
+            return rows
         before, texts = self.last_rows, list(map(repr, rows))
-        self.last_rows = texts if len(rows) < self.paginator.limit else []
+        self.last_rows = texts if is_short else []
         # Without an id, two equal rows may be two events.
         if texts[0] not in before or "id" not in map(str.lower, keys(rows[0])):
             return rows
