@@ -14,6 +14,8 @@ os.environ.update(
 )
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # As the command line does.
 os.environ.pop("DLT_PROFILE", None)
+# DuckDB takes its number of threads from here. On a few rows, a second one only doubles the cost.
+os.environ.setdefault("SLURM_CPUS_ON_NODE", "1")
 
 
 def pytest_collection_finish():

@@ -19,7 +19,8 @@ DBT = {
     """,
     "transformations/marts/models/counted.sql": """
         {{ config(materialized='table') }}
-        select count(*) as n from {{ ref('made') }} where x <> 1.0
+        select count(*) as n, current_setting('allow_unsigned_extensions') as is_unchecked
+        from {{ ref('made') }} where x <> 1.0
     """,
 }
 
@@ -102,7 +103,7 @@ def test_dbt_reads_nan_and_writes_the_names_that_the_catalog_has_too(tmp_path):
             store.write(name, text)
         store.load(t=cities("a", "b", x=float("nan")))
         store.ok("run", "marts")
-        assert store.rows("marts", "from counted") == [(1,)]
+        assert store.rows("marts", "from counted") == [(1, False)]
 
 
 @pytest.mark.slow

@@ -19,7 +19,7 @@ from support.programs import extra
 from support.projects import Folder
 from support.servers import new_database, new_mariadb
 
-from project.backends.access.extensions import install
+from project.backends.access.extensions import connect_with
 from project.sql import identifier, literal
 
 SOURCE = """
@@ -101,8 +101,9 @@ class DuckLake(DuckDb):
         return {"type": "ducklake", "credentials": {"catalog": catalog, "storage": storage}}
 
     def connect(self):
-        install("ducklake", "sqlite_scanner" if self.kind == "ducklake" else "postgres_scanner")
-        return duckdb.connect().execute(f"attach {self._attach}read_only); use lake")
+        scanner = "sqlite_scanner" if self.kind == "ducklake" else "postgres_scanner"
+        attach = f"attach {self._attach}read_only); use lake"
+        return connect_with("ducklake", scanner).execute(attach)
 
 
 class Postgres(Store):

@@ -113,6 +113,10 @@ def _enter(stack: ExitStack, request: dict[str, Any]) -> None:
     if "packages" in request:
         _keep_packages_in(stack, Path(request["packages"]))
     give_drivers_their_arguments(stack)
+    if wheels := json.loads(os.environ.get("PROJECT_DUCKDB_WHEELS", "[]")):
+        from project import duck  # Only dbt-duckdb needs DuckDB.
+
+        stack.enter_context(patch("duckdb.connect", duck.trusting(wheels)))
 
 
 def give_drivers_their_arguments(stack: ExitStack) -> None:
