@@ -12,7 +12,8 @@ import pyarrow as pa
 from sqlglot import exp
 
 from project.api.session import Session
-from project.backends import Backend, backend
+from project.backends import backend
+from project.backends.base import Backend
 from project.backends.readers.aside import set_aside
 from project.backends.readers.base import Reader, never_empty, python_rows
 from project.errors import UsageError, suggest
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from project.api.lake import Lake
+
 
 REJECTED = "_rejected"
 
@@ -92,7 +94,7 @@ class Dataset:
             opening = (
                 self.backend.reader(self.name)
                 if snapshot is None
-                else self.lake.backend.reader(self.name, snapshot)
+                else self.backend.snapshots(self.name).reader(snapshot)
             )
             with opening as reader:
                 manifest = self.project.manifest

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from project.api.session import Session
 from project.api.slots import slot_checks
-from project.environment.config import Settings
+from project.backends import are_plainly_local, home_of
 from project.errors import ProjectError, RunError, UsageError
-from project.manifest import Manifest
 from project.manifest.resolved import Step
 from project.run.history import History, Run
 from project.run.history.health import Check, check_health
@@ -22,17 +21,6 @@ MOST_REASONS = 50
 # How the reason for a file's reject begins.
 PLACE = re.compile(r"^.*?, line \d+: ")
 OWN_TABLE = re.compile(r"_dlt_|_rejected$")
-# With no settings, these types keep their data in the profile's own folder.
-LOCAL_BY_DEFAULT = ("duckdb", "ducklake", "filesystem", "delta", "iceberg")
-
-
-def _is_all_local(manifest: Manifest) -> bool:
-    """Told without the back ends, whose imports would take `history` most of a second."""
-    settings = Settings(manifest, Path.home() / ".dlt")
-    return all(
-        entry.type in LOCAL_BY_DEFAULT and not settings.get("destination", name)
-        for name, entry in manifest.destinations.items()
-    )
 
 
 class Monitor:
@@ -52,7 +40,7 @@ class Monitor:
 
     def catch_up(self, steps: Sequence[Step] | None = None) -> list[ProjectError]:
         """Fetch other machines' runs from the shared destinations. Returns what was in the way."""
-        if _is_all_local(self.project.manifest):
+        if are_plainly_local(self.project.manifest):
             return []
         from project.run.sharing import SharedHistory
 
@@ -100,8 +88,6 @@ class Monitor:
 
     def _survey(self, name: str, tables: "Tables", unread: dict[str, str]) -> list[dict[str, Any]]:
         """Add a dataset's tables to `tables`, and return its rejected rows counted by reason."""
-        from project.backends import home_of
-
         with self.project.active(), home_of(self.project.context, name).reader(name) as reader:
             found = reader.tables()
             for table in (tables.at(name, each) for each in found if not OWN_TABLE.match(each)):

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from project.backends import context_of
 from project.errors import RunError
 from project.manifest import Manifest
 from project.masking import mask
@@ -23,8 +24,6 @@ class Session:
 
     @cached_property
     def context(self) -> "Context":
-        from project.backends import context_of
-
         return context_of(self.manifest)
 
     @contextmanager

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from project import masking
+from project.backends import context_of, destination_mistakes
 from project.errors import ProjectError, UsageError, suggest
 from project.manifest import Manifest
 from project.manifest.document import Document
@@ -62,7 +63,6 @@ class Validation:
 
     def _types(self, manifest: Manifest) -> Iterator[ProjectError]:
         """What only dlt and the project's own Python can tell."""
-        from project.backends import context_of, destination_mistakes
         from project.extract import outline
         from project.load.foresight import foresee
 

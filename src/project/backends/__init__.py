@@ -1,33 +1,41 @@
-"""Whatever differs by destination: one module for each type, named for it."""
+"""Whatever differs by destination: one module for each type, named for it.
 
-import importlib
-import importlib.util
+This one imports dlt late, since that would take `history` most of a second.
+"""
+
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from project.backends.base import Backend
-from project.backends.declaration import Declaration
-from project.environment.context import Context
+from project.environment.config import Settings
 from project.errors import ProjectError, UsageError
 from project.manifest import Manifest
 
+if TYPE_CHECKING:
+    from project.backends.base import Backend
+    from project.environment.context import Context
 
-def context_of(manifest: Manifest, *, is_script: bool = False) -> Context:
+# With no settings, these keep their data in the profile's own folder. Any other is asked.
+LOCAL_BY_DEFAULT = ("duckdb", "ducklake", "filesystem", "delta", "iceberg")
+
+
+def context_of(manifest: Manifest, *, is_script: bool = False) -> "Context":
     """In a plain dlt script, no step of ours gets a destination ready first."""
+    from project.environment.context import Context
+
     return Context(manifest, _prepared_settings if is_script else _settings)
 
 
-def backend(context: Context, name: str) -> Backend:
+def backend(context: "Context", name: str) -> "Backend":
     """The back end of the destination called `name`."""
     return context.once(_find, name)
 
 
-def home_of(context: Context, dataset: str) -> Backend:
+def home_of(context: "Context", dataset: str) -> "Backend":
     """The back end on which `dataset` is read."""
     return backend(context, context.manifest.destination_of(dataset))
 
 
-def destination_mistakes(context: Context, name: str) -> list[ProjectError]:
+def destination_mistakes(context: "Context", name: str) -> list[ProjectError]:
     """What `validate` can tell about a destination with no secret and no connection."""
     try:
         return list(backend(context, name).mistakes())
@@ -35,19 +43,28 @@ def destination_mistakes(context: Context, name: str) -> list[ProjectError]:
         return [error]
 
 
-def _find(context: Context, name: str) -> Backend:
+def are_plainly_local(manifest: Manifest) -> bool:
+    """Whether it takes no back end to see that all the data is in the profile's own folder."""
+    settings = Settings(manifest, Path.home() / ".dlt")
+    return all(
+        entry.type in LOCAL_BY_DEFAULT and not settings.get("destination", name)
+        for name, entry in manifest.destinations.items()
+    )
+
+
+def _find(context: "Context", name: str) -> "Backend":
+    from project.backends.base import Backend, class_of
+    from project.backends.declaration import Declaration
+
     declared = Declaration(context, name)
-    module_name = f"{__name__}.{declared.kind}"
-    has_module = declared.kind.isidentifier() and importlib.util.find_spec(module_name)
-    module = importlib.import_module(module_name) if has_module else None
-    return getattr(module, "BACKEND", Backend)(declared)
+    return (class_of(declared.kind) or Backend)(declared)
 
 
-def _settings(context: Context, name: str) -> dict[str, Any]:
+def _settings(context: "Context", name: str) -> dict[str, object]:
     return backend(context, name).dlt_settings
 
 
-def _prepared_settings(context: Context, name: str) -> dict[str, Any]:
+def _prepared_settings(context: "Context", name: str) -> dict[str, object]:
     Path(context.local_dir).mkdir(parents=True, exist_ok=True)
     backend(context, name).prepare()
     return _settings(context, name)

@@ -2,12 +2,15 @@
 
 import inspect
 import os
+import pkgutil
 import re
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime
 from functools import cached_property
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, ClassVar
@@ -28,11 +31,10 @@ from project.backends.draft import Draft
 from project.backends.readers.base import Reader
 from project.backends.readers.sql_client import SqlClientReader
 from project.backends.shelf import Shelf, TableShelf
+from project.backends.snapshots import Snapshots
 from project.environment.patches.destinations import Factory, resolve_once
-from project.errors import ProjectError, missing_extra, suggest
+from project.errors import ProjectError, UsageError, missing_extra, suggest
 
-# Suggested for a misspelt type, besides those of dlt.
-MORE_TYPES = ("delta", "iceberg")
 AWS_VARIABLES = (
     "AWS_ACCESS_KEY_ID",
     "AWS_SECRET_ACCESS_KEY",
@@ -100,7 +102,7 @@ class Backend:
             return getattr(dlt.destinations, self.dlt_type)
         own = self.declared.own_types()
         if "." not in self.kind and self.kind not in own:
-            known = [*dlt.destinations.__all__, *own, *MORE_TYPES]
+            known = [*dlt.destinations.__all__, *own, *filter(class_of, _modules())]
             raise self.error(
                 "type", f"has the unknown type '{self.kind}'", suggest(self.kind, known)
             )
@@ -280,5 +282,22 @@ class Backend:
             if client.is_storage_initialized():
                 client.drop_storage()
 
+    def snapshots(self, dataset: str) -> Snapshots:
+        raise UsageError(
+            f"dataset '{dataset}' is on a destination of type '{self.kind}'",
+            "Snapshots, restore and maintain need `type: ducklake`.",
+        )
+
     def note_run(self, dataset: str, step: str, began: datetime) -> None:
         """Called after a step has changed `dataset`, for back ends that keep a history."""
+
+
+def class_of(kind: str) -> type[Backend] | None:
+    """The `BACKEND` of the module here that is named for the type, if there is one."""
+    if kind not in _modules():
+        return None
+    return vars(import_module(f"{__package__}.{kind}")).get("BACKEND")
+
+
+def _modules() -> list[str]:
+    return [module.name for module in pkgutil.iter_modules(sys.modules[__package__].__path__)]

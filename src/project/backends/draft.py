@@ -1,7 +1,7 @@
 """A place where dbt builds out of sight, and from which its tables are published."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache
@@ -9,14 +9,11 @@ from typing import ClassVar, NamedTuple, Protocol
 
 from project.backends.dbt_target import DbtTarget
 from project.backends.declaration import Declaration
-from project.backends.readers.base import Reader
+from project.backends.readers.base import Reader, Readers
 from project.errors import RunError, UsageError
 
 # The drafts of `preview` and `run --atomic`. A transformation's own is "build NAME".
 PREVIEW, WHOLE_RUN = "preview", "run"
-
-# The reader of a schema, by its name in the database.
-Readers = Callable[[str], Reader]
 
 
 class Relation(NamedTuple):

@@ -18,7 +18,7 @@ from project import duck
 from project.backends.access import buckets
 from project.backends.access.extensions import install
 from project.backends.access.lease import Lease
-from project.backends.access.secrets import create_secret, dbt_secrets
+from project.backends.access.secrets import create_secret, open_for_dbt
 from project.backends.base import Backend
 from project.backends.commit.committer import Committer
 from project.backends.connection import Connection
@@ -204,15 +204,8 @@ class Filesystem(Backend):
         return WorkspaceDraft(self, name)
 
     def dbt_target(self, schema: str) -> DbtTarget:
-        target = DbtTarget()
-        target.output = {
-            "type": "duckdb",
-            "path": str(self.dbt_file),
-            "schema": schema,
-            "threads": 4,
-            "settings": {"TimeZone": "UTC", **DUCKDB_SETTINGS},
-            "secrets": dbt_secrets(self.configuration(), target),
-        }
+        target = DbtTarget.on_duckdb(self.dbt_file, schema, DUCKDB_SETTINGS, threads=4)
+        open_for_dbt(self.configuration(), target)
         return target
 
     def dbt_session(self, schema: str, inputs: list[str]) -> AbstractContextManager[None]:

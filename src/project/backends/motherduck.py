@@ -59,15 +59,9 @@ class MotherDuck(Backend):
         return Connection({**settings}, statements, [MOTHERDUCK_DEFAULT_TOKEN_ENV])
 
     def dbt_target(self, schema: str) -> DbtTarget:
-        credentials, target = self.configuration().credentials, DbtTarget()
+        credentials = self.configuration().credentials
         options = f"?{urlencode(credentials.query)}" if credentials.query else ""
-        target.output = {
-            "type": "duckdb",
-            "path": f"md:{credentials.database}{options}",
-            "schema": schema,
-            "threads": 4,
-            "settings": {"TimeZone": "UTC"},
-        }
+        target = DbtTarget.on_duckdb(f"md:{credentials.database}{options}", schema, threads=4)
         # With no token here, both tools take the one in the variable `motherduck_token`.
         if credentials.password:
             target.output["motherduck_token"] = target.secret(credentials.password)

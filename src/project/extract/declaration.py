@@ -2,13 +2,13 @@
 
 import json
 import pkgutil
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
 from functools import cache
 from importlib import import_module
-from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 import dlt
@@ -51,19 +51,25 @@ class SourceType:
     # Of its entry in dlt.yml, what decides a resource's rows. By default, nearly any argument.
     deciding: Callable[[dict[str, Any], DltResource, DltSource], dict[str, Any]] | None = None
     is_database: bool = False
+    # Whether `build` has seen to `parallelized`.
+    parallelizes: bool = False
 
 
 def built_in_names() -> list[str]:
     return [name for module in _modules() if (found := _type_in(module)) for name in found.names]
 
 
-@cache
 def _modules() -> list[str]:
-    return [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
+    return _modules_in(*sys.modules[__package__].__path__)
+
+
+@cache
+def _modules_in(*folders: str) -> list[str]:
+    return [module.name for module in pkgutil.iter_modules(folders)]
 
 
 def _type_in(module: str) -> SourceType | None:
-    return getattr(import_module(f"{__package__}.{module}"), "TYPE", None)
+    return vars(import_module(f"{__package__}.{module}")).get("TYPE")
 
 
 def _built_in(name: str) -> SourceType | None:

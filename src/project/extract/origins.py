@@ -30,8 +30,7 @@ def origins(declared: Declaration, source: DltSource) -> dict[str, Origin]:
     entry = entry if isinstance(entry, dict) else {}
     place = {key: value for key, value in entry.items() if key not in ("tables", "with_args")}
     deciding = declared.source_type.deciding or _of_function
-    reads_files = declared.type in ("files", "filesystem.readers")
-    listing = cache(declared.list_files) if reads_files and declared.list_files else None
+    listing = cache(declared.list_files) if declared.list_files else None
     found = {}
     for resource in dict.fromkeys([*source.resources.values(), *source.resources.extracted]):
         settings = deciding(entry, resource, source)

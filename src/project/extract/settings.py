@@ -68,8 +68,7 @@ def apply(declared: Declaration, source: DltSource, with_args: dict[str, Any]) -
             key: with_args[key] for key in with_args if key in HINTS and key not in spared
         }:
             resource.apply_hints(**deepcopy(hints))
-        # The resources of a rest_api source are made with the setting.
         table = with_args | declared.entity.tables.get(resource.name, {})
-        if declared.type != "rest_api" and table.get("parallelized"):
+        if table.get("parallelized") and not declared.source_type.parallelizes:
             with suppress(InvalidParallelResourceDataType):
                 resource.parallelize()

@@ -75,7 +75,7 @@ def _destination(context: Context, steps: Sequence[Step]) -> str:
             continue
         names |= set(map(manifest.destination_of, manifest.writes(name)))
         step = Transformation(context, name)
-        if step.cache or type(step.draft()) is not type(step.home.draft(WHOLE_RUN)):
+        if step.cache or step.writes_elsewhere:
             raise UsageError(
                 f"--atomic cannot take back what transformation '{name}' writes outside the lake",
                 "It has a cache, or a `dbt:` block that names a database. Run it by itself.",

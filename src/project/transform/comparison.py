@@ -10,7 +10,8 @@ import duckdb
 import pyarrow as pa
 
 from project import duck
-from project.backends.draft import Draft, Readers, Relation
+from project.backends.draft import Draft, Relation
+from project.backends.readers.base import Readers
 from project.errors import ProjectError
 from project.masking import mask
 from project.sql import identifier
@@ -55,8 +56,7 @@ def _fetch(
 ) -> dict[str, str] | None:
     """Copies the rows to the table `side`, and returns their types. None if there is no table."""
     reader = readers(of.schema)
-    name = {name.casefold(): name for name in reader.tables()}.get(of.name.casefold())
-    if not name:
+    if not (name := reader.find(of.name)):
         return None
     reader.find_files_in([folder])
     rows = reader.query(f"select * from {reader.qualified(name)}")

@@ -10,8 +10,8 @@ from itertools import starmap
 from pathlib import Path
 
 from project import duck
-from project.backends.draft import Draft, Readers, Relation
-from project.backends.readers.base import Reader
+from project.backends.draft import Draft, Relation
+from project.backends.readers.base import Reader, Readers
 from project.backends.readers.duckdb import DuckDbReader
 from project.outcome import Memory
 

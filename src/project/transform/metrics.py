@@ -1,8 +1,10 @@
 """A dbt project's semantic models, as MetricFlow reads them. Needs the `metrics` extra."""
 
 import json
+import pkgutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from importlib import import_module
 from types import SimpleNamespace
 from typing import Any, cast
 
@@ -11,16 +13,9 @@ from metricflow.engine.metricflow_engine import (
     MetricFlowQueryRequest,
     OutputColumnOrderMode,
 )
-from metricflow.protocols.sql_client import SqlClient, SqlEngine
-from metricflow.sql.render import (
-    big_query,
-    databricks,
-    duckdb_renderer,
-    postgres,
-    redshift,
-    snowflake,
-    trino,
-)
+from metricflow.protocols.sql_client import SqlClient
+from metricflow.sql import render
+from metricflow.sql.render.sql_plan_renderer import DefaultSqlPlanRenderer
 from metricflow_semantics.errors.error_classes import MetricFlowException
 from metricflow_semantics.model.dbt_manifest_parser import (
     parse_manifest_from_dbt_generated_manifest,
@@ -32,17 +27,6 @@ from project.environment.context import Context
 from project.environment.locks import hold
 from project.errors import UsageError, suggest
 from project.transform.transformation import Transformation
-
-# By the name of dbt's adapter, which is also that of MetricFlow's engine.
-RENDERERS = {
-    "bigquery": big_query.BigQuerySqlPlanRenderer,
-    "databricks": databricks.DatabricksSqlPlanRenderer,
-    "duckdb": duckdb_renderer.DuckDbSqlPlanRenderer,
-    "postgres": postgres.PostgresSQLSqlPlanRenderer,
-    "redshift": redshift.RedshiftSqlPlanRenderer,
-    "snowflake": snowflake.SnowflakeSqlPlanRenderer,
-    "trino": trino.TrinoSqlPlanRenderer,
-}
 
 
 @dataclass
@@ -59,14 +43,8 @@ class SemanticLayer:
         self.step = step
         self.dataset = step.context.manifest.writes(step.name)[0]
         self.names = [metric["name"] for metric in document["metrics"]]
-        if adapter not in RENDERERS:
-            raise UsageError(f"MetricFlow writes no SQL for dbt's '{adapter}' adapter")
-        # The engine only renders, so its client needs no connection.
-        client = SimpleNamespace(
-            sql_engine_type=SqlEngine[adapter.upper()], sql_plan_renderer=RENDERERS[adapter]()
-        )
         manifest = parse_manifest_from_dbt_generated_manifest(json.dumps(document))
-        self.engine = MetricFlowEngine(SemanticManifestLookup(manifest), cast(SqlClient, client))
+        self.engine = MetricFlowEngine(SemanticManifestLookup(manifest), _client(adapter))
 
     def metrics(self) -> list[Metric]:
         return [
@@ -113,6 +91,20 @@ class SemanticLayer:
             raise UsageError(f"MetricFlow: {error}") from None
 
 
+def _client(adapter: str) -> SqlClient:
+    """The engine only renders, so its client needs no connection."""
+    for module in pkgutil.iter_modules(render.__path__):
+        import_module(f"{render.__name__}.{module.name}")
+    for kind in DefaultSqlPlanRenderer.__subclasses__():
+        # MetricFlow's engines have the names of dbt's adapters.
+        engine = vars(type(kind.EXPR_RENDERER)).get("sql_engine")
+        if engine and engine.name.lower() == adapter:
+            return cast(
+                SqlClient, SimpleNamespace(sql_engine_type=engine, sql_plan_renderer=kind())
+            )
+    raise UsageError(f"MetricFlow writes no SQL for dbt's '{adapter}' adapter")
+
+
 def _in_full(name: str, known: set[str]) -> str:
     """`topic` stands for `article__topic`, if it can mean nothing else."""
     longer = [each for each in known if each.endswith(f"__{name}")]
@@ -131,16 +123,16 @@ def semantic_layer(context: Context, name: str) -> SemanticLayer | None:
         document = json.loads((project.work_dir / "target/semantic_manifest.json").read_bytes())
     if not document["metrics"]:
         return None
-    dialect, dataset = project.target.output["type"], context.manifest.writes(name)[0]
+    dialect, dataset = project.target.adapter, context.manifest.writes(name)[0]
     if step.cache:
         with step.backend(dataset).reader(dataset) as reader:
             dialect = reader.dialect
     spines = document["project_configuration"]["time_spines"]
     for relation in (each["node_relation"] for each in [*document["semantic_models"], *spines]):
         # dbt may have built in a scratch DuckDB, whose name the dataset's reader does not know.
-        if project.target.output["type"] == "duckdb":
+        if project.target.runs_in_process:
             schema, table = _as_stored(step, relation["schema_name"], relation["alias"])
-            stored = exp.table_(table, schema, quoted=dialect == "duckdb")
+            stored = exp.table_(table, schema, quoted=dialect == project.target.adapter)
             relation["relation_name"] = stored.sql(dialect)
     return SemanticLayer(step, document, dialect)
 

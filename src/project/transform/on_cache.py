@@ -6,8 +6,9 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
 
-from project.backends.draft import Draft, Readers, Relation
-from project.backends.duckdb.draft import readers_on
+from project.backends.draft import Draft, Relation
+from project.backends.readers.base import Readers
+from project.backends.readers.duckdb import readers_on
 from project.errors import UsageError
 from project.outcome import Memory, Outcome
 from project.transform.arrow import run_functions

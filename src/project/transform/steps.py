@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 from uuid import uuid4
 
-from project.backends.draft import PREVIEW, Draft, Readers, Relation
+from project.backends.draft import PREVIEW, Draft, Relation
+from project.backends.readers.base import Readers
 from project.errors import ProjectError, RunError
 from project.outcome import Memory, Outcome
 from project.transform.comparison import differences
@@ -100,7 +101,7 @@ def build_in(
         published = project
         project = replace(step.dbt_project(draft), worker=worker, work_dir=work_dir)
         try:
-            with draft.dbt_session(project.target.output["schema"], step.entry.inputs):
+            with draft.dbt_session(project.target.schema, step.entry.inputs):
                 nodes = builds.run(build, project, schemas, options)
         finally:
             published.write_profile()  # An editor reads it, and the draft will be gone.

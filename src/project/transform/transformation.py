@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from urllib.parse import quote
 
-from project.backends import Backend, home_of
+from project.backends import home_of
+from project.backends.base import Backend
 from project.backends.draft import Draft
 from project.environment.context import Context
 from project.environment.locks import hold
@@ -38,12 +39,14 @@ class Transformation:
     def home(self) -> Backend:
         return self.backend(self.entry.output)
 
+    @property
+    def writes_elsewhere(self) -> bool:
+        return not ELSEWHERE.isdisjoint(dbt_block(self.home))
+
     def draft(self, name: str | None = None) -> Draft:
         """Its own, or a shared one."""
         name = name or f"build {self.name}"
-        return (
-            Draft(self.home, name) if ELSEWHERE & {*dbt_block(self.home)} else self.home.draft(name)
-        )
+        return Draft(self.home, name) if self.writes_elsewhere else self.home.draft(name)
 
     @contextmanager
     def lock(self) -> Iterator[None]:
@@ -73,7 +76,7 @@ class Transformation:
         """The dbt project on the published tables, with no other writer there."""
         self.require_code()
         project, entry = self.dbt_project(), self.entry
-        schema = project.target.output["schema"]
+        schema = project.target.schema
         home = None if self.cache else self.home
         with self.lock(), home.dbt_session(schema, entry.inputs) if home else nullcontext():
             yield project

@@ -44,8 +44,8 @@ def create_secret(storage: FilesystemConfiguration) -> str:
     return f"create secret ({options})" if options else ""
 
 
-def dbt_secrets(storage: FilesystemConfiguration, target: DbtTarget) -> list[dict[str, Any]]:
-    """The `secrets` of a dbt-duckdb output."""
+def open_for_dbt(storage: FilesystemConfiguration, target: DbtTarget) -> None:
+    """Give a dbt-duckdb output its `secrets`."""
     options = duckdb_secret(storage)
     hidden = {key: target.secret(options[key]) for key in HIDDEN if key in options}
-    return [{**options, **hidden}] if options else []
+    target.output["secrets"] = [{**options, **hidden}] if options else []

@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import cached_property
 from typing import Any
 
-from dlt.common.destination.client import WithStateSync
 from dlt.common.destination.exceptions import DestinationUndefinedEntity
 from dlt.common.schema.typing import TTableSchemaColumns
 from dlt.common.utils import chunks
@@ -32,14 +31,14 @@ class ClientRows(StoredRows):
         self._opened: ExitStack | None = None
 
     def tables_of(self, schema: str) -> dict[str, Any]:
-        if isinstance(self._client, WithStateSync) and self.loads:
+        if self.loads:
             with suppress(DestinationUndefinedEntity):
                 if found := self._open().get_stored_schema(schema):
                     return json.loads(found.schema)["tables"]
         return {}
 
     def state_of(self, pipeline: str) -> dict[str, Any]:
-        if isinstance(self._client, WithStateSync) and self.loads:
+        if self.loads:
             with suppress(DestinationUndefinedEntity):
                 state: Any = load_pipeline_state_from_destination(pipeline, self._open())
                 return (state or {}).get("sources", {})

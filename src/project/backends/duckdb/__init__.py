@@ -93,10 +93,7 @@ class DuckDb(Backend):
         return FolderShelf(f"{self.path}.history")
 
     def dbt_target(self, schema: str) -> DbtTarget:
-        settings = {"TimeZone": "UTC"}
-        return DbtTarget(
-            {"type": "duckdb", "path": str(self.path), "schema": schema, "settings": settings}
-        )
+        return DbtTarget.on_duckdb(self.path, schema)
 
     @contextmanager
     def reader(self, dataset: str) -> Iterator[Reader]:

@@ -8,7 +8,6 @@ import json
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache, partial
 from pathlib import Path
 from typing import Protocol, TypedDict
 
@@ -17,9 +16,9 @@ from duckdb import DuckDBPyConnection as Connection
 
 from project import duck
 from project.backends.dbt_target import DbtTarget
-from project.backends.draft import Draft, Home, Overtaken, Readers, Relation, Writes
-from project.backends.readers.base import Reader, python_rows
-from project.backends.readers.duckdb import DuckDbReader
+from project.backends.draft import Draft, Home, Overtaken, Relation, Writes
+from project.backends.readers.base import Reader, Readers
+from project.backends.readers.duckdb import readers_on, rows_digest, view_definitions
 from project.environment.locks import Busy
 from project.errors import RunError
 from project.sql import identifier, literal
@@ -58,24 +57,6 @@ class State(TypedDict):
     outputs: list[str]
     # Set once publishing has begun, which takes the rest out of the draft.
     changed: list[str] | None
-
-
-def view_definitions(reader: Reader) -> dict[str, str]:
-    found = reader.query(
-        "select view_name, sql from duckdb_views()"
-        f" where database_name = current_database() and schema_name = {literal(reader.schema)}"
-    ).read_all()
-    return dict(python_rows(found))
-
-
-def readers_on(connection: Connection) -> Readers:
-    return cache(partial(DuckDbReader, connection))
-
-
-def rows_digest(connection: Connection, query: str) -> str:
-    rows = connection.sql(f"from ({query}) as model")
-    total = rows.query("each_row", "select count(*), sum(hash(each_row::varchar)) from each_row")
-    return str([rows.columns, rows.types, total.fetchall()])
 
 
 class InFile(Home, Protocol):

@@ -5,7 +5,9 @@ from project.backends.draft import Draft
 from project.backends.ducklake import lake_access
 from project.backends.ducklake.draft import InLake, LakeDraft
 from project.backends.ducklake.lake import Lake
+from project.backends.ducklake.snapshots import LakeSnapshots
 from project.backends.shelf import Shelf
+from project.backends.snapshots import Snapshots
 
 
 class DuckLake(Lake):
@@ -14,6 +16,9 @@ class DuckLake(Lake):
 
     def connection(self, dataset: str) -> Connection:
         return lake_access.connection(self, self.schema_name(dataset))
+
+    def snapshots(self, dataset: str) -> Snapshots:
+        return LakeSnapshots(self, dataset)
 
     def shelf(self) -> Shelf:
         return lake_access.shelf(self)

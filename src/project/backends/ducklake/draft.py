@@ -8,8 +8,7 @@ from functools import cached_property
 import duckdb
 
 from project.backends.dbt_target import DbtTarget
-from project.backends.draft import PREVIEW, WHOLE_RUN, Draft, Overtaken, Readers, short_hash
-from project.backends.duckdb.draft import readers_on, view_definitions
+from project.backends.draft import PREVIEW, WHOLE_RUN, Draft, Overtaken, short_hash
 from project.backends.ducklake import lake_history, lake_restore, lake_upkeep
 from project.backends.ducklake.branches import (
     Branches,
@@ -18,8 +17,8 @@ from project.backends.ducklake.branches import (
     SqliteBranches,
 )
 from project.backends.ducklake.lake import Lake
-from project.backends.readers.base import Reader
-from project.backends.readers.duckdb import DuckDbReader
+from project.backends.readers.base import Reader, Readers
+from project.backends.readers.duckdb import DuckDbReader, readers_on, view_definitions
 from project.errors import RunError
 from project.sql import identifier
 

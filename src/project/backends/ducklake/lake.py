@@ -20,7 +20,7 @@ from project import duck
 from project.backends.access.buckets import check_bucket
 from project.backends.access.extensions import connect_with, install
 from project.backends.access.postgres import advisory_lock, connect
-from project.backends.access.secrets import create_secret, dbt_secrets
+from project.backends.access.secrets import create_secret, open_for_dbt
 from project.backends.base import Backend
 from project.backends.commit import atomic
 from project.backends.dbt_target import DbtTarget
@@ -238,20 +238,14 @@ class Lake(Backend):
             raise RunError(f"{self.what} cannot be opened: {cause}") from None
 
     def dbt_target(self, schema: str) -> DbtTarget:
-        target = DbtTarget()
-        path, options = self.attachment()
-        alias = self.credentials.ducklake_name
+        (path, options), alias = self.attachment(), self.credentials.ducklake_name
+        threads = 1 if self.catalog_file else 4  # A catalog file takes one writer.
+        target = DbtTarget.on_duckdb(
+            ":memory:", schema, self.catalog.settings, database=alias, threads=threads
+        )
         attach = {"path": path if self.catalog_file else target.secret(path), "alias": alias}
-        target.output = {
-            "type": "duckdb",
-            "path": ":memory:",
-            "database": alias,
-            "schema": schema,
-            "threads": 1 if self.catalog_file else 4,  # A catalog file takes one writer.
-            "settings": {"TimeZone": "UTC", **self.catalog.settings},
-            "secrets": dbt_secrets(self.credentials.storage, target),
-            "attach": [{**attach, "is_ducklake": True, "options": options}],
-        }
+        target.output["attach"] = [{**attach, "is_ducklake": True, "options": options}]
+        open_for_dbt(self.credentials.storage, target)
         return target
 
     @contextmanager

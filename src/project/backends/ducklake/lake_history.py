@@ -4,11 +4,11 @@ Every function takes a connection whose current database is the lake.
 """
 
 from datetime import datetime
-from typing import TypedDict
 
 from duckdb import DuckDBPyConnection as Connection
 
 from project.backends.ducklake.lake_catalog import Catalog
+from project.backends.snapshots import Entry
 
 # Snapshots belong to the whole lake, and dbt makes many in one run. This table says which one
 # ended a run on which dataset. It is outside the datasets, so a restore leaves it whole.
@@ -18,12 +18,6 @@ BOOKKEEPING = [RUNS, "_dlt_loads", "_dlt_pipeline_state", "_dlt_version"]
 UNRECORDED = "an unfinished run, or another program"
 # The id in `inserted_into_table:7,dropped_view:9`. Compaction has other words.
 CHANGE = r"(?:^|,)(?:inlined_)?(?:insert|delete|alter|drop)\w*:(\d+)"
-
-
-class Entry(TypedDict):
-    snapshot: int
-    time: datetime
-    after: str
 
 
 def exists(connection: Connection) -> bool:

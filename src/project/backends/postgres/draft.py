@@ -7,10 +7,10 @@ from functools import cache
 from typing import Any, Protocol
 
 from project.backends.access.postgres import connect
-from project.backends.draft import Draft, Home, Readers, Relation, Writes, short_hash
+from project.backends.draft import Draft, Home, Relation, Writes, short_hash
 from project.backends.postgres.dependents import DRAFTS, rows
 from project.backends.postgres.publishing import Notes, Publishing, digest
-from project.backends.readers.base import Reader, python_rows
+from project.backends.readers.base import Reader, Readers, python_rows
 from project.environment.locks import Busy
 from project.errors import RunError
 from project.sql import identifier, literal

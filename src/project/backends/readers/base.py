@@ -1,7 +1,7 @@
 """What every reader does."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,10 @@ class Reader(ABC):
     def query(self, sql: str) -> pa.RecordBatchReader:
         """Run one reading statement, in which bare table names mean this dataset."""
 
+    def find(self, table: str) -> str | None:
+        """The table's name as it is stored, in whatever letter case it is asked for."""
+        return {name.casefold(): name for name in self.tables()}.get(table.casefold())
+
     def columns(self, table: str) -> pa.Schema:
         return self.query(f"select * from {self.qualified(table)} limit 0").read_all().schema
 
@@ -61,6 +65,9 @@ class Reader(ABC):
     def find_files_in(self, folders: Iterable[Path]) -> None:  # noqa: B027
         """Where to look for the files that dbt's views name by a relative path."""
 
+    def limit_memory(self, columns: int) -> None:  # noqa: B027
+        """Before a table of that many columns is read whole, if the database runs in here."""
+
     def stamp(self, table: str) -> str | None:
         """Metadata that changes whenever the table does, for databases that bill a scan."""
         return None
@@ -68,6 +75,10 @@ class Reader(ABC):
     def row_hash(self, columns: pa.Schema) -> str | None:
         """SQL for a 64-bit hash of a row, where the database has one."""
         return None
+
+
+# The reader of a schema, by its name in the database.
+Readers = Callable[[str], Reader]
 
 
 def never_empty(rows: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:

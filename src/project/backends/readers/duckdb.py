@@ -1,14 +1,15 @@
 """Reads through a DuckDB connection."""
 
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 
-from project.backends.readers.base import BATCH_ROWS, Reader, refusal
+from project.backends.readers.base import BATCH_ROWS, Reader, Readers, python_rows, refusal
 from project.errors import RunError, UsageError
+from project.sql import literal
 
 
 class DuckDbReader(Reader):
@@ -31,6 +32,9 @@ class DuckDbReader(Reader):
 
     def find_files_in(self, folders: Iterable[Path]) -> None:
         self._connection.execute("set file_search_path = ?", [",".join(map(str, folders))])
+
+    def limit_memory(self, columns: int) -> None:
+        limit_memory(self.connection, columns)
 
     def tables(self) -> list[str]:
         found = self._connection.execute(
@@ -60,3 +64,26 @@ class DuckDbReader(Reader):
             for column in columns
         ]
         return f"hash({', '.join(parts)})"
+
+
+def view_definitions(reader: Reader) -> dict[str, str]:
+    found = reader.query(
+        "select view_name, sql from duckdb_views()"
+        f" where database_name = current_database() and schema_name = {literal(reader.schema)}"
+    ).read_all()
+    return dict(python_rows(found))
+
+
+def readers_on(connection: duckdb.DuckDBPyConnection) -> Readers:
+    return cache(partial(DuckDbReader, connection))
+
+
+def rows_digest(connection: duckdb.DuckDBPyConnection, query: str) -> str:
+    rows = connection.sql(f"from ({query}) as model")
+    total = rows.query("each_row", "select count(*), sum(hash(each_row::varchar)) from each_row")
+    return str([rows.columns, rows.types, total.fetchall()])
+
+
+def limit_memory(connection: duckdb.DuckDBPyConnection, columns: int) -> None:
+    """By default DuckDB keeps whatever it has read, until most of the machine's memory is full."""
+    connection.execute(f"set memory_limit = '{256 + 8 * columns}MB'; set threads = 2")

@@ -9,9 +9,9 @@ from pathlib import Path
 from duckdb import DuckDBPyConnection as Connection
 
 from project.backends.dbt_target import DbtTarget
-from project.backends.draft import Draft, Readers, Relation, Writes, short_hash
-from project.backends.duckdb.draft import readers_on, rows_digest
-from project.backends.readers.base import BATCH_ROWS, Reader
+from project.backends.draft import Draft, Relation, Writes, short_hash
+from project.backends.readers.base import BATCH_ROWS, Reader, Readers
+from project.backends.readers.duckdb import readers_on, rows_digest
 from project.backends.tables.table import stream
 from project.backends.tables.views import OfFiles, ViewReader, mount
 from project.errors import RunError

@@ -182,4 +182,4 @@ def _deciding(entry: dict[str, Any], resource: DltResource, _: DltSource) -> dic
     return found
 
 
-TYPE = SourceType(("rest_api",), build, check, _deciding)
+TYPE = SourceType(("rest_api",), build, check, _deciding, parallelizes=True)

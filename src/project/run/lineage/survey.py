@@ -1,15 +1,15 @@
 """Builds a profile's lineage from its stored tables and its transformations."""
 
-import json
 from collections.abc import Iterable
 from contextlib import suppress
 from graphlib import TopologicalSorter
-from typing import Any
+from typing import cast
 
-import sqlglot
+from dlt.common.schema.typing import TTableSchema
 
 from project.backends import home_of
 from project.backends.readers.base import Reader
+from project.backends.readers.schemas import stored_schemas
 from project.environment.context import Context
 from project.errors import ProjectError
 from project.extract import schema_name_of, table_settings
@@ -17,8 +17,6 @@ from project.rows.fields import FIELDS
 from project.rows.models import walk
 from project.run.lineage.graph import End, Lineage, Place
 from project.run.lineage.models import add_models
-
-VERSIONS = "_dlt_version"
 
 
 def survey(context: Context, gone: Iterable[Place] = ()) -> tuple[Lineage, dict[str, str]]:
@@ -65,27 +63,13 @@ def _add_tables(graph: Lineage, context: Context, dataset: str, reader: Reader) 
             graph.columns[Place.of(dataset, table)] = [
                 name.lower() for name in reader.columns(table).names
             ]
-    versions = next((name for name in tables if name.lower() == VERSIONS), None)
-    for pipeline in context.manifest.pipelines.values() if versions else ():
-        if pipeline.dataset_name == dataset:
-            schema = _stored_schema(reader, str(versions), schema_name_of(context, pipeline))
-            for name, hints in schema.items():
-                if (place := Place.of(dataset, name)) in graph.columns:
-                    aliases = _aliases(context, pipeline.source, hints.get("resource"))
-                    _add_fields(graph, place, pipeline.source, hints, aliases)
-
-
-def _stored_schema(reader: Reader, versions: str, name: str) -> dict[str, dict[str, Any]]:
-    column = {c.lower(): reader.quote(c) for c in reader.columns(versions).names}
-    query: Any = sqlglot.parse_one(
-        f"select {column['schema']} from {reader.qualified(versions)}"
-        f" where {column['schema_name']} = '{name}' order by {column['inserted_at']} desc",
-        reader.dialect,
-    )
-    found = reader.query(query.limit(1).sql(reader.dialect)).read_all()[0].to_pylist()
-    with suppress(ValueError, IndexError):  # dlt packs a schema that a warehouse cannot hold.
-        return dict(json.loads(found[0])["tables"])
-    return {}
+    writers = [each for each in context.manifest.pipelines.values() if each.dataset_name == dataset]
+    schemas = stored_schemas(reader) if writers else {}
+    for pipeline in writers if schemas else ():
+        for name, hints in schemas.get(schema_name_of(context, pipeline), {}).items():
+            if (place := Place.of(dataset, name)) in graph.columns:
+                aliases = _aliases(context, pipeline.source, hints.get("resource"))
+                _add_fields(graph, place, pipeline.source, hints, aliases)
 
 
 def _aliases(context: Context, source: str, resource: str | None) -> dict[str, str]:
@@ -100,10 +84,11 @@ def _aliases(context: Context, source: str, resource: str | None) -> dict[str, s
 
 
 def _add_fields(
-    graph: Lineage, table: Place, source: str, hints: dict[str, Any], aliases: dict[str, str]
+    graph: Lineage, table: Place, source: str, hints: TTableSchema, aliases: dict[str, str]
 ) -> None:
-    origin = f"source {source}, {hints.get('resource') or hints['name']}"
-    fields = {column.lower(): field for column, field in hints.get(FIELDS, {}).items()}
+    origin = f"source {source}, {hints.get('resource') or table.table}"
+    noted = cast(dict[str, str], hints.get(FIELDS, {}))
+    fields = {column.lower(): field for column, field in noted.items()}
     graph.ends[table].add(End("source", origin))
     for column in graph.columns[table]:
         if field := fields.get(column) or fields.get(column.partition("__v_")[0]):

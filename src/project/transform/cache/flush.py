@@ -10,13 +10,14 @@ from dlt.common.pipeline import TRefreshMode
 from dlt.extract import DltResource, DltSource
 
 from project.backends.readers.base import BATCH_ROWS, never_empty
+from project.backends.readers.duckdb import limit_memory
 from project.environment.context import Context
 from project.errors import RunError, UsageError, suggest
 from project.load.dlt_pipelines import writer
 from project.load.pipeline import write
 from project.outcome import Outcome
 from project.sql import identifier
-from project.transform.cache.store import INPUTS, Store, TableName, limit_memory
+from project.transform.cache.store import INPUTS, Store, TableName
 
 # A table hint that keeps, in the destination, which columns and types were last flushed.
 SHAPE = "x-cache-columns"

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from project.backends import home_of
 from project.backends.readers.base import Reader
-from project.backends.readers.duckdb import DuckDbReader
+from project.backends.readers.duckdb import limit_memory
 from project.environment.context import Context
 from project.errors import UsageError
 from project.outcome import Outcome, TableCounts
@@ -19,7 +19,6 @@ from project.transform.cache.store import (
     MIRRORS,
     Store,
     TableName,
-    limit_memory,
 )
 from project.transform.digest import any_digest, text_digest
 
@@ -67,8 +66,7 @@ class Copy:
         self.there = reader.qualified(table)
         columns = reader.columns(table)
         limit_memory(connection, len(columns))
-        if isinstance(reader, DuckDbReader):
-            limit_memory(reader.connection, len(columns))
+        reader.limit_memory(len(columns))
         self.row_hash = reader.row_hash(columns)
         self.digest = any_digest(reader, table)
         self.select = f"select t.*, {self.row_hash or 0} as {ROW_HASH} from {self.there} as t"

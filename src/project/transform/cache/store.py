@@ -33,11 +33,6 @@ MIRRORS = (
 TableName = tuple[str, str]
 
 
-def limit_memory(connection: duckdb.DuckDBPyConnection, columns: int) -> None:
-    """By default DuckDB keeps whatever it has read, until most of the machine's memory is full."""
-    connection.execute(f"set memory_limit = '{256 + 8 * columns}MB'; set threads = 2")
-
-
 class Store:
     def __init__(self, context: Context, name: str) -> None:
         self.context = context
@@ -74,8 +69,7 @@ class Store:
                 yield connection
 
     def dbt_target(self) -> DbtTarget:
-        output = {"type": "duckdb", "path": str(self.path), "schema": OUTPUTS}
-        return DbtTarget({**output, "settings": {"TimeZone": "UTC"}})
+        return DbtTarget.on_duckdb(self.path, OUTPUTS)
 
     def wanted(self, dataset: str, reader: Reader) -> dict[str, list[str]]:
         """The tables of `dataset` to copy, each with its names in the cache."""

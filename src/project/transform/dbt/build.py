@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from project.backends.draft import Draft, Readers, Relation, Writes
-from project.backends.readers.base import python_rows
+from project.backends.draft import Draft, Relation, Writes
+from project.backends.readers.base import Readers, python_rows
 from project.errors import ProjectError, UsageError
 from project.masking import mask
 from project.outcome import Mark, Memory, Outcome
@@ -222,7 +222,7 @@ def show_failed_rows(outcome: Outcome, nodes: list[Ran], draft: Draft, project: 
     with draft.drafted() as readers:
         for sql, result in tests[:MOST_FAILURES_SHOWN]:
             try:
-                reader = readers(project.target.output["schema"])
+                reader = readers(project.target.schema)
                 reader.find_files_in([project.folder])
                 rows = reader.query(
                     f"select * from (\n{sql}\n) failing limit {ROWS_SHOWN}"

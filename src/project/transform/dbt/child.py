@@ -22,8 +22,6 @@ from unittest.mock import patch
 from project.transform.dbt import inspection
 
 MARK = "\x1e\x1edbt\x1e"
-# The adapters that are known to keep nothing from one command to the next.
-REUSABLE = ("duckdb", "postgres")
 
 
 def report(**fields: Any) -> None:
@@ -81,14 +79,14 @@ class Server:
             selected = {json.loads(line)["unique_id"] for line in ended.result}
             report(graph=list(inspection.graph(manifest, selected)))
         exit_code = 2 if ended.exception else 0 if ended.success else 1
-        report(exit_code=exit_code, is_reusable=self._is_clean(seen))
+        report(exit_code=exit_code, is_reusable=request["is_stateless"] and self._is_clean(seen))
 
     def _is_clean(self, seen: dict[str, Any]) -> bool:
         """A user's Python, in a model or a plugin, may have left anything behind."""
         credentials = seen["profile"].credentials if "profile" in seen else None
         nodes = seen["manifest"].nodes.values() if seen.get("manifest") else ()
         return (
-            getattr(credentials, "type", None) in REUSABLE
+            credentials is not None
             and not getattr(credentials, "plugins", None)
             and sys.path == self.paths
             and not any(getattr(node, "language", "sql") == "python" for node in nodes)

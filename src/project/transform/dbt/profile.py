@@ -39,7 +39,7 @@ def write_profile(
     """Write profiles.yml for the dbt project in `folder`. Returns the variables that dbt needs."""
     target = deepcopy(target)
     profile = str(read_yaml(folder / "dbt_project.yml").get("profile") or "default")
-    if target.output.get("type") == "duckdb":
+    if target.runs_in_process:
         _adopt_features(target, read_yaml(folder / "profiles.yml").get(profile), target_name)
         target.output.setdefault("external_root", str(work_dir))
     document = {profile: {"target": target_name, "outputs": {target_name: target.output}}}
@@ -70,7 +70,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
 def _adopt_features(target: DbtTarget, own_profile: Any, target_name: str) -> None:
     names = (target_name, str(dig(own_profile, ["target"])), "dev")
     own = next(filter(None, (dig(own_profile, ["outputs", name]) for name in names)), None)
-    if dig(own, ["type"]) != "duckdb":
+    if dig(own, ["type"]) != target.adapter:
         return
     for key in DUCKDB_FEATURES:
         if theirs := _without_secrets(dig(own, [key]), target, key):

@@ -91,6 +91,7 @@ class DbtProject:
         log = logging.getLogger("project")
         log.info("%s: starting dbt", self.name)
         request = {"arguments": arguments, "variables": self.variables, "folder": self.folder}
+        more["is_stateless"] = self.target.is_stateless
         ended: dict[str, Any] = {}
         with nullcontext(self.worker) if self.worker else process.worker() as worker:
             for report in worker.ask({**request, "env": self._environment(), **more}, echo):

@@ -4,14 +4,16 @@
 built afresh to lose what its source has lost.
 """
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from project.backends.draft import Readers, Relation
-from project.backends.readers.base import Reader, python_rows
+from dlt.common.schema.typing import TTableSchema
+
+from project.backends.draft import Relation
+from project.backends.readers.base import Reader, Readers, python_rows
+from project.backends.readers.schemas import stored_schemas
 from project.outcome import Mark
 from project.transform.dbt.graph import LOADS, Graph, Node, ancestors
 
@@ -153,19 +155,10 @@ class Sources:
 
 
 def _table(reader: Reader, name: str) -> Table | None:
-    found = {each.lower(): each for each in reader.tables()}.get(name.lower())
-    return Table(reader, found) if found else None
+    return Table(reader, found) if (found := reader.find(name)) else None
 
 
-def _hints(reader: Reader, table: str) -> dict[str, Any]:
+def _hints(reader: Reader, table: str) -> TTableSchema:
     """The table in the newest of dlt's stored schemas that has it."""
-    if not (versions := _table(reader, "_dlt_version")):
-        return {}
-    name, time, schema = map(versions.column, ("schema_name", "inserted_at", "schema"))
-    newest = f"select max({time}) from {versions.sql} where {name} = v.{name}"
-    sql = f"select {schema} from {versions.sql} v where {time} = ({newest}) order by {time} desc"
-    for (text,) in python_rows(reader.query(sql).read_all()):
-        tables = {name.lower(): each for name, each in json.loads(text)["tables"].items()}
-        if table.lower() in tables:
-            return dict(tables[table.lower()])
-    return {}
+    known = (each for tables in stored_schemas(reader).values() for each in tables.items())
+    return next((hints for name, hints in known if name.lower() == table.lower()), TTableSchema())
