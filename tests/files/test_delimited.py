@@ -253,3 +253,6 @@ def test_a_regular_file_never_needs_the_slow_parser(tmp_path, monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK", 200)
     monkeypatch.delattr(delimited._Reader, "_irregular")
     assert read(tmp_path, (HEADER + BODY * 10).replace("\n", "\r\n"))["values"] == ROWS * 10
+    broken = "id,text\n" + '1,"two\nlines"\n2,"a ""b""\r\n\rc"\n' * 30
+    assert read(tmp_path, broken)["values"] == [(1, "two\nlines"), (2, 'a "b"\r\n\rc')] * 30
+    assert "line 152: column 'id'" in read(tmp_path, broken + "n/a,x\n")["notes"][0]

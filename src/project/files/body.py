@@ -12,6 +12,7 @@ from project.files.totals import not_data, totals
 from project.rows.values import whole
 
 BLOCK_BYTES = 12 * 2**20
+LEAST_ROWS = 100  # The last block must have enough of them to tell notes from data.
 NO_BYTES = pa.scalar(0, pa.int32())
 
 
@@ -52,7 +53,7 @@ def _table_alone(part: Part, block: pa.Table, is_first: bool, is_last: bool) -> 
 def _with_last(blocks: Iterator[pa.Table]) -> Iterator[tuple[pa.Table, bool]]:
     held = next(blocks)
     for block in blocks:
-        if block.num_rows < 100 and held.nbytes < 2**25:
+        if block.num_rows < LEAST_ROWS and held.nbytes < 2**25:
             held = pa.concat_tables([held, block]).combine_chunks()
         else:
             yield held, False

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -35,6 +35,18 @@ DAY_NUMBER = re.compile(rf"4\d{{4}}(\.\d+{NATIVE}?)?")
 Hints = Mapping[str, Any]
 
 
+class Misguessed(Exception):
+    """Rows have been cast in a way that later ones show to be wrong."""
+
+
+class Spelling(NamedTuple):
+    """How one file writes a column's values. With the type, it is all that a cast goes by."""
+
+    decimal_mark: str
+    date_order: str
+    fits_format: bool
+
+
 class Column:
     """`declared` and `stored` are dlt column hints."""
 
@@ -44,15 +56,38 @@ class Column:
         self.declared, self.stored = declared, stored
         self.date_format, self.proven = date_format, proven
         self.known = declared.get("data_type") or stored.get("data_type")
-        self.surveys: list[Survey] = []
+        self.surveys: dict[Survey, set[Spelling]] = {}  # With those that it was cast by.
         self.type: pa.DataType = pa.null()
         self.takes: set[str] = set()
+        self._is_guessed = False
+        self._proved: dict[Survey, set[str]] = {}
+        self._odd: tuple[Survey, Example] | None = None
 
     def learn(self, survey: Survey) -> None:
-        self.surveys.append(survey)
-        proof.learn(survey, self.proven)
+        self.surveys.setdefault(survey, set())
+        earlier, self._proved[survey] = self._proved.get(survey), proof.learn(survey, self.proven)
+        if earlier and earlier - self._proved[survey]:
+            raise Misguessed
+
+    def guess(self) -> None:
+        """Choose the type by the values so far, and keep to it until `decide`."""
+        if not self._is_guessed:
+            self._choose_type()
+            self._is_guessed = True
 
     def decide(self) -> None:
+        guessed = self.type, self.takes
+        self._choose_type()
+        if self._is_guessed and (
+            guessed != (self.type, self.takes)
+            or any(
+                used != {self._spelling(survey)} for survey, used in self.surveys.items() if used
+            )
+        ):
+            raise Misguessed
+
+    def _choose_type(self) -> None:
+        self._odd = None
         kinds = set().union(*(survey.kinds for survey in self.surveys))
         self.type = self._known_type(kinds) if self.known else self._found_type(kinds)
         self.takes = TAKES.get(self.type, set())
@@ -82,15 +117,12 @@ class Column:
         found = next((type_ for type_, takes in TAKES.items() if kinds <= takes), TEXT)
         for survey in self.surveys:
             if odd := self._odd_value(survey, found):
-                shown = survey.show(odd)
-                cause = f"is loaded as text because of {shown}; `columns` can give it another type"
-                if survey.part.file.format == "JSON":  # Its text is still dlt's to judge.
-                    cause = f"has {shown}, which is written unlike its other dates"
-                survey.note(odd, cause)
+                self._odd = survey, odd
                 return TEXT
         shapes = {shape for survey in self.surveys for shape in survey.examples}
         is_code = len(shapes) == 1 and re.fullmatch("999([. ]999){2,}", min(shapes))
-        return TEXT if is_code and not self.surveys[0].part.file.settings.get("decimal") else found
+        settings = next(iter(self.surveys)).part.file.settings
+        return TEXT if is_code and not settings.get("decimal") else found
 
     def _odd_value(self, survey: Survey, found: pa.DataType) -> Example | None:
         """A value that keeps a column of numbers or dates from being one."""
@@ -138,12 +170,14 @@ class Column:
         """The typed values, and a mask of those that do not fit if there are any."""
         if self.type == TEXT or survey is None:
             return values, None
+        if not self.takes and survey.kinds:  # It was empty when its type was guessed.
+            raise Misguessed
         if not self.takes or values.null_count == len(values):
             return pa.nulls(len(values), self.type), None
         present = usable = values = half_width(values)
-        shapes, mark = list(survey.examples), "."
-        if is_number := "number" in self.takes:
-            mark = proof.decimal_mark(survey, self.proven)
+        self.surveys[survey].add(spelling := self._spelling(survey))
+        shapes, mark = list(survey.examples), spelling.decimal_mark
+        is_number = "number" in self.takes
         fitting = [s for s in survey.shapes(*self.takes) if not is_number or self._reads(s, mark)]
         if fitting != shapes:
             shaped = marked_shapes_of(values)
@@ -156,10 +190,18 @@ class Column:
         elif self.type == pa.bool_():
             typed = _booleans(present, everyday="data_type" in self.declared)
         else:
-            typed = self._moments(present, usable, fitting, survey)
+            typed = self._moments(present, usable, fitting, survey, spelling.date_order)
         if typed.null_count == present.null_count:
             return typed, None
         return typed, pc.and_(present.is_valid(), typed.is_null())
+
+    def _spelling(self, survey: Survey) -> Spelling:
+        has_dates = survey.shapes(*self.takes & MOMENTS) and not survey.fits_format
+        return Spelling(
+            proof.decimal_mark(survey, self.proven) if "number" in self.takes else ".",
+            proof.date_order(survey, self.proven) if has_dates else "",
+            survey.fits_format,
+        )
 
     def _reads(self, shape: str, mark: str) -> bool:
         if kind(shape) == "code":
@@ -168,11 +210,11 @@ class Column:
         return mark in marks(shape) and not any(currency in shape for currency in others)
 
     def _moments(
-        self, present: pa.Array, usable: pa.Array, shapes: list[str], survey: Survey
+        self, present: pa.Array, usable: pa.Array, shapes: list[str], survey: Survey, order: str
     ) -> pa.Array:
         moments = pa.nulls(len(present), NAIVE)
-        if shapes and not survey.fits_format:
-            moments = dates.parse(usable, shapes, proof.date_order(survey, self.proven))
+        if order:
+            moments = dates.parse(usable, shapes, order)
         if survey.date_format and moments.null_count > present.null_count:
             moments = pc.coalesce(moments, dates.strptime(present, survey.date_format))
         if self.known and "number" in survey.kinds:
@@ -183,6 +225,12 @@ class Column:
         return typed
 
     def report(self, survey: Survey) -> None:
+        if self._odd and self._odd[0] is survey:
+            shown = survey.show(odd := self._odd[1])
+            cause = f"is loaded as text because of {shown}; `columns` can give it another type"
+            if survey.part.file.format == "JSON":  # Its text is still dlt's to judge.
+                cause = f"has {shown}, which is written unlike its other dates"
+            survey.note(odd, cause)
         if self.type == pa.null() and not survey.name.startswith("column_"):
             survey.part.note(f"column '{survey.name}' has no values; `columns` can give it a type")
         if self.type != TEXT and (found := [survey.examples[s] for s in survey.shapes("missing")]):

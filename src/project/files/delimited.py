@@ -6,17 +6,20 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import reduce
 from io import StringIO
 from itertools import chain, islice, pairwise
 from typing import IO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from project.files.body import body, text_block
 from project.files.content import MAX_LINE, File
 from project.files.header import HEAD_ROWS, Header, find_header
-from project.files.part import Part, Row, numbered
+from project.files.part import Part, Row
+from project.rows.values import LINE
 
 BLOCK = 2**19  # Small enough to stay in the processor's cache.
 MAX_COLUMNS = 16_384
@@ -72,8 +75,8 @@ class _Reader:
         return lines
 
     def blocks(self, header: Header) -> Iterator[pa.Table]:
-        """Arrow parses a block that has one whole row on each line. Any other block goes to
-        Python's reader, which can tell the line of each row and go past a ragged one."""
+        """Arrow parses a block of whole rows whose quotes are all in their place. Any other block
+        goes to Python's reader, which can name the line at fault and go past a ragged one."""
         if len(header.names) > MAX_COLUMNS:
             raise self.part.error(f"has more than the limit of {MAX_COLUMNS:,} columns")
         for _ in islice(self._lines(self.stream), header.last_line):
@@ -86,34 +89,53 @@ class _Reader:
         self.spare = padded or all(len(cells) < width or cells[width - 1] for cells in rows)
         yield text_block([], header.names)
         while text := self.stream.read(BLOCK):
-            text = unicodedata.normalize("NFC", text + self.stream.readline(MAX_LINE + 1))
-            # Exports that were joined end to end each bring a byte order mark.
-            text = text.replace("\n\ufeff", "\n").removeprefix("\ufeff")
-            yield self._regular(text, header.names, padded) or self._irregular(text, header.names)
+            text = _tidy(text + self.stream.readline(MAX_LINE + 1))
+            block = self._regular(text, header.names, padded)
+            if block is None and text.count('"') % 2:
+                text = _tidy(text + self._rest_of_value())
+                block = self._regular(text, header.names, padded)
+            yield block or self._irregular(text, header.names)
+
+    def _rest_of_value(self) -> str:
+        """The lines up to the one that closes an open quote, if that comes soon."""
+        text = ""
+        while len(text) < BLOCK and (line := self.stream.readline(MAX_LINE + 1)):
+            text += line
+            if line.count('"') % 2:
+                break
+        return text
 
     def _regular(self, text: str, names: list[str], padded: bool) -> pa.Table | None:
-        # Arrow would read `"Big" Joe` as `Big Joe`, so each quote must open or close a value.
-        inside, no_edge = r'[^"\r\n]*+', rf"[^{re.escape(self.delimiter)}\r\n]"
-        quoted = f'(?<!{no_edge})"{inside}(?:""{inside})*+"(?!{no_edge})'
-        if not text.endswith("\n") or not re.fullmatch(f'(?:[^"]*+{quoted})*+[^"]*+', text):
+        data, has_quotes = text.encode(), '"' in text
+        if not text.endswith("\n") or (has_quotes and not _is_well_quoted(data, self.delimiter)):
             return None
         columns = list(map(str, range(len(names) + padded)))
         try:
             block = arrow_csv.read_csv(
-                pa.py_buffer(text.encode()),
-                arrow_csv.ReadOptions(use_threads=False, column_names=columns),
-                arrow_csv.ParseOptions(delimiter=self.delimiter, ignore_empty_lines=False),
+                pa.py_buffer(data),
+                arrow_csv.ReadOptions(
+                    use_threads=False, block_size=len(data) + 1, column_names=columns
+                ),
+                arrow_csv.ParseOptions(
+                    delimiter=self.delimiter, ignore_empty_lines=False, newlines_in_values=True
+                ),
                 arrow_csv.ConvertOptions(
                     column_types=dict.fromkeys(columns, pa.string()), check_utf8=False
                 ),
             )
         except ValueError:
             return None
-        if padded and any(block[-1].unique().to_pylist()):
+        breaks = list(map(_line_breaks, filter(_has_breaks, block.columns))) if has_quotes else []
+        # In a tab-separated file, quotes on two lines may both be stray ones.
+        if (breaks and self.delimiter == "\t") or (padded and any(block[-1].unique().to_pylist())):
             return None
+        lines = pa.arange(self.line + 1, self.line + 1 + len(block))
         self.line += len(block)
-        block = pa.table(block.columns[: len(names)], names)
-        return numbered(block, self.line - len(block) + 1)
+        if breaks:
+            more = reduce(pc.add, breaks)
+            lines = pc.add(lines, pc.subtract(pc.cumulative_sum(more), more))
+            self.line += pc.sum(more).as_py()
+        return pa.table([*block.columns[: len(names)], lines], [*names, LINE])
 
     def _irregular(self, text: str, names: list[str]) -> pa.Table:
         block, width, rows = StringIO(text, newline=""), len(names), list[Row]()
@@ -166,6 +188,36 @@ class _Reader:
                 cause = f"is longer than the limit of {MAX_LINE // 2**20} MB"
                 raise self.part.error(cause, line=self.line)
             yield text
+
+
+def _tidy(text: str) -> str:
+    """Exports that were joined end to end each bring a byte order mark."""
+    return unicodedata.normalize("NFC", text).replace("\n\ufeff", "\n").removeprefix("\ufeff")
+
+
+def _is_well_quoted(data: bytes, delimiter: str) -> bool:
+    """Arrow would read `"Big" Joe` as `Big Joe`, so quotes must open and close values in turn.
+
+    A doubled one closes the value and opens it again.
+    """
+    text = pa.Array.from_buffers(pa.uint8(), len(data), [None, pa.py_buffer(data)])
+    is_quote = pc.equal(text, pa.scalar(ord('"'), pa.uint8()))
+    before, after = (
+        found.buffers()[1].to_pybytes()[: len(found)]
+        for found in (text[:-1].filter(is_quote[1:]), text[1:].filter(is_quote[:-1]))
+    )
+    outside = before[data.startswith(b'"') :: 2] + after[1::2]
+    return len(after) % 2 == 0 and not outside.translate(None, f'"\r\n{delimiter}'.encode())
+
+
+def _has_breaks(column: pa.ChunkedArray) -> bool:
+    texts = (bytes(chunk.buffers()[2] or b"") for chunk in column.chunks)
+    return any(b"\n" in text or b"\r" in text for text in texts)
+
+
+def _line_breaks(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    counts = (pc.count_substring(column, mark) for mark in ("\n", "\r", "\r\n"))
+    return pc.subtract(pc.add(next(counts), next(counts)), next(counts))
 
 
 def _fields(count: int) -> str:

@@ -27,7 +27,8 @@ def describe(
     """For each table: its files, their dialects, its columns and types, and its first rows."""
     schema, described = Schema("files"), []
     for feed in feeds(path, tables, credentials):
-        found = feed.survey(schema, {}, {}) or {feed.name: FileTable(feed.name, {}, schema, {})}
+        list(feed.survey(schema, {}, {}))
+        found = feed.tables or {feed.name: FileTable(feed.name, {}, schema, {})}
         for name, table in found.items():
             columns, rows = _contents(table, limit)
             described.append(

@@ -13,7 +13,8 @@ from project.files.survey import MOMENTS, Survey
 Proven = dict[str, list[str]]
 
 
-def learn(survey: Survey, proven: Proven) -> None:
+def learn(survey: Survey, proven: Proven) -> set[str]:
+    """Returns the values that this survey proves."""
     found = {"currency": re.findall(CURRENCY, "".join(survey.shapes("number")))}
     if survey.kinds == {"number"} and len(survey.marks) == 1:
         found["decimal"] = list(survey.marks)
@@ -24,6 +25,7 @@ def learn(survey: Survey, proven: Proven) -> None:
     for what, values in found.items():
         if values:
             proven[what] = list(dict.fromkeys([*proven.get(what, ()), *values]))
+    return {value for values in found.values() for value in values}
 
 
 def marks_of_percentages(values: pa.ChunkedArray) -> set[str]:

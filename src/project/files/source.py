@@ -2,11 +2,11 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby, repeat
+from operator import itemgetter
 from typing import Any
 
 import dlt
@@ -25,11 +25,10 @@ from project.files.places import Entry, Place
 from project.files.table import FileTable
 from project.rows import incremental_of
 from project.rows.batch import Batch
-from project.rows.file_orders import FileOrders
+from project.rows.file_orders import FileOrders, Guesses
 from project.rows.naming import Names
 from project.rows.resources import is_snapshot
 from project.rows.spec import Writing
-from project.rows.spool import Spool
 
 log = logging.getLogger("project.files")
 BATCH_BYTES = 2**20
@@ -48,6 +47,7 @@ class Feed:
     entries: list[Entry]
     unclaimed: list[str] = field(default_factory=list)  # The files that no table takes.
     read: list[File] = field(default_factory=list)
+    tables: dict[str, FileTable] = field(default_factory=dict)
 
     def open(self, entry: Entry, pages: CodePages | None = None) -> File:
         return File(self.place, entry, self.settings or {}, pages)
@@ -58,24 +58,29 @@ class Feed:
         named: dict[str, str],
         settled: dict,
         files: list[File] | None = None,
-        spool: Spool | None = None,
-    ) -> dict[str, FileTable]:
-        """Look through `files`, or all. `named` and `settled` are what earlier ones decided."""
-        tables: dict[str, FileTable] = {}
-        naming = Names(schema)
+        guesses: Guesses | None = None,
+    ) -> Iterator[tuple[str, pa.Table | Batch]]:
+        """Look through `files`, or all, and give the rows that are cast on a guess.
+
+        `named` and `settled` are what earlier files decided.
+        """
+        self.tables, naming = {}, Names(schema)
         self.read = [self.open(entry) for entry in self.entries] if files is None else files
         for file in self.read:
             logging.getLogger("project").info(f"{self.name}: reading {file.name}")
             for name, part in self._parts(file, named):
                 name = naming.table(name, schema.tables)
-                if name not in tables:
-                    tables[name] = FileTable(
-                        name, file.settings, schema, settled.setdefault(name, {}), spool
+                if name not in self.tables:
+                    self.tables[name] = FileTable(
+                        name, file.settings, schema, settled.setdefault(name, {}), guesses
                     )
-                tables[name].survey(part)
+                yield from zip(repeat(name), self.tables[name].survey(part))
             if not file.size:
                 log.warning(f"{file.name} is empty")
-        return tables
+
+    def remaining(self) -> Iterator[tuple[str, pa.Table | Batch]]:
+        for name, table in self.tables.items():
+            yield from zip(repeat(name), table.batches())
 
     def _parts(self, file: File, named: dict[str, str]) -> Iterator[tuple[str, Part]]:
         if self.settings is not None:
@@ -173,13 +178,13 @@ def _rows(feed: Feed, in_project: bool) -> Any:
                 state.setdefault(BEGUN, {})[feed.name] = changes.digests()
         elif not is_whole:
             changes.skip_moved()
-        with Spool(orders.folder, uses_memory=False) if orders else nullcontext() as spool:
-            tables = feed.survey(schema, named, settled, changes.to_read(), spool)
-            for name, table in tables.items():
-                for item in _joined(table.batches()):
-                    # In Python, the user's own steps may come next, and they expect dlt's forms.
-                    item = item.as_item() if isinstance(item, Batch) and not in_project else item
-                    yield item if name == own else dlt.mark.with_table_name(item, name)
+        guesses = orders.guesses if orders and in_project else None
+        guessed = feed.survey(schema, named, settled, changes.to_read(), guesses)
+        for name, batches in groupby(chain(guessed, feed.remaining()), itemgetter(0)):
+            for item in _joined(map(itemgetter(1), batches)):
+                # In Python, the user's own steps may come next, and they expect dlt's forms.
+                item = item.as_item() if isinstance(item, Batch) and not in_project else item
+                yield item if name == own else dlt.mark.with_table_name(item, name)
         for note in feed.notes():
             log.warning(note)
 

@@ -1,8 +1,12 @@
-"""Goes through a table's files twice: first to see every value, then to cast them."""
+"""Sees every value of a table's files, and casts them to the types that hold them all.
+
+A large table is cast as it is read, on a guess from its first rows. If the rest does not bear the
+guess out, the load starts again and goes through the files twice.
+"""
 
 import logging
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
@@ -22,12 +26,14 @@ from project.files.survey import Survey, first
 from project.rows.ahead import ahead
 from project.rows.batch import Batch, ColumnBatch, DictBatch
 from project.rows.fields import untyped
+from project.rows.file_orders import Guesses
 from project.rows.naming import Names, fold
-from project.rows.spool import Spool
 from project.rows.values import LINE, Row, as_list, whole
 
 # Parsed rows up to this size wait in memory for the second reading.
 KEPT_BYTES = 160 * 2**20
+# So much of them is enough for a guess.
+EVIDENCE_BYTES = 16 * 2**20
 # A file of this size is worth a second thread.
 LARGE_BYTES = 2**22
 Block: TypeAlias = pa.Table | list[Row]
@@ -39,15 +45,13 @@ class _Reading:
     part: Part
     surveys: dict[str, Survey] = field(default_factory=dict)
     names: list[str] = field(default_factory=list)
-    kept: list[Callable[[], Block]] | None = field(default_factory=list)
+    # The blocks that wait to be cast. None if the file is to be read for that.
+    kept: list[Block] | None = None
     folders: dict[str, tuple[pa.Array, Survey]] = field(default_factory=dict)
 
 
 class FileTable:
-    """`memory` holds what earlier files have settled, and gains what these settle.
-
-    Parsed rows that memory does not hold wait in `spool`. Without one, their file is read again.
-    """
+    """`memory` holds what earlier files have settled, and gains what these settle."""
 
     def __init__(
         self,
@@ -55,7 +59,7 @@ class FileTable:
         settings: Settings,
         schema: Schema,
         memory: dict,
-        spool: Spool | None = None,
+        guesses: Guesses | None = None,
     ) -> None:
         self.settings, self._memory = settings, memory
         self._name, self._empty = name, set[str]()
@@ -72,39 +76,55 @@ class FileTable:
         self._headers = Headers(memory.setdefault("headers", {}), known, _fields(settings))
         self.columns: dict[str, Column] = {}
         self.readings: list[_Reading] = []
-        self._room = KEPT_BYTES
-        # A value that is to be hidden never reaches the disk.
-        self._spool = None if self._hidden or settings.get("validate") else spool
+        self._guesses, self._parsed_bytes = guesses, 0
+        self._guessed = 0  # So many readings have been cast on a guess, the last maybe in part.
 
-    def survey(self, part: Part) -> None:
+    def survey(self, part: Part) -> Iterator[pa.Table | Batch]:
+        """Gives the rows that are cast on a guess. `batches` has the others."""
         self.readings.append(reading := _Reading(part))
-        is_typed = part.file.format == "Parquet"
-        reading.kept = None if is_typed else []
-        for block in () if is_typed else _reading_ahead(part, part.read(part)):
-            if part.file.format == "JSON":
-                batch = documents.batch_of(part, block)
-                texts, lines = json_dates.text_columns(batch), pa.array(batch.column(LINE))
-            else:
-                *named, (_, lines) = ColumnBatch.of_table(self._named(reading, block)).columns()
-                texts = iter(named)
-            for name, values in texts:
-                if survey := self._survey_of(reading, name):
-                    survey.add(values, lines)
-                part.marks |= proof.marks_of_percentages(values)
-            self._keep(reading, block)
+        if part.file.format == "Parquet":
+            self._survey_folders(reading)
+            return
+        reading.kept = []
+        for number, block in enumerate(_reading_ahead(part, part.read(part))):
+            self._survey_block(reading, block)
+            if not number:
+                self._survey_folders(reading)
+            self._parsed_bytes += 2000 * len(block) if isinstance(block, list) else block.nbytes
+            if reading.kept is not None:
+                reading.kept.append(block)
+            # Sheets are typed by hand and slow to read, so a guess about them does not pay.
+            enough = KEPT_BYTES if part.file.format == "Excel" else EVIDENCE_BYTES
+            if self._guesses and (self._guessed or self._parsed_bytes > enough):
+                self._guesses.unproved.add(id(self))
+                yield from self._cast_on_a_guess()
+            elif self._parsed_bytes > KEPT_BYTES:
+                reading.kept = None
+        self._learn(reading)
+
+    def _survey_block(self, reading: _Reading, block: Block) -> None:
+        if reading.part.file.format == "JSON":
+            batch = documents.batch_of(reading.part, block)
+            texts, lines = json_dates.text_columns(batch), pa.array(batch.column(LINE))
+        else:
+            *named, (_, lines) = ColumnBatch.of_table(self._named(reading, block)).columns()
+            texts = iter(named)
+        for name, values in texts:
+            if survey := self._survey_of(reading, name):
+                survey.add(values, lines)
+            reading.part.marks |= proof.marks_of_percentages(values)
+
+    def _learn(self, reading: _Reading) -> None:
         for name, survey in reading.surveys.items():
             self.columns[name].learn(survey)
-        self._survey_folders(reading)
 
-    def _keep(self, reading: _Reading, block: Block) -> None:
-        self._room -= 2000 * len(block) if isinstance(block, list) else block.nbytes
-        if reading.kept is None or (self._room <= 0 and not self._spool):
-            reading.kept = None
-        elif self._room > 0 or not self._spool:
-            reading.kept.append(lambda: block)
-        else:
-            put = self._spool.put if isinstance(block, list) else self._spool.put_table
-            reading.kept.append(put(block))
+    def _cast_on_a_guess(self) -> Iterator[pa.Table | Batch]:
+        self._learn(self.readings[-1])
+        for column in self.columns.values():
+            column.guess()
+        for reading in self.readings[max(self._guessed - 1, 0) :]:
+            yield from self._cast(reading)
+        self._guessed = len(self.readings)
 
     def _survey_folders(self, reading: _Reading) -> None:
         """A folder's value is typed as if it stood in a CSV file."""
@@ -129,16 +149,20 @@ class FileTable:
     def batches(self) -> Iterator[pa.Table | Batch]:
         for column in self.columns.values():
             column.decide()
+        if self._guesses:
+            self._guesses.unproved.discard(id(self))
         for reading in self.readings:
-            part, kept, reading.kept = reading.part, reading.kept, None
-            cast = self._with_dates if part.file.format == "JSON" else self._typed
-            blocks = part.read(part) if kept is None else _draining(kept)
-            yield from _reading_ahead(part, map(partial(cast, reading), blocks))
+            yield from _reading_ahead(reading.part, self._cast(reading))
             for name, survey in reading.surveys.items():
                 self.columns[name].report(survey)
         empty = sorted(name for name in self._empty if not re.fullmatch(r"column_\d+", name))
         if empty and not self.settings.get("validate"):  # A model gives its columns their types.
             logging.getLogger("project.files").warning(untyped(self._name, empty))
+
+    def _cast(self, reading: _Reading) -> Iterator[pa.Table | Batch]:
+        part, kept, reading.kept = reading.part, reading.kept, []
+        cast = self._with_dates if part.file.format == "JSON" else self._typed
+        return map(partial(cast, reading), part.read(part) if kept is None else _draining(kept))
 
     def stored_name(self, name: str, beside: list[str]) -> str:
         columns, claims = self._stored.get("columns", {}), self._stored.get("x-names", {})
@@ -254,9 +278,9 @@ class FileTable:
         return {"_file": part.file.name} | ({"_sheet": part.name} if is_one_of_many else {})
 
 
-def _draining(blocks: list[Callable[[], Block]]) -> Iterator[Block]:
+def _draining(blocks: list[Block]) -> Iterator[Block]:
     while blocks:
-        yield blocks.pop(0)()
+        yield blocks.pop(0)
 
 
 def _reading_ahead(part: Part, blocks: Iterator[T]) -> Iterator[T]:

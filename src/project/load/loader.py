@@ -17,6 +17,7 @@ from project.early_stop import early_stops
 from project.environment.failures import causes
 from project.errors import RunError, UsageError
 from project.extract import Built
+from project.load.guessing import guess_first
 from project.load.packages import Packages
 from project.load.partial_loads import PartialLoad
 from project.load.schema_changes import changes, column_types
@@ -70,7 +71,7 @@ class Loader:
         self._announce("extracting")
         try:
             extraction = self._in_turn(
-                lambda last: self._extract(source(), part, refresh, policy(), last)
+                lambda *last: self._extract(source(), part, refresh, policy(), last)
             )
             self._commit()
         finally:
@@ -102,23 +103,23 @@ class Loader:
         self.outcome.notes += extraction.notes
         self.outcome.schema_changes += changes(before, column_types(self.pipeline))
 
-    def _in_turn(self, extract: Callable[[rows.Policy], rows.Extraction]) -> rows.Extraction:
+    def _in_turn(self, extract: Callable[..., rows.Extraction]) -> rows.Extraction:
         """Ends with the lock held. A load that was overtaken is read again, under the lock."""
         if turn := self.turn:
             aside = StepAside(turn)
 
-            def attempt() -> rows.Extraction:
+            def attempt(guessing: rows.Policy) -> rows.Extraction:
                 turn.take()
-                return extract(aside)
+                return extract(guessing, aside)
 
             try:
-                return self._retrying("extract", attempt)
+                return self._retrying("extract", lambda: guess_first(attempt))
             except Exception as error:
                 if not any(isinstance(cause, Overtaken) for cause in causes(error)):
                     raise
             self.outcome.notes.append("read twice: another run changed its tables meanwhile")
             self.catch_up()
-        return self._retrying("extract", lambda: extract(rows.Policy()))
+        return self._retrying("extract", lambda: guess_first(extract))
 
     def _extract(
         self,
@@ -126,7 +127,7 @@ class Loader:
         part: PartialLoad,
         refresh: TRefreshMode | None,
         policy: rows.Policy,
-        last: rows.Policy,
+        last: Sequence[rows.Policy],
     ) -> rows.Extraction:
         source = built.source
         hash_key = self._hash_key(source.section, built.tables)
@@ -142,7 +143,7 @@ class Loader:
             contract=declared.contract if declared else None,
             limit=part.limit,
             stored_rows=self.stored_rows,
-            policies=[part, policy, *built.policies(part.moves_cursors), last],
+            policies=[part, policy, *built.policies(part.moves_cursors), *last],
         )
         # A refresh is all or nothing, so there a source that stops early fails the extraction.
         with nullcontext() if refresh else early_stops(part.stop):

@@ -10,6 +10,7 @@ table_input      passes them through `validation` and `privacy`
 table            has `flatten` unpack them and `contract` admit them, and keeps them in the `spool`
 cursor_move      moves the cursor past the rows that the table accepted
 rejects          gets the rows that fail on the way, and enforces `max_rejected`
+local_files      begins a large table's Parquet files while the source is still read
 package          writes the tables for dlt, less the rows that `keys` finds superseded
 plan             says what else the commit must do
 

@@ -95,6 +95,13 @@ class Column:
         if fitted is not None:
             self._converted[chunk] = self.type, kept if fitted is values else spool.put(fitted)
 
+    def relocate(self, chunk: int, read: Callable[[], Values]) -> None:
+        """`read` gives the chunk in the column's present type, so the spool need not."""
+        if chunk in self._converted:
+            if self._converted[chunk] == (self.type, self.parts[chunk]):
+                self.parts[chunk] = read
+            self._converted[chunk] = self.type, read
+
     def read(self, chunk: int, size: int) -> pa.Array:
         if chunk not in self.parts:
             return pa.nulls(size, self.arrow_type())

@@ -76,6 +76,7 @@ def extraction_of(
             source.schema = target.schema
             with closing(target.stored), ExitStack() as ending:
                 load = Load(target, settings, limit)
+                ending.enter_context(load.local_files)
                 for policy in policies:
                     ending.callback(policy.close)
                     policy.prepare(load)
@@ -88,7 +89,7 @@ def extraction_of(
                 extraction.tables.update(load.write())
                 for policy in policies:
                     policy.finish(load)
-                load.known_rows.put_away()
+                load.known_rows.put_away(load.local_files)
         target.plan.save(target.package)
         extraction.notes += dict.fromkeys(target.notes)
         yield from ()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 from project.rows.comparison import compare
@@ -11,13 +12,21 @@ from project.rows.target import Target
 from project.rows.values import FILE
 
 
+@dataclass
+class Guesses:
+    """Leave to send rows before all are seen. The loader gives it if it can read them again."""
+
+    # The tables whose rows so far may be in the wrong types. Any error may then come of that.
+    unproved: set[int] = field(default_factory=set)
+
+
 class FileOrders:
     # That of the load whose source is being read. A source may run in one of dlt's threads.
     current: ClassVar["FileOrders | None"] = None
 
     def __init__(self, target: Target, is_limited: bool) -> None:
         self._target, self.is_limited = target, is_limited
-        self.folder = target.pipeline.working_dir  # For what has to wait on disk.
+        self.guesses: Guesses | None = None
         self.accepts = False
         # Resources whose files are to be read again, changed or not.
         self.again: set[str] = set()

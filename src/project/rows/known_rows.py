@@ -17,6 +17,7 @@ from project.errors import RunError
 from project.rows import package
 from project.rows.batch import ColumnBatch
 from project.rows.early import EARLY_ROWS
+from project.rows.local_files import LocalFiles
 from project.rows.plan import Listed
 from project.rows.table import ArrivingTable, Reject
 from project.rows.target import Target
@@ -56,7 +57,7 @@ class KnownRows:
                 holder[key] = [json.typed_loads(e) if e[0] == "[" else e for e in entries]
                 self._recalled[place] = parts, Counter(entries)
 
-    def put_away(self) -> None:
+    def put_away(self, local_files: LocalFiles) -> None:
         """Once nothing else changes the state."""
         target = self._target
         if not target.stored.can_delete(NAME):
@@ -72,7 +73,7 @@ class KnownRows:
             stored = target.stored.count_by(NAME, "part").keys() - needed
             target.plan.delete(NAME, "part", sorted(p for p in stored if p.startswith(self._owner)))
         if self._table:
-            package.write(self._table)
+            package.write(self._table, local_files)
 
     def _keep(self, place: Place, rows: list[Any]) -> Parts:
         entries = Counter(row if isinstance(row, str) else json.typed_dumps(row) for row in rows)

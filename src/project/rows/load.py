@@ -16,6 +16,7 @@ from project.rows import package
 from project.rows.exposure import check_hidden
 from project.rows.file_orders import FileOrders
 from project.rows.known_rows import KnownRows
+from project.rows.local_files import LocalFiles
 from project.rows.rejects import Rejects
 from project.rows.removals import count_removals
 from project.rows.resource_reader import ResourceReader
@@ -35,6 +36,7 @@ class Load:
     def __init__(self, target: Target, settings: Settings, limit: int | None) -> None:
         self.target, self.settings, self._limit = target, settings, limit
         self.rejects = Rejects(target)
+        self.local_files = LocalFiles(target)
         self.known_rows = KnownRows(target, self.rejects.add)
         self.files = FileOrders(target, is_limited=limit is not None)
         # The root tables that are to be written.
@@ -92,6 +94,7 @@ class Load:
         ):
             for _ in items:
                 signals.raise_if_signalled()
+                self.local_files.catch_up(self.tables.values())
         self.settings.check_tables(self.target.before)
         for waiting in self.tables.values():
             waiting.flush()  # A cursor moves only as its rows are accepted.
@@ -117,7 +120,7 @@ class Load:
             count_removals(root, self.files)
             self.rejects.sweep(root, self.files.replaced_in(root.name))
         for table in [*self.tables.values(), *self.rejects.finish()]:
-            package.write(table)
+            package.write(table, self.local_files)
         if self._memory:
             dlt.current.source_state()[MEMORY] = self._memory
         self.target.plan.keys_are_unique = True

@@ -1,10 +1,10 @@
 """Puts finished tables into the load package that dlt is extracting, and into its schema."""
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from datetime import time
 from decimal import Decimal
+from itertools import chain
 from math import isfinite
 from typing import Any, cast
 
@@ -18,45 +18,36 @@ from dlt.common.destination.utils import prepare_load_table
 from dlt.common.exceptions import TerminalValueError
 from dlt.common.runtime import signals
 from dlt.common.storages.load_package import LoadPackageStateInjectableContext
-from dlt.common.utils import uniq_id
 from dlt.extract.storage import ExtractorItemStorage
 
 from project.errors import UsageError
 from project.rows.ahead import ahead
 from project.rows.columns import Column
 from project.rows.flatten import check_width
-from project.rows.keys import random_ids
 from project.rows.limits import MAX_TABLE_NAME_BYTES
+from project.rows.local_files import LocalFiles
 from project.rows.naming import NamingConvention, use_all_alphabets
 from project.rows.nested import json_text
-from project.rows.parquet_files import LocalParquet, ParquetFiles
+from project.rows.row_groups import RowGroups
 from project.rows.table import ArrivingTable
-from project.rows.values import BATCH_ROWS, FILE, Row, as_list
-
-MAX_GROUP_BYTES = 64 * 2**20
+from project.rows.values import BATCH_ROWS, Row, as_list
 
 
-def write(table: ArrivingTable, winners: pa.Array | None = None) -> None:
+def write(table: ArrivingTable, local: LocalFiles, winners: pa.Array | None = None) -> None:
     """Write a table and those nested in it, without the rows that were superseded."""
     if not table.parent:
         winners = table.winners()
     if not table.sizes and not _wanted_empty(table):
         return
-    columns = _register(table)
+    _register(table)
     _check_table(table)
     file_format = _choose_format(table)
-    is_local = (
-        isinstance(table.target.caps.parquet_format, LocalParquet) and file_format == "parquet"
-    )
-    schema = _arrow_schema(table, columns)
-    groups = _regrouped(_batches(table, columns, schema, winners))
-    with (_local_writer if is_local else _writer)(table, file_format) as put:
-        for batch in ahead(groups) if sum(table.sizes) > BATCH_ROWS else groups:
-            signals.raise_if_signalled()
-            table.counts.loaded += len(batch)
-            put(batch if file_format == "parquet" else _dicts(batch, columns, file_format))
+    if local.are_wanted and file_format == "parquet":
+        table.counts.loaded += local.finish(table, winners)  # dlt's writer takes thrice as long.
+    else:
+        table.counts.loaded += _write_through_dlt(table, file_format, winners)
     for nested in table.nested.values():
-        write(nested, winners)
+        write(nested, local, winners)
 
 
 def _wanted_empty(table: ArrivingTable) -> bool:
@@ -70,18 +61,12 @@ def _wanted_empty(table: ArrivingTable) -> bool:
     return is_safe and any(not column.stored for column in layout.final_columns().values())
 
 
-def _register(table: ArrivingTable) -> dict[str, Column]:
-    layout, schema, own = table.layout, table.target.schema, table.target.own
-    layout.final_columns()  # A model's columns come before dlt's own.
-    links = [own.root_id] * table.needs_root_id() + [own.parent_id, own.list_idx]
-    for name in [*(links if table.parent else [own.load_id]), own.id]:
-        layout.add_own(name)
-    columns = layout.final_columns()
+def _register(table: ArrivingTable) -> None:
+    layout, schema, columns = table.layout, table.target.schema, table.all_columns()
     if not "".join([table.name, *columns]).isascii():
         _keep_letters(table)
     schema.tables[table.name] = layout.final_table()
     schema.data_item_normalizer.extend_table(table.name)
-    return columns
 
 
 def _check_table(table: ArrivingTable) -> None:
@@ -152,84 +137,24 @@ def takes_as_parquet(caps: DestinationCapabilitiesContext, table: Any) -> bool:
     return True
 
 
-@contextmanager
-def _writer(table: ArrivingTable, file_format: str) -> Iterator[Any]:
+def _write_through_dlt(table: ArrivingTable, file_format: str, winners: pa.Array | None) -> int:
     package, schema = Container()[LoadPackageStateInjectableContext], table.target.schema
     formats: Any = (file_format, "arrow" if file_format == "parquet" else "object")
     storage = ExtractorItemStorage(
         package.storage, DataWriter.writer_spec_from_file_format(*formats)
     )
-    columns = schema.get_table_columns(table.name)
+    columns, groups = schema.get_table_columns(table.name), RowGroups(table)
+    every = chain(groups.full(winners), groups.rest())
     try:
-        yield lambda rows: storage.write_data_item(
-            package.load_id, schema.name, table.name, rows, columns
-        )
+        for group in ahead(every) if sum(table.sizes) > BATCH_ROWS else every:
+            signals.raise_if_signalled()
+            rows = group if file_format == "parquet" else _dicts(group, groups.columns, file_format)
+            storage.write_data_item(package.load_id, schema.name, table.name, rows, columns)
     except BaseException:
         storage.close_writers(package.load_id, skip_flush=True)
         raise
     storage.close_writers(package.load_id)
-
-
-@contextmanager
-def _local_writer(table: ArrivingTable, file_format: str) -> Iterator[Any]:
-    """dlt's writer takes three times as long."""
-    storage, target = Container()[LoadPackageStateInjectableContext].storage, table.target
-
-    def new_path() -> str:
-        name = storage.build_job_file_name(table.name, uniq_id(5), loader_file_format="parquet")
-        path = storage.get_job_file_path(target.load_id, "new_jobs", name)
-        return storage.storage.make_full_path(path)
-
-    columns = table.layout.final_columns().items()
-    texts = [name for name, c in columns if c.type["data_type"] == "json" and not c.is_nested]
-    form = cast(LocalParquet, target.caps.parquet_format)
-    with ParquetFiles(new_path, form, [FILE, target.own.load_id], texts) as files:
-        yield files.write
-
-
-def _arrow_schema(table: ArrivingTable, columns: dict[str, Column]) -> pa.Schema:
-    hints = table.target.schema.get_table_columns(table.name)
-    return pa.schema(
-        pa.field(name, column.arrow_type(), hints[name].get("nullable", True))
-        for name, column in columns.items()
-    )
-
-
-def _batches(
-    table: ArrivingTable, columns: dict[str, Column], schema: pa.Schema, winners: pa.Array | None
-) -> Iterator[pa.RecordBatch]:
-    row_id, load_id = table.target.own.id, table.target.own.load_id
-    this_load = pa.scalar(table.target.load_id)
-    start = 0
-    for chunk, size in enumerate(table.sizes):
-        arrays = {name: column.read(chunk, size) for name, column in columns.items()}
-        if load_id in arrays and chunk in columns[load_id].parts:
-            arrays[load_id] = arrays[load_id].fill_null(this_load)
-        elif load_id in arrays:
-            arrays[load_id] = pa.repeat(this_load, size)
-        if chunk not in columns[row_id].parts:
-            arrays[row_id] = random_ids(size)
-        batch = pa.record_batch(list(arrays.values()), schema)
-        if winners is not None:
-            batch = batch.filter(winners.take(table.root_numbers(chunk, start)))
-        yield batch
-        start += size
-    if not table.sizes:
-        yield pa.RecordBatch.from_pylist([], schema)
-
-
-def _regrouped(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
-    waiting, rows, size = [], 0, 0
-    for batch in batches:
-        waiting.append(batch)
-        rows, size = rows + len(batch), size + batch.nbytes
-        if rows >= BATCH_ROWS or size > MAX_GROUP_BYTES:
-            table = pa.Table.from_batches(waiting)
-            yield table[:BATCH_ROWS]
-            rest = table[BATCH_ROWS:]
-            waiting, rows, size = rest.to_batches() if len(rest) else [], len(rest), rest.nbytes
-    if waiting:
-        yield pa.Table.from_batches(waiting)
+    return groups.rows
 
 
 def _dicts(batch: pa.Table, columns: dict[str, Column], file_format: str) -> list[Row]:

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from os import SEEK_END
 from tempfile import TemporaryFile
 from threading import Lock
+from weakref import finalize
 
 import pyarrow as pa
 
@@ -17,11 +18,12 @@ MEMORY_BYTES = 128 * 2**20
 class Spool(AbstractContextManager["Spool"]):
     """What memory does not hold goes to a file with no name, which a kill cannot leave behind."""
 
-    def __init__(self, folder: str, uses_memory: bool = True) -> None:
+    def __init__(self, folder: str) -> None:
         self._file = TemporaryFile(dir=folder)  # noqa: SIM115
         self._seeking = Lock()
-        self._held: list[bytes | pa.Buffer] = []
-        self._room = MEMORY_BYTES * uses_memory
+        self._held: dict[int, bytes | pa.Buffer] = {}
+        self._room = MEMORY_BYTES
+        self.bytes_put = 0
 
     def __exit__(self, *_: object) -> None:
         self._held.clear()
@@ -29,7 +31,7 @@ class Spool(AbstractContextManager["Spool"]):
         pa.default_memory_pool().release_unused()  # The destination needs it next.
 
     def put(self, values: Values) -> Callable[[], Values]:
-        """Keep a copy of `values`, and return the function that gives them back."""
+        """Keep a copy of `values`, for as long as the function that gives them back is kept."""
         if isinstance(values, list):
             read = self._keep(pickle.dumps(values))
             return lambda: pickle.loads(read())
@@ -37,21 +39,18 @@ class Spool(AbstractContextManager["Spool"]):
         read, schema = self._keep(batch.serialize()), batch.schema
         return lambda: pa.ipc.read_record_batch(pa.py_buffer(read()), schema)[0]
 
-    def put_table(self, table: pa.Table) -> Callable[[], pa.Table]:
-        schema = table.schema
-        reads = [self._keep(batch.serialize()) for batch in table.to_batches()]
-        if not reads:
-            return schema.empty_table
-        return lambda: pa.Table.from_batches(
-            [pa.ipc.read_record_batch(read(), schema) for read in reads]
-        )
-
     def _keep(self, data: bytes | pa.Buffer) -> Callable[[], bytes | pa.Buffer]:
-        size, number = len(data), len(self._held)
-        self._room -= size
-        if self._room > 0:
-            self._held.append(data)
-            return lambda: self._held[number]
+        size = len(data)
+        self.bytes_put += size
+        if size < self._room:
+            self._room -= size
+            self._held[key := self.bytes_put] = data
+
+            def held() -> bytes | pa.Buffer:
+                return self._held[key]
+
+            finalize(held, self._free, key)
+            return held
         with self._seeking:
             start = self._file.seek(0, SEEK_END)
             self._file.write(data)
@@ -64,3 +63,6 @@ class Spool(AbstractContextManager["Spool"]):
             return buffer
 
         return read
+
+    def _free(self, key: int) -> None:
+        self._room += len(self._held.pop(key, b""))

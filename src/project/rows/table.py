@@ -58,6 +58,7 @@ class ArrivingTable:
         self.counts = TableCounts()
         self.discarded: Counter[str] = Counter()
         self.sizes: list[int] = []
+        self.spooled_bytes = 0
         self._order = Column(target.caps)
         self._rows: list[Row] = []
         self._ranks: list[Any] = []
@@ -175,6 +176,15 @@ class ArrivingTable:
             return self._order.parts[chunk]()
         return pa.arange(start, start + self.sizes[chunk])
 
+    def all_columns(self) -> dict[str, Column]:
+        """Those that the table would be written with now. dlt's own come after a model's."""
+        own = self.target.own
+        self.layout.final_columns()
+        links = [own.root_id] * self.needs_root_id() + [own.parent_id, own.list_idx]
+        for name in [*(links if self.parent else [own.load_id]), own.id]:
+            self.layout.add_own(name)
+        return self.layout.final_columns()
+
     def needs_root_id(self) -> bool:
         if not self.parent:
             return False
@@ -244,10 +254,12 @@ class ArrivingTable:
     def _spool(
         self, size: int, columns: dict[str, Values], fitted: dict[str, pa.Array], beside: Beside
     ) -> None:
-        chunk, put = len(self.sizes), self.target.spool.put
+        chunk, spool = len(self.sizes), self.target.spool
+        put, before = spool.put, spool.bytes_put
         self.sizes.append(size)
         for name, values in columns.items():
-            self.layout.columns[name].keep(chunk, values, fitted.get(name), self.target.spool)
+            self.layout.columns[name].keep(chunk, values, fitted.get(name), spool)
+        self.spooled_bytes += spool.bytes_put - before
         for name, values in beside.items():
             if name != ORDER:
                 self.layout.add_own(name).parts[chunk] = put(values)
