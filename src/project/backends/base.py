@@ -13,13 +13,16 @@ from functools import cached_property
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, cast
 
 import dlt
 from dlt.common.destination import AnyDestination, DestinationCapabilitiesContext
+from dlt.common.destination.client import DestinationClientConfiguration
 from dlt.common.destination.reference import DestinationReference
 from dlt.common.normalizers.naming import NamingConvention, snake_case
+from dlt.destinations.job_client_impl import SqlJobClientBase
 from dlt.destinations.sql_client import WithSqlClient
+from typing_extensions import TypeVar
 
 from project import masking
 from project.backends.commit import usual_committer
@@ -32,7 +35,7 @@ from project.backends.readers.base import Reader
 from project.backends.readers.sql_client import SqlClientReader
 from project.backends.shelf import Shelf, TableShelf
 from project.backends.snapshots import Snapshots
-from project.environment.patches.destinations import Factory, resolve_once
+from project.environment.patches.destinations import Factory, for_dataset, resolve_once
 from project.errors import ProjectError, UsageError, missing_extra, suggest
 
 AWS_VARIABLES = (
@@ -45,7 +48,15 @@ AWS_VARIABLES = (
 )
 
 
-class Backend:
+Config = TypeVar(
+    "Config",
+    bound=DestinationClientConfiguration,
+    covariant=True,
+    default=DestinationClientConfiguration,
+)
+
+
+class Backend(Generic[Config]):
     # The extra of dlt-manifest that this back end needs, and a module that it installs.
     extra: ClassVar[tuple[str, str] | None] = None
     # The extras that it may need once it is shared by several machines.
@@ -110,7 +121,7 @@ class Backend:
         try:
             DestinationReference.ensure_factory(found)
         except AttributeError:
-            return dlt.destination(found)
+            return cast(Factory, dlt.destination(found))
         return found
 
     def destination(self) -> AnyDestination:
@@ -133,12 +144,11 @@ class Backend:
         if self.extra and not find_spec(self.extra[1]):
             raise missing_extra(self.what, self.extra[0])
 
-    def configuration(self) -> Any:
+    def configuration(self) -> Config:
         """dlt's resolved configuration of the destination, credentials and all."""
         destination = self.destination()
-        initial: Any = destination.spec()
-        initial.dataset_name = self.name  # dlt resolves none without one.
-        return destination.configuration(initial)
+        # dlt resolves none without a dataset.
+        return cast(Config, destination.configuration(for_dataset(destination, self.name)))
 
     def mistakes(self) -> Iterator[ProjectError]:
         with self.declared.active():
@@ -261,7 +271,8 @@ class Backend:
         if not issubclass(destination.client_class, WithSqlClient):
             raise self.error("type", f"is of type '{self.kind}', which dlt cannot read", None)
         with self.declared.active():
-            client: Any = dlt.dataset(destination, self.schema_name(dataset)).destination_client
+            found = dlt.dataset(destination, self.schema_name(dataset)).destination_client
+            client = cast(SqlJobClientBase, found)
             with client.sql_client:
                 yield self.reader_class(client)
 

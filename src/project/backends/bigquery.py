@@ -1,8 +1,8 @@
 """BigQuery, with dbt-bigquery."""
 
-from typing import Any
-
 import pyarrow as pa
+from dlt.common.configuration.specs import GcpOAuthCredentials, GcpServiceAccountCredentials
+from dlt.destinations.impl.bigquery.configuration import BigQueryClientConfiguration
 
 from project.backends.base import Backend
 from project.backends.dbt_target import DbtTarget
@@ -29,7 +29,7 @@ class BigQueryReader(SqlClientReader):
         return f"{found.modified} {found.num_rows}" if is_settled else None
 
 
-class BigQuery(Backend):
+class BigQuery(Backend[BigQueryClientConfiguration]):
     extra = ("bigquery", "dbt.adapters.bigquery")
     reader_class = BigQueryReader
 
@@ -50,14 +50,16 @@ class BigQuery(Backend):
         return target
 
 
-def _project(configuration: Any) -> str:
+def _project(configuration: BigQueryClientConfiguration) -> str:
     return str(configuration.project_id or configuration.credentials.project_id)
 
 
-def _sign_in(credentials: Any, target: DbtTarget) -> dict[str, Any]:
+def _sign_in(
+    credentials: GcpServiceAccountCredentials | GcpOAuthCredentials, target: DbtTarget
+) -> dict[str, object]:
     if credentials.has_default_credentials():
         return {"method": "oauth"}  # dbt's name for Application Default Credentials.
-    if getattr(credentials, "private_key", None):
+    if isinstance(credentials, GcpServiceAccountCredentials):
         public = {
             key: credentials[key] for key in ("type", "project_id", "client_email", "token_uri")
         }

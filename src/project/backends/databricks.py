@@ -6,6 +6,10 @@ from typing import Any
 
 import pyarrow as pa
 from dlt.destinations.exceptions import DatabaseException
+from dlt.destinations.impl.databricks.configuration import (
+    DatabricksClientConfiguration,
+    DatabricksCredentials,
+)
 
 from project.backends.base import Backend
 from project.backends.dbt_target import DbtTarget
@@ -33,7 +37,7 @@ class DatabricksReader(SqlClientReader):
         return None
 
 
-class Databricks(Backend):
+class Databricks(Backend[DatabricksClientConfiguration]):
     extra = ("databricks", "dbt.adapters.databricks")
     reader_class = DatabricksReader
 
@@ -53,7 +57,7 @@ class Databricks(Backend):
 
     def dbt_target(self, schema: str) -> DbtTarget:
         credentials, target = self.configuration().credentials, DbtTarget()
-        telemetry = credentials.connection_parameters["enable_telemetry"]
+        telemetry = (credentials.connection_parameters or {})["enable_telemetry"]
         target.output = {
             "type": "databricks",
             "host": credentials.server_hostname,
@@ -68,7 +72,7 @@ class Databricks(Backend):
         return target
 
 
-def _sign_in(credentials: Any, target: DbtTarget) -> dict[str, str]:
+def _sign_in(credentials: DatabricksCredentials, target: DbtTarget) -> dict[str, str]:
     if credentials.client_id and credentials.client_secret:
         keys = ("client_id", "client_secret")
         return {"auth_type": "oauth", **{key: target.secret(credentials[key]) for key in keys}}

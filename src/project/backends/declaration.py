@@ -5,6 +5,8 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, TypeVar
 
+from dlt.common.destination import AnyDestination
+
 from project.environment import locks
 from project.environment.context import Context
 from project.environment.modules import import_object
@@ -57,7 +59,7 @@ class Declaration:
     def own_types(self) -> list[str]:
         return [path.stem for path in self._context.modules.folder.glob("destinations/[!_]*.py")]
 
-    def own_function(self) -> Any:
+    def own_function(self) -> Callable[..., AnyDestination]:
         """What the type stands for in `destinations/`."""
         reference = self.kind if "." in self.kind else f"{self.kind}.{self.kind}"
         return import_object(self._context, reference, "destinations")

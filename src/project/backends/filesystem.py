@@ -1,18 +1,22 @@
 """A folder or a bucket of plain files. Delta and Iceberg build on it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 from urllib.parse import quote
 
 import dlt
 import duckdb
 from dlt.common import json
+from dlt.common.destination import AnyDestination, DestinationCapabilitiesContext, TLoaderFileFormat
 from dlt.common.destination.exceptions import DestinationUndefinedEntity
+from dlt.common.schema.typing import TLoaderMergeStrategy, TTableFormat, TTableSchema
 from dlt.common.storages import FilesystemConfiguration
 from dlt.common.utils import digest128
+from dlt.destinations.impl.filesystem.configuration import FilesystemDestinationClientConfiguration
+from fsspec import AbstractFileSystem
 
 from project import duck
 from project.backends.access import buckets
@@ -34,16 +38,22 @@ from project.backends.tables.table import StoredTable
 from project.backends.tables.views import ViewReader
 from project.backends.tables.workspace import WorkspaceDraft, workspace
 from project.environment.config import merge
-from project.environment.patches.destinations import Factory, variant
+from project.environment.patches.destinations import Factory, for_dataset, variant
 from project.rows.limits import Limits
 from project.rows.parquet_files import SCRATCH_PARQUET
 
-MERGE_STRATEGIES: Any = ["delete-insert", "upsert", "insert-only", "scd2", "cdc"]
-DUCKDB_SETTINGS: Any = {"autoinstall_known_extensions": False}
+MERGE_STRATEGIES: list[TLoaderMergeStrategy] = [
+    "delete-insert",
+    "upsert",
+    "insert-only",
+    "scd2",
+    "cdc",
+]
+DUCKDB_SETTINGS = {"autoinstall_known_extensions": False}
 
 
-class Filesystem(Backend):
-    table_format: ClassVar[str | None] = None
+class Filesystem(Backend[FilesystemDestinationClientConfiguration]):
+    table_format: ClassVar[TTableFormat | None] = None
     extensions: ClassVar[tuple[str, ...]] = ()
     lease: Lease | None = None
 
@@ -60,26 +70,30 @@ class Filesystem(Backend):
         return merge([{"bucket_url": url}, arguments, patience if url.startswith("s3:") else None])
 
     def factory(self) -> Factory:
-        table_format: Any = self.table_format
+        table_format = self.table_format
 
         class Client(TablesClient):
-            own_catalog = staticmethod(self.catalog)
-            placement = staticmethod(self.placement)
-            confirm_lock = staticmethod(self.confirm_lock)
+            owner = self
 
-        def file_formats(preferred: str, supported: Any, /, *, table_schema: Any) -> Any:
+        def file_formats(
+            preferred: TLoaderFileFormat,
+            supported: Sequence[TLoaderFileFormat],
+            /,
+            *,
+            table_schema: TTableSchema,
+        ) -> tuple[TLoaderFileFormat, Sequence[TLoaderFileFormat]]:
             is_table = table_schema.get("table_format") or table_format
             if is_table or table_schema.get("write_disposition") == "merge":
                 return "parquet", ["parquet"]
             return preferred, supported
 
-        def declare(caps: Any) -> None:
-            caps.preferred_table_format = table_format
+        def declare(caps: DestinationCapabilitiesContext) -> None:
+            caps.preferred_table_format = table_format  # type: ignore[assignment]
             caps.loader_file_format_selector = file_formats
             if table_format:  # The table's own library writes the files that stay.
                 caps.parquet_format = SCRATCH_PARQUET
             caps.supported_merge_strategies = MERGE_STRATEGIES
-            caps.merge_strategies_selector = None
+            caps.merge_strategies_selector = None  # type: ignore[assignment]
             # dlt marks a dataset's folder with a file of that name.
             Limits(reserved_tables="init").declare(caps)
 
@@ -92,7 +106,7 @@ class Filesystem(Backend):
             return super().committer(pipeline)
         return TableByTable(pipeline, self.lock)
 
-    def catalog(self) -> dict[str, Any] | None:
+    def catalog(self) -> dict[str, str] | None:
         """The arguments of pyiceberg's `load_catalog`, if the destination names a catalog."""
         return None
 
@@ -141,16 +155,16 @@ class Filesystem(Backend):
             self.lease.confirm()
 
     @cached_property
-    def _destination(self) -> Any:
+    def _destination(self) -> AnyDestination:
         return self.destination()
 
     def client(self, dataset: str, schema: dlt.Schema | None = None) -> TablesClient:
         """dlt's client on the folder `dataset`."""
         destination = self._destination
-        config = destination.spec(enable_dataset_name_normalization=False)
-        config.dataset_name = dataset
+        config = for_dataset(destination, dataset)
+        config["enable_dataset_name_normalization"] = False
         with self.declared.active():
-            client = destination.client(schema or dlt.Schema("models"), config)
+            client = cast(TablesClient, destination.client(schema or dlt.Schema("models"), config))
         if not schema:  # A model has a folder of its own, whatever the `layout`.
             client.table_prefix_layout = "{table_name}/"
         return client
@@ -213,7 +227,7 @@ class Filesystem(Backend):
         return workspace(self, schema, known)
 
 
-def _folders(fs: Any, path: str) -> list[str]:
+def _folders(fs: AbstractFileSystem, path: str) -> list[str]:
     with suppress(FileNotFoundError):
         found = fs.ls(path, detail=True)
         return sorted(Path(each["name"]).name for each in found if each["type"] == "directory")

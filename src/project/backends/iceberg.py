@@ -101,7 +101,7 @@ class Iceberg(Filesystem):
     def is_in_use(self, error: Exception) -> bool:
         return "database is locked" in str(error)  # A catalog in SQLite.
 
-    def catalog(self) -> dict[str, Any] | None:
+    def catalog(self) -> dict[str, str] | None:
         given = self.dlt_settings.get("catalog")
         is_rest = isinstance(given, dict) and "uri" in given
         kind = self.dlt_settings.get("catalog_type", "rest" if is_rest else "sql")
@@ -117,12 +117,12 @@ class Iceberg(Filesystem):
                 "uri": self._database(given),
                 "warehouse": self.location,
             }
-        properties: Any = {"uri": given} if isinstance(given, str) else dict(given)
+        properties = dict(given) if isinstance(given, dict) else {"uri": given}
         properties |= properties.pop("properties", {})
         headers = {f"header.{key}": value for key, value in properties.pop("headers", {}).items()}
         return {**properties, **headers, "name": name, "type": kind}
 
-    def _database(self, given: Any) -> str:
+    def _database(self, given: str | dict[str, str]) -> str:
         credentials = ConnectionStringCredentials(
             given.get("uri", given) if isinstance(given, dict) else given
         )

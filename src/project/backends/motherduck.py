@@ -8,6 +8,7 @@ from dlt.common.configuration.specs.exceptions import NativeValueError
 from dlt.common.destination import AnyDestination
 from dlt.destinations.impl.motherduck.configuration import (
     MOTHERDUCK_DEFAULT_TOKEN_ENV,
+    MotherDuckClientConfiguration,
     MotherDuckCredentials,
 )
 
@@ -22,7 +23,7 @@ from project.errors import ProjectError
 from project.sql import identifier, literal
 
 
-class MotherDuck(Backend):
+class MotherDuck(Backend[MotherDuckClientConfiguration]):
     extra = ("motherduck", "duckdb_extension_motherduck")
 
     def destination(self) -> AnyDestination:

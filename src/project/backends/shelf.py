@@ -3,14 +3,16 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Protocol
 
 import dlt
-from dlt.common.destination import Destination
+from dlt.common.destination import AnyDestination
 from dlt.destinations.exceptions import DatabaseUndefinedRelation
 from dlt.destinations.sql_client import WithSqlClient
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
+
+from project.environment.patches.destinations import for_dataset
 
 # MySQL's `text` and Redshift's `varchar` hold little more.
 PART = 60_000
@@ -51,7 +53,7 @@ class FolderShelf:
 class TableShelf:
     """The table `runs` in a schema of its own, so that dropping a dataset leaves it."""
 
-    destination: Callable[[], Destination[Any, Any]]
+    destination: Callable[[], AnyDestination]
     schema: str = "dlt_history"
 
     def read(self, prefix: str) -> dict[str, str]:
@@ -83,8 +85,6 @@ class TableShelf:
 
     def _client(self) -> WithSqlClient:
         destination = self.destination()
-        config: Any = destination.spec()
-        config.dataset_name = self.schema
-        client = destination.client(dlt.Schema("history"), config)
+        client = destination.client(dlt.Schema("history"), for_dataset(destination, self.schema))
         assert isinstance(client, WithSqlClient)
         return client

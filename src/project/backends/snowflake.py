@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+from dlt.destinations.impl.snowflake.configuration import SnowflakeClientConfiguration
 from sqlglot import exp
 
 from project.backends.base import Backend
@@ -50,7 +51,7 @@ class SnowflakeReader(SqlClientReader):
         return str(found) if found else None
 
 
-class Snowflake(Backend):
+class Snowflake(Backend[SnowflakeClientConfiguration]):
     extra = ("snowflake", "dbt.adapters.snowflake")
     reader_class = SnowflakeReader
 

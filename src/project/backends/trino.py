@@ -2,15 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
 
 from project.backends.connection import Connection
 from project.backends.dbt_target import DbtTarget
 from project.backends.draft import Draft
 from project.backends.iceberg import Iceberg
 from project.backends.readers.base import BATCH_ROWS, Reader
-from project.backends.readers.cursor import CursorReader
+from project.backends.readers.cursor import CursorReader, Result
 from project.errors import ProjectError, RunError, UsageError, suggest
+
+if TYPE_CHECKING:
+    from trino import dbapi
 
 SERVER_KEYS = ("host", "port", "catalog", "user", "password", "jwt_token", "http_scheme", "cert")
 
@@ -28,7 +33,7 @@ class Trino(Iceberg):
         for key in server.keys() - SERVER_KEYS:
             yield self.error("server", f"has the unknown key '{key}'", suggest(key, SERVER_KEYS))
 
-    def catalog(self) -> dict[str, Any]:
+    def catalog(self) -> dict[str, str]:
         """Trino finds tables only through a catalog."""
         if catalog := super().catalog():
             return catalog
@@ -106,7 +111,7 @@ class Trino(Iceberg):
 
 
 class TrinoReader(CursorReader):
-    def __init__(self, connection: Any, schema: str, what: str) -> None:
+    def __init__(self, connection: "dbapi.Connection", schema: str, what: str) -> None:
         super().__init__(schema, "trino")
         self.connection, self.what = connection, what
 
@@ -118,7 +123,7 @@ class TrinoReader(CursorReader):
         is_renamed = table == "_rejected" and "dlt_rejected" in super().tables()
         return super().qualified("dlt_rejected" if is_renamed else table)
 
-    def execute(self, sql: str) -> tuple[Any, list[Any], list[str]]:
+    def execute(self, sql: str) -> Result:
         from trino import exceptions
 
         cursor = self.connection.cursor()
@@ -133,7 +138,8 @@ class TrinoReader(CursorReader):
             raise RunError(
                 f"the Trino of {self.what} cannot be reached at {place}: {cause}"
             ) from None
-        return cursor, rows, [column.type_code for column in cursor.description]
+        columns = [(column.name, column.type_code) for column in cursor.description]
+        return Result(columns, rows, cursor.fetchmany)
 
     def stamp(self, table: str) -> str | None:
         """The current snapshot spares a scan. A view has none."""
@@ -143,7 +149,7 @@ class TrinoReader(CursorReader):
             return str(self.query(sql).read_all()[0][0])
         return None
 
-    def row_hash(self, columns: Any) -> str:
+    def row_hash(self, columns: pa.Schema) -> str:
         parts = ", ".join(
             f"to_hex({self.quote(column.name)})"
             if "binary" in str(column.type)

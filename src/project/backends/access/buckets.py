@@ -1,7 +1,7 @@
 """Checks an S3 bucket before it is used, and makes single requests to it."""
 
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import fsspec
@@ -10,6 +10,9 @@ from dlt.common.storages.fsspec_filesystem import prepare_fsspec_args
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
 
 from project.errors import RunError, missing_extra
+
+if TYPE_CHECKING:
+    from s3fs import S3FileSystem
 
 # S3 answers 409 to a conditional write that meets another one under way.
 PASSING = (408, 409, 429, 500, 502, 503, 504)
@@ -57,12 +60,12 @@ def status_of(error: BaseException) -> int:
     wait=wait_exponential(0.2),
     reraise=True,
 )
-def call(s3: Any, operation: str, **arguments: object) -> Any:
+def call(s3: "S3FileSystem", operation: str, **arguments: object) -> Any:
     """A server that stumbles is asked again. One that is absent is not waited for."""
     return s3.call_s3(operation, **arguments)
 
 
-def impatient(storage: FilesystemConfiguration) -> Any:
+def impatient(storage: FilesystemConfiguration) -> "S3FileSystem":
     options = prepare_fsspec_args(storage)
     options["config_kwargs"] = {**options.get("config_kwargs", {}), "retries": {"max_attempts": 0}}
     s3 = fsspec.filesystem("s3", **options)

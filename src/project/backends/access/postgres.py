@@ -5,11 +5,17 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 from project.backends.declaration import Declaration
 from project.environment.locks import Busy
 from project.errors import RunError, missing_extra
+
+if TYPE_CHECKING:
+    import psycopg2.extensions
+
+Session: TypeAlias = "psycopg2.extensions.connection"
+Cursor: TypeAlias = "psycopg2.extensions.cursor"
 
 # The server frees the lock when it notices that the holder is gone: for a machine that lost
 # power, within a minute with these settings and after two hours without.
@@ -22,7 +28,7 @@ HOLDER = """
 _held: set[tuple[int, str, str]] = set()
 
 
-def connect(url: str, what: str) -> Any:
+def connect(url: str, what: str) -> Session:
     """A psycopg2 connection, or one line that says why there is none."""
     try:
         import psycopg2
@@ -57,7 +63,7 @@ def advisory_lock(declared: Declaration, url: str, name: str) -> Iterator[None]:
             _held.remove(mine)
 
 
-def _take(cursor: Any, key: str, what: str) -> None:
+def _take(cursor: Cursor, key: str, what: str) -> None:
     cursor.execute("select pg_try_advisory_lock(0, hashtext(%s))", [key])
     if not cursor.fetchone()[0]:
         cursor.execute(HOLDER, [key])

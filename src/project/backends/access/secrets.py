@@ -1,7 +1,8 @@
 """A bucket's credentials, written once for dlt, as DuckDB and dbt-duckdb want them."""
 
-from typing import Any
+from typing import cast
 
+from dlt.common.configuration.specs import AwsCredentials
 from dlt.common.storages import FilesystemConfiguration
 
 from project.backends.access.extensions import install
@@ -12,13 +13,13 @@ from project.sql import literal
 HIDDEN = ("key_id", "secret", "session_token")
 
 
-def duckdb_secret(storage: FilesystemConfiguration) -> dict[str, Any]:
+def duckdb_secret(storage: FilesystemConfiguration) -> dict[str, object]:
     """The options of the `create secret` that opens `storage`; none for a local folder."""
-    credentials: Any = storage.credentials
     if storage.is_local_filesystem:
         return {}
     if storage.protocol == "s3":
         install("httpfs")
+        credentials = cast(AwsCredentials, storage.credentials)
         keys = credentials.to_session_credentials()
         scheme, _, endpoint = (credentials.endpoint_url or "").rpartition("://")
         options = {

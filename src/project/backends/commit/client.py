@@ -1,11 +1,16 @@
 """Steps into dlt's loader: the package is committed where dlt would only migrate the schema."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 from dlt.common.configuration.container import Container
+from dlt.common.destination import PreparedTableSchema
+from dlt.common.schema.typing import TSchemaTables
 from dlt.common.storages.load_package import LoadPackageStateInjectableContext
+from dlt.common.storages.load_storage import ParsedLoadJobFileName
+from dlt.destinations.job_client_impl import SqlJobClientBase
 
 from project.backends.commit.engine import Engine
 from project.backends.commit.transaction import Transaction
@@ -27,22 +32,31 @@ class AtomicClient(Client):
     engine: type[Engine]
     preparing = False
 
-    def verify_schema(self, only_tables: Any = None, new_jobs: Any = None) -> Any:
+    def verify_schema(
+        self,
+        only_tables: Iterable[str] | None = None,
+        new_jobs: Iterable[ParsedLoadJobFileName] | None = None,
+    ) -> list[PreparedTableSchema]:
         """The loader's first call for a package. The drops and truncations after it must wait."""
         self.preparing = new_jobs is not None
-        return super().verify_schema(only_tables, new_jobs)
+        return super().verify_schema(only_tables, new_jobs)  # type: ignore[arg-type]
 
     def is_storage_initialized(self) -> bool:
         return not self.preparing and super().is_storage_initialized()
 
-    def initialize_storage(self, truncate_tables: Any = None) -> None:
+    def initialize_storage(self, truncate_tables: Iterable[str] | None = None) -> None:
         if not self.preparing:
-            super().initialize_storage(truncate_tables)
+            super().initialize_storage(truncate_tables or ())
 
-    def update_stored_schema(self, *args: Any, **kwargs: Any) -> Any:
+    def update_stored_schema(
+        self,
+        only_tables: Iterable[str] | None = None,
+        expected_update: TSchemaTables | None = None,
+        force: bool = False,
+    ) -> TSchemaTables | None:
         if not self.preparing:
-            return super().update_stored_schema(*args, **kwargs)
-        package: Any = Container()[LoadPackageStateInjectableContext]
+            return super().update_stored_schema(only_tables, expected_update, force)  # type: ignore[arg-type]
+        package = Container()[LoadPackageStateInjectableContext]
         added = {} if _is_committed() else self._commit(package)
         for job in package.storage.list_new_jobs(package.load_id):
             package.storage.start_job(package.load_id, Path(job).name)
@@ -54,23 +68,28 @@ class AtomicClient(Client):
         if not _is_committed():
             super().complete_load(load_id)
 
-    def __enter__(self) -> Any:
+    def __enter__(self) -> SqlJobClientBase:
         return self if _is_committed() else super().__enter__()
 
-    def _commit(self, package: Any) -> Any:
+    def _commit(self, package: LoadPackageStateInjectableContext) -> TSchemaTables:
         self.preparing = False  # The transaction needs dlt's own methods.
         try:
-            added = Transaction(self, package).commit()
+            added = Transaction(self.engine(self, package.load_id), package).commit()
         except Exception as error:
-            package.state["failure"] = mask(str(error))
+            _notes(package)["failure"] = mask(str(error))
             with suppress(OSError):
                 package.commit()
             raise
-        self.preparing = package.state["committed"] = True
+        self.preparing = _notes(package)["committed"] = True
         package.commit()
         return added
 
 
 def _is_committed() -> bool:
-    package: Any = Container().get(LoadPackageStateInjectableContext)
+    package = Container().get(LoadPackageStateInjectableContext)
     return bool(package and package.state.get("committed"))
+
+
+def _notes(package: LoadPackageStateInjectableContext) -> dict[str, object]:
+    """Its state, which takes keys of ours."""
+    return cast(dict[str, object], package.state)

@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 from contextlib import nullcontext
 from datetime import datetime
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, cast
 
 import dlt
+from dlt.common.destination.client import JobClientBase
+from dlt.destinations.job_client_impl import SqlJobClientBase
 
 from project.backends.commit.deletes import MANY_VALUES
 from project.backends.commit.stored import Lock, SqlRows
@@ -54,7 +56,7 @@ class Committer:
         """Needed only where a refresh can stop half-way."""
         return SchemaTimes()
 
-    def client(self, schema: dlt.Schema) -> Any:
+    def client(self, schema: dlt.Schema) -> JobClientBase:
         """dlt's job client, for a schema that the pipeline need not have yet."""
         dataset = dlt.dataset(self.pipeline.destination, self.pipeline.dataset_name, schema)
         return dataset.destination_client
@@ -66,6 +68,6 @@ class OneTransaction(Committer):
     abilities = Abilities(atomic=True, can_widen=True, takes_rows_back=True, can_delete=True)
 
     def stored_rows(self, schema: dlt.Schema) -> StoredRows:
-        rows = SqlRows(self.abilities, self.client(schema), self.lock)
+        rows = SqlRows(self.abilities, cast(SqlJobClientBase, self.client(schema)), self.lock)
         rows.values_a_statement = MANY_VALUES
         return rows

@@ -1,15 +1,25 @@
 """What differs between the databases: how files get in, and how a column changes its type."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
+from dlt.common.destination import (
+    DestinationCapabilitiesContext,
+    PreparedTableSchema,
+    TLoaderFileFormat,
+)
+from dlt.common.destination.client import RunnableLoadJob
 from dlt.common.destination.utils import resolve_merge_strategy
-from dlt.common.schema.utils import get_columns_names_with_prop
 from dlt.common.storages.load_storage import ParsedLoadJobFileName
+from dlt.destinations.job_client_impl import SqlJobClientBase
 from dlt.destinations.sql_jobs import SqlMergeFollowupJob
 
 from project.backends.commit import merges
+from project.backends.commit.chain import Chain, as_stated, having, name_of
+from project.environment.patches.sql_clients import SqlClient
+
+T = TypeVar("T")
 
 
 class Engine:
@@ -18,32 +28,36 @@ class Engine:
     # Whether views that depend on a table keep it from being dropped.
     has_dependent_views = False
 
-    def __init__(self, client: Any, load_id: str) -> None:
+    def __init__(self, client: SqlJobClientBase, load_id: str) -> None:
         self.client = client
-        self.sql = client.sql_client
+        self.sql: SqlClient = client.sql_client
         self.load_id = load_id
 
     @staticmethod
-    def choose_file_formats(capabilities: Any) -> None:
+    def choose_file_formats(capabilities: DestinationCapabilitiesContext) -> None:
         raise NotImplementedError
 
-    def retyping(self, table: str, types: dict[str, str]) -> Any:
-        """A context manager around dlt's migration, after which the columns have `types`."""
+    def retyping(self, table: str, types: dict[str, str]) -> AbstractContextManager[None]:
+        """Surrounds dlt's migration, after which the columns have `types`."""
         raise NotImplementedError
 
-    def sparing_memory(self, files: list[str], work: Callable[[], Any]) -> Any:
+    def sparing_memory(self, files: list[str], work: Callable[[], T]) -> T:
         return work()
 
-    def only_inserts(self, root: Any) -> bool:
+    def rows(self, query: str) -> Sequence[Sequence[Any]]:
+        return self.sql.execute_sql(query) or []
+
+    def only_inserts(self, root: PreparedTableSchema) -> bool:
         """Whether a merge of rows with unique keys into an empty table would add them all."""
-        strategy = resolve_merge_strategy({root["name"]: root}, root, self.sql.capabilities)
+        stated = as_stated(root)
+        strategy = resolve_merge_strategy({name_of(root): stated}, stated, self.sql.capabilities)
         return (
             strategy == "delete-insert"
-            and not get_columns_names_with_prop(root, "hard_delete")
+            and not having(root, "hard_delete")
             and not any(SqlMergeFollowupJob.get_merge_conditions(root, self.sql))
         )
 
-    def merge_statements(self, chain: list[Any]) -> list[str]:
+    def merge_statements(self, chain: Chain) -> list[str]:
         return [*merges.align_ids(chain, self.sql), *self.merge_job().generate_sql(chain, self.sql)]
 
     def keeping_views(self, tables: Iterable[str]) -> AbstractContextManager[None]:
@@ -53,23 +67,29 @@ class Engine:
     def merge_job(self) -> type[SqlMergeFollowupJob]:
         return SqlMergeFollowupJob
 
-    def insert(self, table: Any, files: list[str]) -> None:
+    def insert(self, table: PreparedTableSchema, files: list[str]) -> None:
         for file in files:
             job = self.client.create_load_job(table, file, self.load_id)
+            assert isinstance(job, RunnableLoadJob)
             job.set_run_vars(self.load_id, self.client.schema, table)
-            job.run_managed(self.client, None)
+            job.run_managed(self.client, None)  # type: ignore[arg-type]
             if error := job.exception():
                 raise error
 
-    def stage(self, table: Any, files: list[str]) -> None:
+    def stage(self, table: PreparedTableSchema, files: list[str]) -> None:
         """Make the files' rows readable under the table's staging name."""
         self.stage_copy(table, files)
 
-    def stage_copy(self, table: Any, files: list[str]) -> None:
-        target, staged = self.sql.get_qualified_table_names(table["name"])
+    def stage_copy(self, table: PreparedTableSchema, files: list[str]) -> None:
+        target, staged = self.sql.get_qualified_table_names(name_of(table))
         self.sql.execute_sql(f"CREATE TEMP TABLE {staged} AS SELECT * FROM {target} LIMIT 0")
         with self.sql.with_staging_dataset():
             self.insert(table, files)
+
+
+def only_parquet(*_: object, **__: object) -> tuple[TLoaderFileFormat, list[TLoaderFileFormat]]:
+    """A `loader_file_format_selector` that passes over what is asked for."""
+    return "parquet", ["parquet"]
 
 
 def of_format(files: list[str], file_format: str) -> list[str]:

@@ -1,26 +1,34 @@
 """Makes dlt's merges tell rows apart by their values, and not by how those are spelled."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import cast
 
 from dlt.common.data_writers.escape import format_datetime_literal
+from dlt.common.destination import PreparedTableSchema
 from dlt.common.schema import utils
 from dlt.destinations.sql_jobs import SqlMergeFollowupJob
 
+from project.backends.commit.chain import Chain, as_stated, data_columns, having, hinted, name_of
+from project.environment.patches.sql_clients import SqlClient
 
-def is_known_by_content(table: Any) -> bool:
+
+def is_known_by_content(table: PreparedTableSchema) -> bool:
     """Whether a row's id is the hash by which scd2 knows it again."""
-    version = utils.get_first_column_name_with_prop(table, "x-row-version")
-    is_own = bool(version) and str(version).lower() == "_dlt_id"
+    is_own = [name.lower() for name in having(table, "x-row-version")[:1]] == ["_dlt_id"]
     return table.get("x-merge-strategy") == "scd2" and is_own
 
 
-def content_columns(table: Any) -> list[str]:
-    times = utils.get_validity_column_names(table)
-    return [n for n in table["columns"] if n not in times and not n.lower().startswith("_dlt_")]
+def content_columns(table: PreparedTableSchema) -> list[str]:
+    times = utils.get_validity_column_names(as_stated(table))
+    return [name for name in data_columns(table) if name not in times]
 
 
-def align_ids(chain: list[Any], sql: Any) -> Iterator[str]:
+def declare_unique(root: PreparedTableSchema) -> None:
+    """Spares dlt's merge the search for repeated keys."""
+    cast(dict[str, object], root)["x-stage-data-deduplicated"] = True
+
+
+def align_ids(chain: Chain, sql: SqlClient) -> Iterator[str]:
     """Statements to run before a merge that goes by ids.
 
     An id is a hash of values as the source gave them, so 5 and 5.0 have different ones.
@@ -32,13 +40,13 @@ def align_ids(chain: list[Any], sql: Any) -> Iterator[str]:
         yield from _delete_namesakes(chain, sql, keeps_stored=strategy == "insert-only")
 
 
-def _take_stored_ids(table: Any, sql: Any) -> str:
+def _take_stored_ids(table: PreparedTableSchema, sql: SqlClient) -> str:
     """A staged row that equals a current one in every column gets that row's id."""
-    stored, staged = sql.get_qualified_table_names(table["name"])
-    row_id = _hinted(table, "x-row-version", sql)
+    stored, staged = sql.get_qualified_table_names(name_of(table))
+    row_id = hinted(sql, table, "x-row-version")
     columns = ", ".join(map(sql.escape_column_name, content_columns(table)))
-    end = sql.escape_column_name(utils.get_validity_column_names(table)[1])
-    mark = utils.get_active_record_timestamp(table)
+    end = hinted(sql, table, "x-valid-to")
+    mark = utils.get_active_record_timestamp(as_stated(table))
     current = f"{stored} WHERE {end} {f'= {format_datetime_literal(mark)}' if mark else 'IS NULL'}"
     # A window takes nulls as equal, and unlike such a join is never quadratic.
     return f"""
@@ -56,21 +64,17 @@ def _take_stored_ids(table: Any, sql: Any) -> str:
     """
 
 
-def _delete_namesakes(chain: list[Any], sql: Any, keeps_stored: bool) -> Iterator[str]:
+def _delete_namesakes(chain: Chain, sql: SqlClient, keeps_stored: bool) -> Iterator[str]:
     """Of a stored and a staged row with one key and two ids, one goes with its nested rows."""
     root, side = chain[0], int(keeps_stored)
-    stored, staged = sql.get_qualified_table_names(root["name"])
+    stored, staged = sql.get_qualified_table_names(name_of(root))
     if source_filter := SqlMergeFollowupJob.get_merge_conditions(root, sql)[0]:
         staged = f"(SELECT * FROM {staged} WHERE {source_filter})"
-    row_id = _hinted(root, "row_key", sql)
-    key = map(sql.escape_column_name, utils.get_columns_names_with_prop(root, "primary_key"))
+    row_id = hinted(sql, root, "row_key")
+    key = map(sql.escape_column_name, having(root, "primary_key"))
     same = " AND ".join([*(f"d.{name} = s.{name}" for name in key), f"d.{row_id} <> s.{row_id}"])
     losers = f"SELECT {'ds'[side]}.{row_id} FROM {stored} AS d JOIN {staged} AS s ON {same}"
     for table in reversed(chain):
-        link = row_id if table is root else _hinted(table, "root_key", sql)
-        name = sql.get_qualified_table_names(table["name"])[side]
+        link = row_id if table is root else hinted(sql, table, "root_key")
+        name = sql.get_qualified_table_names(name_of(table))[side]
         yield f"DELETE FROM {name} WHERE {link} IN ({losers})"
-
-
-def _hinted(table: Any, hint: str, sql: Any) -> str:
-    return str(sql.escape_column_name(utils.get_first_column_name_with_prop(table, hint)))

@@ -1,9 +1,13 @@
 """Brings the stored tables to the package's schema, and empties those that it replaces."""
 
 import json
-from contextlib import ExitStack
-from typing import Any
+from contextlib import AbstractContextManager, ExitStack
+from typing import cast
 
+from dlt.common.destination import PreparedTableSchema
+from dlt.common.schema.typing import TColumnSchema, TSchemaTables, TTableSchemaColumns
+
+from project.backends.commit.chain import Chain, name_of
 from project.backends.commit.engine import Engine
 from project.environment.patches.sql_clients import assume_stored_schema
 from project.errors import RunError
@@ -14,22 +18,22 @@ from project.rows.widening import holds, rounds
 class Migration:
     """Made before the transaction opens: dlt's look-ups may fail, which would roll it back."""
 
-    def __init__(self, engine: Engine, chains: list[list[Any]], plan: LoadPlan) -> None:
+    def __init__(self, engine: Engine, chains: list[Chain], plan: LoadPlan) -> None:
         self.engine, self.client, self.sql = engine, engine.client, engine.sql
         self.schema = self.client.schema
         self.last = self.client.get_stored_schema(self.schema.name)
-        self.before = json.loads(self.last.schema)["tables"] if self.last else {}
+        self.before: TSchemaTables = json.loads(self.last.schema)["tables"] if self.last else {}
         self.refreshed, self.emptied = plan.dropped_tables, set(plan.emptied_tables)
-        self.loaded = {table["name"] for chain in chains for table in chain}
+        self.loaded = {name_of(table) for chain in chains for table in chain}
         for chain in chains:
             if chain[0]["write_disposition"] == "replace":
-                self.emptied.update(table["name"] for table in chain)
+                self.emptied.update(name_of(table) for table in chain)
         known = {*self.before, *self.loaded, *self.refreshed, *self.emptied}
         self.stored = {
             name: found for name, found in self.client.get_storage_tables(known) if found
         }
 
-    def apply(self) -> Any:
+    def apply(self) -> TSchemaTables:
         """Rows are deleted last: DuckDB cannot alter a table after that, in one transaction."""
         self.client.initialize_storage()
         cleared = (self.emptied | self.refreshed) & set(self.stored)
@@ -45,7 +49,7 @@ class Migration:
             self.sql.execute_sql(f"DELETE FROM {self.sql.make_qualified_table_name(name)}")
         return added
 
-    def _alter(self, existing: set[str]) -> Any:
+    def _alter(self, existing: set[str]) -> TSchemaTables:
         retyped = {name: columns for name in existing if (columns := self._too_narrow(name))}
         with ExitStack() as stack:
             for name, columns in retyped.items():
@@ -53,7 +57,7 @@ class Migration:
             for name in (existing & self.loaded) - set(retyped):
                 self._allow_nulls(name)
             tables = {*self.loaded, *retyped, *self.schema.dlt_table_names()}
-            return self.client.update_stored_schema(tables, force=True)
+            return self.client.update_stored_schema(tables, force=True) or {}
 
     def _must_drop(self, name: str) -> bool:
         if name in self.refreshed and not (self.engine.has_dependent_views and name in self.loaded):
@@ -61,11 +65,12 @@ class Migration:
         lost = name in self.refreshed and set(self.stored[name]) - set(self._columns(name))
         return bool(lost or (name in self.loaded and self._changed(name)))
 
-    def _columns(self, name: str) -> dict[str, Any]:
+    def _columns(self, name: str) -> TTableSchemaColumns:
         return self.schema.get_table_columns(name)
 
-    def _type(self, name: str, column: Any) -> str:
-        return self.client.type_mapper.to_destination_type(column, self.schema.tables[name])
+    def _type(self, name: str, column: TColumnSchema) -> str:
+        table = cast(PreparedTableSchema, self.schema.tables[name])
+        return self.client.type_mapper.to_destination_type(column, table)
 
     def _changed(self, name: str) -> set[str]:
         """The stored columns whose type is another than in the last load's schema."""
@@ -77,7 +82,7 @@ class Migration:
             if self._type(name, {"name": key, **before[key]}) != self._type(name, column)
         }
 
-    def _too_narrow(self, name: str) -> dict[str, Any]:
+    def _too_narrow(self, name: str) -> TTableSchemaColumns:
         """The columns to retype. Another source may have made the table, so ask the database."""
         changed, stored = self._changed(name), self.stored[name]
         return {
@@ -87,7 +92,7 @@ class Migration:
             if rounds(stored[key], column) or (key in changed and not holds(stored[key], column))
         }
 
-    def _retyping(self, name: str, columns: dict[str, Any]) -> Any:
+    def _retyping(self, name: str, columns: TTableSchemaColumns) -> AbstractContextManager[None]:
         """A new type must give back every stored value."""
         table, types = self.sql.make_qualified_table_name(name), {}
         for key, column in columns.items():

@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from dlt.common.destination.exceptions import DestinationUndefinedEntity
-from dlt.common.schema.typing import TTableSchemaColumns
+from dlt.common.schema.typing import TSchemaTables, TTableSchemaColumns
 from dlt.common.utils import chunks
 from dlt.destinations.impl.duckdb.sql_client import DuckDBDBApiCursorImpl
+from dlt.destinations.job_client_impl import SqlJobClientBase
 from dlt.pipeline.state_sync import load_pipeline_state_from_destination
 
 from project.backends.commit.deletes import FEW_VALUES, marks
@@ -19,18 +20,23 @@ from project.rows.plan import Listed
 from project.rows.stored import Abilities, StoredRows
 from project.rows.values import BATCH_ROWS, Values, as_list
 
+if TYPE_CHECKING:
+    from dlt.destinations.impl.filesystem.filesystem import FilesystemClient
+
 Lock = Callable[[], AbstractContextManager[None]]
+Client = TypeVar("Client", bound="SqlJobClientBase | FilesystemClient")
 
 
-class ClientRows(StoredRows):
+class ClientRows(StoredRows, Generic[Client]):
     """Read through dlt's job client, which is open and locked from the first question on."""
 
-    def __init__(self, abilities: Abilities, client: Any, lock: Lock) -> None:
+    def __init__(self, abilities: Abilities, client: Client, lock: Lock) -> None:
         super().__init__(abilities)
-        self._client, self._lock = client, lock
+        self._client: Client = client
+        self._lock = lock
         self._opened: ExitStack | None = None
 
-    def tables_of(self, schema: str) -> dict[str, Any]:
+    def tables_of(self, schema: str) -> TSchemaTables:
         if self.loads:
             with suppress(DestinationUndefinedEntity):
                 if found := self._open().get_stored_schema(schema):
@@ -40,8 +46,8 @@ class ClientRows(StoredRows):
     def state_of(self, pipeline: str) -> dict[str, Any]:
         if self.loads:
             with suppress(DestinationUndefinedEntity):
-                state: Any = load_pipeline_state_from_destination(pipeline, self._open())
-                return (state or {}).get("sources", {})
+                state = load_pipeline_state_from_destination(pipeline, self._open())
+                return state.get("sources", {}) if state else {}
         return {}
 
     def close(self) -> None:
@@ -49,16 +55,16 @@ class ClientRows(StoredRows):
             self._opened.close()
         self._opened = None
 
-    def _open(self) -> Any:
+    def _open(self) -> Client:
         if not self._opened:
             with ExitStack() as opened:
                 opened.enter_context(self._lock())
-                opened.enter_context(self._client)
+                opened.enter_context(self._client)  # type: ignore[arg-type]
                 self._opened = opened.pop_all()
         return self._client
 
 
-class SqlRows(ClientRows):
+class SqlRows(ClientRows[SqlJobClientBase]):
     values_a_statement = FEW_VALUES
 
     @cached_property

@@ -3,10 +3,13 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+
+from dlt.common.destination import DestinationCapabilitiesContext, PreparedTableSchema
+from dlt.destinations.impl.duckdb.sql_client import DuckDbSqlClient
 
 from project.backends.commit import merges
-from project.backends.commit.engine import Engine, of_format
+from project.backends.commit.chain import name_of
+from project.backends.commit.engine import Engine, T, of_format
 from project.rows.parquet_files import SCRATCH_PARQUET
 from project.sql import literal
 
@@ -15,19 +18,20 @@ MEGABYTES, MEGABYTES_A_THREAD = 300, 64
 
 
 class DuckDbEngine(Engine):
+    sql: DuckDbSqlClient
     large_package_bytes = 100 * 2**20
 
     @staticmethod
-    def choose_file_formats(capabilities: Any) -> None:
+    def choose_file_formats(capabilities: DestinationCapabilitiesContext) -> None:
         capabilities.preferred_loader_file_format = "parquet"
         capabilities.parquet_format = SCRATCH_PARQUET
 
-    def sparing_memory(self, files: list[str], work: Callable[[], Any]) -> Any:
+    def sparing_memory(self, files: list[str], work: Callable[[], T]) -> T:
         """Very wide rows need more than the limit, and get a second try without it."""
         is_large = sum(Path(file).stat().st_size for file in files) > self.large_package_bytes
         if not is_large or "memory_limit" in (self.sql.credentials.global_config or {}):
             return work()
-        [(threads, usual)] = self.sql.execute_sql(
+        [(threads, usual)] = self.rows(
             "SELECT current_setting('threads'), current_setting('memory_limit')"
         )
         spill = literal(str(Path(files[0]).parent.with_name("spill")))
@@ -43,20 +47,20 @@ class DuckDbEngine(Engine):
         self.sql.execute_sql(f"SET memory_limit = '{usual}'")  # RESET has no effect.
         return work()
 
-    def insert(self, table: Any, files: list[str]) -> None:
-        target = self.sql.make_qualified_table_name(table["name"])
+    def insert(self, table: PreparedTableSchema, files: list[str]) -> None:
+        target = self.sql.make_qualified_table_name(name_of(table))
         if parquet := of_format(files, "parquet"):
             self.sql.execute_sql(f"INSERT INTO {target} BY NAME FROM {read_parquet(parquet)}")
         if lines := of_format(files, "jsonl"):
             self.sql.execute_sql(f"INSERT INTO {target} BY NAME {self._select_json(table, lines)}")
         super().insert(table, [file for file in files if file not in {*parquet, *lines}])
 
-    def stage(self, table: Any, files: list[str]) -> None:
+    def stage(self, table: PreparedTableSchema, files: list[str]) -> None:
         """Parquet is merged from where it lies, with no copy in between."""
         if not files or of_format(files, "parquet") != files or merges.is_known_by_content(table):
             self.stage_copy(table, files)
             return
-        target, staged = self.sql.get_qualified_table_names(table["name"])
+        target, staged = self.sql.get_qualified_table_names(name_of(table))
         source = read_parquet(files)
         present = {name.lower() for name in self._types(source)}
         columns = ", ".join(
@@ -75,9 +79,9 @@ class DuckDbEngine(Engine):
         yield
         self.sql.execute_sql(f"INSERT INTO {target} BY NAME FROM {old}; DROP TABLE {old}")
 
-    def _select_json(self, table: Any, files: list[str]) -> str:
+    def _select_json(self, table: PreparedTableSchema, files: list[str]) -> str:
         """Reads with the table's types: those that DuckDB guesses would respell some text."""
-        types = self._types(self.sql.make_qualified_table_name(table["name"]))
+        types = self._types(self.sql.make_qualified_table_name(name_of(table)))
         read = {name: "VARCHAR" if kind == "BLOB" else kind for name, kind in types.items()}
         columns = ", ".join(f"{literal(name)}: {literal(kind)}" for name, kind in read.items())
         values = ", ".join(
@@ -88,7 +92,7 @@ class DuckDbEngine(Engine):
         return f"SELECT {values} FROM read_json({_paths(files)}, {options})"
 
     def _types(self, relation: str) -> dict[str, str]:
-        return {row[0]: row[1] for row in self.sql.execute_sql(f"DESCRIBE FROM {relation}")}
+        return {row[0]: row[1] for row in self.rows(f"DESCRIBE FROM {relation}")}
 
     def _name(self, name: str) -> str:
         return self.sql.escape_column_name(name)

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 from project import duck
 from project.backends.access import postgres
+from project.backends.access.postgres import Cursor
 from project.backends.draft import short_hash
 from project.backends.ducklake import sqlite_branch
 from project.backends.ducklake.lake_catalog import IN_USE, TRIGGER
@@ -34,6 +35,8 @@ HEAD = [
 class Origin(NamedTuple):
     token: str
     snapshot: int
+    # The answers to `HEAD`, as text.
+    head: str
 
 
 class Branches(ABC):
@@ -116,29 +119,29 @@ class DuckDbBranches(FileBranches):
 
     def fork(self, id: str, token: str) -> None:
         with self._appearing(id) as file:
-            head = self._head()
+            notes = json.dumps(Origin(token, *self._head()))
             shutil.copy(self.catalog, file)
-            notes = json.dumps([token, head[0][0][0], repr(head)])
             file.with_name("fork.json").write_text(notes, encoding="utf-8")
 
     def origin(self, id: str) -> Origin | None:
-        return Origin(*self._notes(id)[:2]) if self.file(id).exists() else None
+        return self._notes(id) if self.file(id).exists() else None
 
     def publish(self, id: str) -> bool:
         _, snapshot, head = self._notes(id)
         with duck.database(self.file(id)) as branch:
             sql = "update ducklake_snapshot set snapshot_time = now() where snapshot_id > ?"
             branch.execute(sql, [snapshot])
-        if is_same := repr(self._head()) == head:
+        if is_same := self._head() == (snapshot, head):
             self.file(id).replace(self.catalog)
         return is_same
 
-    def _notes(self, id: str) -> list[Any]:
-        return list(json.loads(self.file(id).with_name("fork.json").read_bytes()))
+    def _notes(self, id: str) -> Origin:
+        return Origin(*json.loads(self.file(id).with_name("fork.json").read_bytes()))
 
-    def _head(self) -> list[list[tuple[Any, ...]]]:
+    def _head(self) -> tuple[int, str]:
         with duck.database(self.catalog) as catalog:  # Closing it empties its log into the file.
-            return [catalog.execute(query).fetchall() for query in HEAD]
+            head = [catalog.execute(query).fetchall() for query in HEAD]
+        return head[0][0][0], repr(head)
 
 
 class PostgresBranches(Branches):
@@ -179,27 +182,26 @@ class PostgresBranches(Branches):
                 f" for each row execute function {branch}.spare()",
             ]
             cursor.execute(";".join(steps))
-            head = self._head(cursor)
-            notes = json.dumps([token, head[0][0][0], repr(head)])
+            notes = json.dumps(Origin(token, *self._head(cursor)))
             cursor.execute(f"comment on schema {branch} is %s", [notes])
 
     def origin(self, id: str) -> Origin | None:
         with self._transaction() as cursor:
-            notes = self._notes(cursor, id)
-        return Origin(*notes[:2]) if notes else None
+            return self._notes(cursor, id)
 
     def publish(self, id: str) -> bool:
         branch = self.prefix + id
         with self._transaction() as cursor:
-            _, snapshot, head = self._notes(cursor, id)
+            origin = self._notes(cursor, id)
+            assert origin
             # Readers go on. A writer waits, and then finds that its snapshot's number is taken.
             cursor.execute("lock table ducklake_snapshot, ducklake_metadata in exclusive mode")
-            if repr(self._head(cursor)) != head:
+            if self._head(cursor) != (origin.snapshot, origin.head):
                 return False
             old, new = (self._tables(cursor, schema) for schema in (self.schema, branch))
             steps = [
                 f"update {branch}.ducklake_snapshot set snapshot_time = now()"
-                f" where snapshot_id > {snapshot}",
+                f" where snapshot_id > {origin.snapshot}",
                 f"insert into {SCHEDULED} table {branch}.project_spared",
                 *(f"drop table {table}" for table in old - new),
                 *(
@@ -220,15 +222,17 @@ class PostgresBranches(Branches):
         with self._transaction() as cursor:
             cursor.execute(f"drop schema if exists {self.prefix}{id} cascade")
 
-    def _notes(self, cursor: Any, id: str) -> list[Any]:
+    def _notes(self, cursor: Cursor, id: str) -> Origin | None:
         sql = "select obj_description(to_regnamespace(%s), 'pg_namespace')"
         cursor.execute(sql, [self.prefix + id])
-        return list(json.loads(cursor.fetchone()[0] or "[]"))
+        [(notes,)] = cursor.fetchall()
+        return Origin(*json.loads(notes)) if notes else None
 
-    def _head(self, cursor: Any) -> list[list[tuple[Any, ...]]]:
-        return [cursor.execute(query) or cursor.fetchall() for query in HEAD]
+    def _head(self, cursor: Cursor) -> tuple[int, str]:
+        head = [cursor.execute(query) or cursor.fetchall() for query in HEAD]
+        return head[0][0][0], repr(head)
 
-    def _tables(self, cursor: Any, schema: str) -> set[str]:
+    def _tables(self, cursor: Cursor, schema: str) -> set[str]:
         cursor.execute(
             "select quote_ident(relname) from pg_class where relkind = 'r'"
             " and relnamespace = %s::regnamespace and starts_with(relname, 'ducklake_')",
@@ -237,7 +241,7 @@ class PostgresBranches(Branches):
         return {name for (name,) in cursor.fetchall()}
 
     @contextmanager
-    def _transaction(self, isolation: str = "read committed") -> Iterator[Any]:
+    def _transaction(self, isolation: str = "read committed") -> Iterator[Cursor]:
         """Bare names mean the lake's own tables."""
         with closing(postgres.connect(self.url, self.what)) as connection:
             connection.set_session(isolation)

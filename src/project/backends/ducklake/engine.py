@@ -3,17 +3,21 @@
 import re
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 from uuid import uuid4
 
 import pyarrow.parquet as pq
-from dlt.common.schema.utils import get_columns_names_with_prop
+from dlt.common.destination import DestinationCapabilitiesContext, PreparedTableSchema
 from dlt.destinations.sql_jobs import SqlMergeFollowupJob
 
+from project.backends.commit.chain import having, name_of
 from project.backends.commit.engine import of_format
 from project.backends.duckdb.engine import DuckDbEngine, read_parquet
 from project.rows.parquet_files import LASTING, LocalParquet
 from project.sql import identifier, literal
+
+if TYPE_CHECKING:
+    from dlt.destinations.impl.ducklake.sql_client import DuckLakeSqlClient
 
 # A smaller file is written again sooner than the checks are made.
 KEPT_FILE_BYTES = 2**19
@@ -27,10 +31,11 @@ FOLDER_NAME = re.compile(r"[a-z0-9_-]+")
 
 
 class DuckLakeEngine(DuckDbEngine):
+    sql: "DuckLakeSqlClient"
     large_package_bytes = 30 * 2**20  # The files are compressed.
 
     @staticmethod
-    def choose_file_formats(capabilities: Any) -> None:
+    def choose_file_formats(capabilities: DestinationCapabilitiesContext) -> None:
         capabilities.preferred_loader_file_format = "parquet"
         capabilities.parquet_format = LocalParquet(compression="snappy")
 
@@ -39,7 +44,7 @@ class DuckLakeEngine(DuckDbEngine):
 
         return DuckLakeMergeFollowupJob
 
-    def insert(self, table: Any, files: list[str]) -> None:
+    def insert(self, table: PreparedTableSchema, files: list[str]) -> None:
         large = [
             f for f in of_format(files, "parquet") if Path(f).stat().st_size >= KEPT_FILE_BYTES
         ]
@@ -47,7 +52,7 @@ class DuckLakeEngine(DuckDbEngine):
         kept = [f for f in large if folder and self._fits(table, f) and self._add(table, f, folder)]
         super().insert(table, [file for file in files if file not in kept])
 
-    def _add(self, table: Any, file: str, folder: Path) -> bool:
+    def _add(self, table: PreparedTableSchema, file: str, folder: Path) -> bool:
         """The package keeps its own name for the file, and so can be committed again. After a
         rollback or a kill, `maintain` knows the lake's name for an orphan's."""
         path = folder / f"ducklake-{uuid4()}.parquet"
@@ -59,18 +64,18 @@ class DuckLakeEngine(DuckDbEngine):
         path.touch()
         lake, schema = map(literal, (self._lake, self.sql.dataset_name))
         self.sql.execute_sql(
-            f"CALL ducklake_add_data_files({lake}, {literal(table['name'])}, {literal(path)},"
+            f"CALL ducklake_add_data_files({lake}, {literal(name_of(table))}, {literal(path)},"
             f" schema => {schema}, hive_partitioning => false)"
         )
         return True
 
-    def _fits(self, table: Any, file: str) -> bool:
+    def _fits(self, table: PreparedTableSchema, file: str) -> bool:
         """DuckLake would take a file of narrower types, and a null where none may be."""
         footer = pq.read_metadata(file)
         if LASTING not in (footer.metadata or {}):
             return False
-        target = self.sql.make_qualified_table_name(table["name"])
-        described = self.sql.execute_sql(f"DESCRIBE FROM {target}")
+        target = self.sql.make_qualified_table_name(name_of(table))
+        described = self.rows(f"DESCRIBE FROM {target}")
         types = {name: kind for name, kind, *_ in described}
         if types != self._types(read_parquet([file])):
             return False
@@ -81,15 +86,13 @@ class DuckLakeEngine(DuckDbEngine):
             chunk.statistics.null_count for chunk in chunks if chunk.path_in_schema in required
         )
 
-    def _folder(self, table: Any) -> Path | None:
+    def _folder(self, table: PreparedTableSchema) -> Path | None:
         """The table's own, outside which a file's path is stored whole, and a move breaks it.
 
         None if DuckLake has more to do to a file: partition, sort, encrypt or upload it.
         """
-        schema, name = self.sql.dataset_name, table["name"]
-        [(root,)] = self.sql.execute_sql(
-            f"SELECT data_path FROM ducklake_settings({literal(self._lake)})"
-        )
+        schema, name = self.sql.dataset_name, name_of(table)
+        [(root,)] = self.rows(f"SELECT data_path FROM ducklake_settings({literal(self._lake)})")
         is_plain = all(map(FOLDER_NAME.fullmatch, (schema, name))) and not re.search("[*?[]", root)
         if not (is_plain and Path(root).is_absolute()) or self._has_file_options:
             return None
@@ -103,7 +106,7 @@ class DuckLakeEngine(DuckDbEngine):
             f" OR table_id IN (SELECT table_id FROM {catalog}_partition_info"
             f" UNION ALL SELECT table_id FROM {catalog}_sort_info))"
         )
-        if is_special or get_columns_names_with_prop(table, "partition"):
+        if is_special or having(table, "partition"):
             return None
         return Path(root, schema, name)
 

@@ -50,7 +50,7 @@ class _NoLake(Exception):
     """Nothing has written to the lake yet."""
 
 
-class Lake(Backend):
+class Lake(Backend[DuckLakeClientConfiguration]):
     extras_to_share = ("postgres", "s3")
     _kept: Attached | None = None
 
@@ -185,10 +185,10 @@ class Lake(Backend):
     def metadata_schema(self) -> str:
         return self.credentials.metadata_schema or self.credentials.ducklake_name
 
-    def attachment(self) -> tuple[str, dict[str, Any]]:
+    def attachment(self) -> tuple[str, dict[str, object]]:
         """The path and the options of DuckDB's `attach`."""
         credentials = self.credentials
-        options: dict[str, Any] = {"data_path": credentials.storage_url}
+        options: dict[str, object] = {"data_path": credentials.storage_url}
         options["data_inlining_row_limit"] = 0
         switches = ("override_data_path", "automatic_migration")
         options |= {switch: True for switch in switches if getattr(self.resolved, switch)}
@@ -199,7 +199,7 @@ class Lake(Backend):
         options["metadata_schema"] = self.metadata_schema
         return f"ducklake:postgres:{self.catalog_url}", options
 
-    def attach_statement(self, **more: Any) -> str:
+    def attach_statement(self, **more: object) -> str:
         path, options = self.attachment()
         listed = ", ".join(
             f"{key} {literal(value) if isinstance(value, str) else value}"
@@ -210,7 +210,7 @@ class Lake(Backend):
         )
 
     @contextmanager
-    def connect(self, **options: Any) -> Iterator[duckdb.DuckDBPyConnection]:
+    def connect(self, **options: object) -> Iterator[duckdb.DuckDBPyConnection]:
         """A connection whose current database is the lake; an empty one if there is none yet."""
         try:
             kept = None if options else self._kept
@@ -222,7 +222,7 @@ class Lake(Backend):
         with connection:
             yield connection
 
-    def _attached(self, **options: Any) -> duckdb.DuckDBPyConnection:
+    def _attached(self, **options: object) -> duckdb.DuckDBPyConnection:
         if options.get("read_only") and self.catalog_file and not self.catalog_file.exists():
             raise _NoLake
         connection = connect_with(*self.extensions)

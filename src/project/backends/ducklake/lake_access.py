@@ -1,12 +1,14 @@
 """The lake for others: what a tool attaches it with, and where machines share their history."""
 
 from functools import partial
+from typing import cast
 
 import dlt
 
 from project.backends.connection import Connection
 from project.backends.ducklake.lake import Lake
 from project.backends.shelf import FolderShelf, Shelf, TableShelf
+from project.environment.patches.destinations import Factory
 from project.sql import identifier, literal
 
 FOR_WRITERS = ("data_inlining_row_limit", "automatic_migration")
@@ -36,4 +38,4 @@ def shelf(lake: Lake) -> Shelf:
     if lake.catalog_file:
         return FolderShelf(f"{lake.catalog_file}.history")
     catalog = partial(dlt.destinations.postgres, lake.catalog_url, destination_name="lake_catalog")
-    return TableShelf(catalog, f"{lake.metadata_schema}_history")
+    return TableShelf(cast(Factory, catalog), f"{lake.metadata_schema}_history")

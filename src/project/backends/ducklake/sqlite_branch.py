@@ -59,7 +59,7 @@ def publish(catalog: sqlite3.Connection, branch: str, now: str, queries: list[st
 
 
 def origin(catalog: sqlite3.Connection) -> object:
-    return catalog.execute("select token, snapshot from project_fork").fetchone()
+    return catalog.execute("select token, snapshot, head from project_fork").fetchone()
 
 
 def main() -> None:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
-from typing import Any
+
+from dlt.destinations.impl.postgres.configuration import PostgresClientConfiguration
 
 from project.backends.access.extensions import install
 from project.backends.access.postgres import advisory_lock, connect
@@ -13,10 +14,8 @@ from project.backends.dbt_target import DbtTarget
 from project.backends.draft import Draft
 from project.backends.postgres.draft import PostgresDraft
 from project.backends.postgres.engine import PostgresEngine
-from project.backends.readers.base import BATCH_ROWS, Reader
-from project.backends.readers.cursor import CursorReader
+from project.backends.postgres.reader import PostgresReader
 from project.environment.patches.destinations import Factory, variant
-from project.errors import RunError, UsageError
 from project.rows.limits import Limits
 from project.sql import identifier, literal
 
@@ -33,7 +32,7 @@ LIMITS = Limits(
 )
 
 
-class Postgres(Backend):
+class Postgres(Backend[PostgresClientConfiguration]):
     extra = ("postgres", "psycopg2")
 
     @property
@@ -89,44 +88,9 @@ class Postgres(Backend):
         return target
 
     @contextmanager
-    def reader(self, dataset: str) -> Iterator[Reader]:
+    def reader(self, dataset: str) -> Iterator[PostgresReader]:
         with closing(connect(self.url, self.what)) as connection:
             yield PostgresReader(connection, self.schema_name(dataset))
-
-
-class PostgresReader(CursorReader):
-    def __init__(self, connection: Any, schema: str) -> None:
-        from psycopg2.extras import register_default_json, register_default_jsonb
-
-        super().__init__(schema, "postgres")
-        self.connection = connection
-        self.queries = 0
-        connection.set_session("repeatable read", readonly=True)
-        register_default_json(connection, loads=str)
-        register_default_jsonb(connection, loads=str)
-        settings = "set timezone = 'UTC'; select set_config('search_path', %s, false)"
-        connection.cursor().execute(settings, [f"{self.quote(schema)}, public"])
-
-    def execute(self, sql: str) -> tuple[Any, list[Any], list[str]]:
-        self.queries += 1
-        cursor = self.connection.cursor(f"query_{self.queries}")  # Named, so rows are streamed.
-        try:
-            cursor.execute(sql)
-            rows = cursor.fetchmany(BATCH_ROWS)
-        except self.connection.Error as error:
-            kind = UsageError if isinstance(error, self.connection.ProgrammingError) else RunError
-            raise kind(error.diag.message_primary or str(error), error.diag.message_hint) from None
-        return cursor, rows, [self._type_name(column) for column in cursor.description]
-
-    def _type_name(self, column: Any) -> str:
-        cursor = self.connection.cursor()
-        cursor.execute("select format_type(%s, null)", [column.type_code])
-        (name,) = cursor.fetchone()
-        is_sized = name == "numeric" and 0 < (column.precision or 0) <= 38
-        return f"numeric({column.precision}, {column.scale})" if is_sized else name
-
-    def row_hash(self, columns: Any) -> str:
-        return f"hashtextextended(row({', '.join(map(self.quote, columns.names))})::text, 0)"
 
 
 BACKEND = Postgres

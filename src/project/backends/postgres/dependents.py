@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from project.backends.access.postgres import Cursor
 from project.errors import RunError
 
 # The schemas in which dbt builds out of sight begin with this.
@@ -73,21 +74,21 @@ class View:
     grants: list[str]
 
 
-def rows(cursor: Any, sql: str, values: object = None) -> list[tuple[Any, ...]]:
+def rows(cursor: Cursor, sql: str, values: object = None) -> list[tuple[Any, ...]]:
     cursor.execute(sql, values)
     return list(cursor.fetchall())
 
 
-def statements(cursor: Any, sql: str, **values: object) -> list[str]:
+def statements(cursor: Cursor, sql: str, **values: object) -> list[str]:
     return [statement for (statement,) in rows(cursor, sql, values)]
 
 
-def dependents(cursor: Any, oids: Sequence[int]) -> list[View]:
+def dependents(cursor: Cursor, oids: Sequence[int]) -> list[View]:
     """The views that read these relations, at any depth, each after those that it reads."""
     return [describe(cursor, oid) for (oid,) in rows(cursor, DEPENDENTS, [list(oids)])]
 
 
-def describe(cursor: Any, oid: int) -> View:
+def describe(cursor: Cursor, oid: int) -> View:
     [(letter, name, owner, is_ours, options, query, is_filled)] = rows(
         cursor,
         f"select relkind, {NAME}, relowner::regrole::text, pg_has_role(relowner, 'usage'),"
@@ -101,7 +102,7 @@ def describe(cursor: Any, oid: int) -> View:
     return View(oid, KINDS[letter], name, owner, is_ours, body, trimmings, grants)
 
 
-def drop(cursor: Any, views: Sequence[View]) -> None:
+def drop(cursor: Cursor, views: Sequence[View]) -> None:
     for view in views:
         if not view.is_ours:
             raise RunError(
@@ -113,7 +114,7 @@ def drop(cursor: Any, views: Sequence[View]) -> None:
         cursor.execute(f"drop {view.kind} {view.name}")
 
 
-def create(cursor: Any, view: View) -> None:
+def create(cursor: Cursor, view: View) -> None:
     """As it was, with its owner and no grants but its own."""
     cursor.execute("savepoint view")
     try:
@@ -130,7 +131,7 @@ def create(cursor: Any, view: View) -> None:
             ) from None
 
 
-def revoke_all(cursor: Any, name: str) -> None:
+def revoke_all(cursor: Cursor, name: str) -> None:
     for (role,) in rows(
         cursor,
         f"select distinct {ROLE.format('grantee')} from pg_class, aclexplode(relacl)"
@@ -141,7 +142,7 @@ def revoke_all(cursor: Any, name: str) -> None:
 
 
 @contextmanager
-def views_aside(cursor: Any, tables: Sequence[str]) -> Iterator[None]:
+def views_aside(cursor: Cursor, tables: Sequence[str]) -> Iterator[None]:
     """Inside the block, which is part of a transaction, no view depends on these tables.
 
     One that the block makes anew gets its grants and policies back.
@@ -161,12 +162,12 @@ def views_aside(cursor: Any, tables: Sequence[str]) -> Iterator[None]:
         create(cursor, view)
 
 
-def _oids(cursor: Any, tables: Sequence[str]) -> dict[str, int]:
+def _oids(cursor: Cursor, tables: Sequence[str]) -> dict[str, int]:
     found = "select name, to_regclass(name)::oid from unnest(%s::text[]) name"
     return {name: oid for name, oid in rows(cursor, found, [list(tables)]) if oid}
 
 
-def _restore_access(cursor: Any, table: str, access: Sequence[str]) -> None:
+def _restore_access(cursor: Cursor, table: str, access: Sequence[str]) -> None:
     revoke_all(cursor, table)
     for statement in access:
         try:

@@ -4,12 +4,13 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from functools import cache
-from typing import Any, Protocol
+from typing import Protocol
 
-from project.backends.access.postgres import connect
+from project.backends.access.postgres import Cursor, connect
 from project.backends.draft import Draft, Home, Relation, Writes, short_hash
 from project.backends.postgres.dependents import DRAFTS, rows
 from project.backends.postgres.publishing import Notes, Publishing, digest
+from project.backends.postgres.reader import PostgresReader
 from project.backends.readers.base import Reader, Readers, python_rows
 from project.environment.locks import Busy
 from project.errors import RunError
@@ -21,6 +22,7 @@ LOCK_NOT_AVAILABLE, DEADLOCK, NOT_ALLOWED = "55P03", "40P01", "42501"
 class OnServer(Home, Protocol):
     @property
     def url(self) -> str: ...
+    def reader(self, dataset: str) -> AbstractContextManager[PostgresReader]: ...
 
 
 class PostgresDraft(Draft):
@@ -98,17 +100,15 @@ class PostgresDraft(Draft):
         """A bare name means the draft's relation if it has one, and otherwise the real one."""
 
         def reader(schema: str) -> Reader:
-            made: Any = stack.enter_context(self.backend.reader(schema))
-            made.schema = hidden.get(schema, schema)
-            path = f"{identifier(made.schema)}, {identifier(schema)}, public"
-            made.connection.cursor().execute("select set_config('search_path', %s, false)", [path])
+            made = stack.enter_context(self.backend.reader(schema))
+            made.look_in(hidden.get(schema, schema), schema)
             return made
 
         with ExitStack() as stack:
             yield cache(reader)
 
     @contextmanager
-    def _transaction(self) -> Iterator[Any]:
+    def _transaction(self) -> Iterator[Cursor]:
         with closing(connect(self.backend.url, self.backend.what)) as connection:
             try:
                 cursor = connection.cursor()
@@ -126,15 +126,15 @@ class PostgresDraft(Draft):
                     f"{self.backend.what}: {cause}", hint if is_barred else None
                 ) from None
 
-    def _notes(self, cursor: Any) -> Notes | None:
+    def _notes(self, cursor: Cursor) -> Notes | None:
         sql = "select obj_description(to_regnamespace(%s), 'pg_namespace')"
         [(text,)] = rows(cursor, sql, [self.home])
         return json.loads(text) if text else None
 
-    def _save(self, cursor: Any, notes: Notes) -> None:
+    def _save(self, cursor: Cursor, notes: Notes) -> None:
         cursor.execute(f"comment on schema {self.home} is %s", [json.dumps(notes)])
 
-    def _drop_schemas(self, cursor: Any) -> None:
+    def _drop_schemas(self, cursor: Cursor) -> None:
         sql = "select nspname from pg_namespace where starts_with(nspname, %s)"
         for (schema,) in rows(cursor, sql, [self.home]):
             cursor.execute(f"drop schema {schema} cascade")

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
+from dlt.common.destination import DestinationCapabilitiesContext, PreparedTableSchema
 from dlt.common.runtime.signals import raise_if_signalled
 
-from project.backends.commit.engine import Engine, of_format
+from project.backends.commit.chain import name_of
+from project.backends.commit.engine import Engine, of_format, only_parquet
 from project.backends.postgres.dependents import views_aside
 from project.rows.ahead import ahead
 from project.rows.parquet_files import SCRATCH_PARQUET
@@ -21,14 +22,14 @@ class PostgresEngine(Engine):
     has_dependent_views = True
 
     @staticmethod
-    def choose_file_formats(capabilities: Any) -> None:
+    def choose_file_formats(capabilities: DestinationCapabilitiesContext) -> None:
         """Whatever format is asked for: dlt's CSV has no empty text and no bytes."""
-        capabilities.loader_file_format_selector = lambda *_, **__: ("parquet", ["parquet"])
+        capabilities.loader_file_format_selector = only_parquet
         capabilities.parquet_format = SCRATCH_PARQUET
 
-    def insert(self, table: Any, files: list[str]) -> None:
+    def insert(self, table: PreparedTableSchema, files: list[str]) -> None:
         """dlt would send Parquet over a connection of its own, outside the transaction."""
-        target = self.sql.make_qualified_table_name(table["name"])
+        target = self.sql.make_qualified_table_name(name_of(table))
         for file in (parquet := of_format(files, "parquet")):
             with pq.ParquetFile(file) as rows, self.sql.native_connection.cursor() as cursor:
                 names = ", ".join(map(self.sql.escape_column_name, rows.schema_arrow.names))
@@ -39,9 +40,9 @@ class PostgresEngine(Engine):
                     cursor.copy_expert(copy, text, COPY_BYTES)
         super().insert(table, [file for file in files if file not in parquet])
 
-    def stage_copy(self, table: Any, files: list[str]) -> None:
+    def stage_copy(self, table: PreparedTableSchema, files: list[str]) -> None:
         super().stage_copy(table, files)
-        self.sql.execute_sql(f"ANALYZE {self.sql.get_qualified_table_names(table['name'])[1]}")
+        self.sql.execute_sql(f"ANALYZE {self.sql.get_qualified_table_names(name_of(table))[1]}")
 
     def keeping_views(self, tables: Iterable[str]) -> AbstractContextManager[None]:
         names = list(map(self.sql.make_qualified_table_name, tables))

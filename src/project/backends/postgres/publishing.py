@@ -7,8 +7,9 @@ to it or another role's view reads it, it takes the draft's rows instead.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypedDict
+from typing import TypedDict
 
+from project.backends.access.postgres import Cursor
 from project.backends.draft import Overtaken
 from project.backends.postgres import dependents
 from project.backends.postgres.dependents import GRANTS, KINDS, POLICIES, ROLE, rows, statements
@@ -51,13 +52,13 @@ class Change:
     stays: bool = False
 
 
-def digest(cursor: Any, table: str) -> str:
+def digest(cursor: Cursor, table: str) -> str:
     sql = f"select count(*), sum(hashtextextended((t.*)::text, 0)) from {table} t"
     return str(rows(cursor, sql))
 
 
 class Publishing:
-    def __init__(self, cursor: Any, notes: Notes) -> None:
+    def __init__(self, cursor: Cursor, notes: Notes) -> None:
         self.cursor, self.notes = cursor, notes
 
     def run(self, last_hooks: Sequence[str]) -> None:

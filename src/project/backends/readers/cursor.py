@@ -1,10 +1,10 @@
 """Reads a database whose driver gives Python rows, as Arrow with the types that it declares."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import NamedTuple
 
 import duckdb
 import pyarrow as pa
@@ -14,11 +14,20 @@ from sqlglot import exp
 from project import duck
 from project.backends.readers.base import BATCH_ROWS, Reader
 
+Rows = Sequence[Sequence[object]]
+
+
+class Result(NamedTuple):
+    # Each one's name and SQL type.
+    columns: list[tuple[str, str]]
+    first: Rows
+    fetch: Callable[[int], Rows]
+
 
 class CursorReader(Reader):
     @abstractmethod
-    def execute(self, sql: str) -> tuple[Any, list[Any], list[str]]:
-        """A cursor on `sql`, its first batch of rows, and the SQL type of each column."""
+    def execute(self, sql: str) -> Result:
+        """Run `sql`, and fetch its first batch of rows."""
 
     def tables(self) -> list[str]:
         schema = exp.Literal.string(self.schema).sql(self.dialect)
@@ -27,25 +36,26 @@ class CursorReader(Reader):
 
     def query(self, sql: str) -> pa.RecordBatchReader:
         self.parse(sql)
-        cursor, first, declared = self.execute(sql.rstrip().rstrip(";"))
+        result = self.execute(sql.rstrip().rstrip(";"))
         types = [
-            _decimal_type([row[at] for row in first])
-            if name == "numeric"
-            else _arrow_type(name, self.dialect)
-            for at, name in enumerate(declared)
+            _decimal_type([row[at] for row in result.first])
+            if kind == "numeric"
+            else _arrow_type(kind, self.dialect)
+            for at, (_, kind) in enumerate(result.columns)
         ]
-        schema = pa.schema(zip([column[0] for column in cursor.description], types, strict=True))
-        return pa.RecordBatchReader.from_batches(schema, _batches(cursor, first, schema))
+        schema = pa.schema(zip([name for name, _ in result.columns], types, strict=True))
+        return pa.RecordBatchReader.from_batches(schema, _batches(result, schema))
 
 
-def _batches(cursor: Any, rows: list[Any], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+def _batches(result: Result, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    rows = result.first
     while rows:
         columns = map(_array, zip(*rows, strict=True), schema.types)
         yield pa.record_batch(list(columns), schema=schema)
-        rows = cursor.fetchmany(BATCH_ROWS)
+        rows = result.fetch(BATCH_ROWS)
 
 
-def _array(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+def _array(values: Sequence[object], kind: pa.DataType) -> pa.Array:
     if kind == pa.string():
         values = [value if value is None else str(value) for value in values]
     return pa.array(values, kind)
@@ -62,7 +72,7 @@ def _arrow_type(name: str, dialect: str) -> pa.DataType:
     return pa.string()
 
 
-def _decimal_type(values: list[Any]) -> pa.DataType:
+def _decimal_type(values: list[object]) -> pa.DataType:
     """PostgreSQL's bare `numeric` declares no scale. Rows not yet seen get room for 20 places."""
     seen = pa.array(values).type
     scale = max(getattr(seen, "scale", 0), 0 if 0 < len(values) < BATCH_ROWS else 20)

@@ -12,12 +12,13 @@ from dlt.common.destination.dataset import DBApiCursor
 from dlt.common.exceptions import TerminalValueError
 from dlt.common.libs.pyarrow import convert_array_to_arrow, get_py_arrow_datatype
 from dlt.destinations.job_client_impl import SqlJobClientBase
-from dlt.destinations.sql_client import DBApiCursorImpl, SqlClientBase
+from dlt.destinations.sql_client import DBApiCursorImpl
 from sqlglot import exp
 from sqlglot.optimizer.scope import traverse_scope
 
 from project.backends.readers.aside import set_aside
 from project.backends.readers.base import BATCH_ROWS, Reader
+from project.environment.patches.sql_clients import SqlClient
 from project.errors import UsageError
 
 Types = dict[str, pa.DataType]
@@ -25,7 +26,7 @@ Types = dict[str, pa.DataType]
 
 class SqlClientReader(Reader):
     def __init__(self, job_client: SqlJobClientBase) -> None:
-        client: SqlClientBase[Any] = job_client.sql_client
+        client: SqlClient = job_client.sql_client
         super().__init__(client.dataset_name, client.capabilities.sqlglot_dialect or "")
         self.client, self._job_client = client, job_client
 
@@ -100,7 +101,9 @@ class SqlClientReader(Reader):
             found.pop(name.lower(), None)
         return {name: kinds.pop() for name, kinds in found.items() if len(kinds) == 1}
 
-    def _typed(self, rows: list[Any], names: list[str], declared: Types) -> pa.Table:
+    def _typed(
+        self, rows: Sequence[Sequence[object]], names: list[str], declared: Types
+    ) -> pa.Table:
         columns = list(zip(*rows, strict=True)) or [()] * len(names)
         if len(columns) > len(names):
             raise UsageError("two columns of the query have one name", "Rename one with `as`.")

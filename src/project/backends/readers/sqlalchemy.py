@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import Any
 
 from dlt.common.destination.dataset import DBApiCursor
 
@@ -27,7 +26,7 @@ class SqlAlchemyReader(SqlClientReader):
         from dlt.destinations.impl.sqlalchemy.db_api_client import SqlaDbApiCursor
         from sqlalchemy.exc import DBAPIError
 
-        client: Any = self.client
+        client = self.client
         options = {"no_parameters": True}
         with in_a_transaction(client):
             try:

@@ -3,7 +3,12 @@
 import re
 from typing import Any
 
+import dlt
+from dlt.common.destination import DestinationCapabilitiesContext
+from dlt.destinations.impl.sqlalchemy.configuration import SqlalchemyClientConfiguration
+
 from project.backends.base import Backend
+from project.backends.commit.engine import only_parquet
 from project.backends.postgres import LIMITS as POSTGRES_LIMITS
 from project.backends.postgres import RESERVED_DATASETS as POSTGRES_DATASETS
 from project.backends.readers.sqlalchemy import SqlAlchemyReader
@@ -24,7 +29,12 @@ MYSQL = ("mysql", "mariadb")
 
 
 class AnyClient(Client):
-    def __new__(cls, schema: Any, config: Any, capabilities: Any) -> Any:
+    def __new__(  # type: ignore[misc]
+        cls,
+        schema: dlt.Schema,
+        config: SqlalchemyClientConfiguration,
+        capabilities: DestinationCapabilitiesContext,
+    ) -> Client:
         """By the resolved credentials, which may have come from a vault."""
         kind = mysql.MySqlClient if config.get_backend_name() in MYSQL else Client
         return kind(schema, config, capabilities)
@@ -61,9 +71,9 @@ class SqlAlchemy(Backend):
     def factory(self) -> Factory:
         return variant(super().factory(), capabilities=self._declare, client=lambda _: AnyClient)
 
-    def _declare(self, caps: Any) -> None:
+    def _declare(self, caps: DestinationCapabilitiesContext) -> None:
         # dlt's typed JSON has no infinity, and takes some texts for other types.
-        caps.loader_file_format_selector = lambda *_, **__: ("parquet", ["parquet"])
+        caps.loader_file_format_selector = only_parquet
         self.limits.declare(caps)
 
     def is_in_use(self, error: Exception) -> bool:

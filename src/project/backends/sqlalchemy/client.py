@@ -1,19 +1,21 @@
 """dlt's SQLAlchemy client, with rows that arrive as they were and keys that compare exactly."""
 
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from typing import Any
 
 import sqlalchemy as sa
+from dlt.common.destination import PreparedTableSchema
+from dlt.common.destination.client import LoadJob
 from dlt.common.schema.utils import (
     get_active_record_timestamp,
-    get_first_column_name_with_prop,
-    get_validity_column_names,
 )
 from dlt.common.storages.load_package import load_package_state
 from dlt.common.storages.load_storage import ParsedLoadJobFileName
 from dlt.common.utils import chunks, digest256
 
-from project.backends.commit.merges import content_columns, is_known_by_content
+from project.backends.commit.chain import as_stated, having
+from project.backends.commit.merges import content_columns, declare_unique, is_known_by_content
 from project.environment.patches.sqlalchemy_clients import OpenClient, OpenInsertJob
 from project.rows.limits import Limits, as_number
 from project.rows.plan import LoadPlan
@@ -23,30 +25,33 @@ IDS_A_STATEMENT = 300
 
 class Client(OpenClient):
     def create_load_job(
-        self, table: Any, file_path: str, load_id: str, restore: bool = False
-    ) -> Any:
+        self, table: PreparedTableSchema, file_path: str, load_id: str, restore: bool = False
+    ) -> LoadJob:
         if ParsedLoadJobFileName.parse(file_path).file_format != "parquet":
             return super().create_load_job(table, file_path, load_id, restore)
         return InsertJob(file_path, self.table_object(table))
 
-    def before_merge(self, chain: Sequence[Any]) -> None:
+    def before_merge(self, chain: Sequence[PreparedTableSchema]) -> None:
         # MySQL would look for repeated keys by their first 1,024 bytes.
         if LoadPlan.of(load_package_state()["state"]).keys_are_unique:
-            chain[0]["x-stage-data-deduplicated"] = True
+            declare_unique(chain[0])
         if len(chain) == 1 and is_known_by_content(chain[0]):
             stored = self.table_object(chain[0])
             with self, self.sql_client.with_staging_dataset():
                 self._take_stored_ids(chain[0], stored)
 
-    def _take_stored_ids(self, table: Any, stored: sa.Table) -> None:
+    def _take_stored_ids(self, table: PreparedTableSchema, stored: sa.Table) -> None:
         """As in `commit.merges`. Python compares, since a database's text may ignore case."""
         sql = self.sql_client
         staged = sql.to_dataset_table(stored)
-        row_id = str(get_first_column_name_with_prop(table, "x-row-version"))
-        end = str(get_validity_column_names(table)[1])
-        is_current = stored.c[end] == get_active_record_timestamp(table)
+        row_id = having(table, "x-row-version")[0]
+        end = having(table, "x-valid-to")[0]
+        mark = get_active_record_timestamp(as_stated(table))
+        is_current = stored.c[end] == mark if mark else stored.c[end].is_(None)
 
-        def contents(rows: sa.Table, *conditions: Any) -> Iterator[tuple[str, str]]:
+        def contents(
+            rows: sa.Table, *conditions: sa.ColumnElement[bool]
+        ) -> Iterator[tuple[str, str]]:
             untyped = [
                 sa.type_coerce(rows.c[n], sa.types.NullType()) for n in content_columns(table)
             ]
@@ -83,7 +88,7 @@ class InsertJob(OpenInsertJob):
             for rows in filter(None, self.chunks()):
                 sql.execute_sql(insert, rows)
 
-    def _bound_as(self, kind: Any) -> Any:
+    def _bound_as(self, kind: sa.types.TypeEngine[Any]) -> sa.types.TypeEngine[Any]:
         if isinstance(kind, sa.JSON):
             return sa.types.NullType()  # It is JSON text already, and would be quoted again.
         is_decimal = isinstance(kind, sa.Numeric) and not isinstance(kind, sa.Float)
@@ -92,11 +97,11 @@ class InsertJob(OpenInsertJob):
         return kind
 
 
-class Number(sa.TypeDecorator[Any]):
+class Number(sa.TypeDecorator[Decimal]):
     """SQLAlchemy would make a double of a long whole number too."""
 
     impl = sa.types.NullType
     cache_ok = True
 
-    def process_bind_param(self, value: Any, dialect: Any) -> int | float | None:
+    def process_bind_param(self, value: Decimal | None, dialect: sa.Dialect) -> int | float | None:
         return None if value is None else as_number(value)

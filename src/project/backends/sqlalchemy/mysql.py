@@ -2,11 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import sqlalchemy as sa
+from dlt.common.destination import PreparedTableSchema
+from dlt.common.schema.typing import TColumnSchema, TSchemaTables
 from dlt.common.schema.utils import is_complete_column
 from sqlalchemy.dialects import mysql
+from sqlalchemy.dialects.mysql.base import MySQLDialect
 
 from project.backends.sqlalchemy.client import Client
 from project.rows.limits import Limits
@@ -42,15 +46,17 @@ def limits(indexes_keys: bool) -> Limits:
 
 
 class MySqlClient(Client):
-    def column_object(self, schema_column: Any, table: Any) -> sa.Column[Any]:
+    def column_object(
+        self, schema_column: TColumnSchema, table: PreparedTableSchema
+    ) -> sa.Column[Any]:
         column = super().column_object(schema_column, table)
         data_type, length = schema_column["data_type"], schema_column.get("precision")
         if any(map(schema_column.get, limits(self.config.create_primary_keys).index_hints)):
             length = length or INDEXED_LENGTH
         if data_type == "text":
             collation = self._exact_collation if _tells_rows_apart(schema_column) else None
-            letters: Any = {"charset": "utf8mb4", "collation": collation}
-            column.type = mysql.VARCHAR(length, **letters) if length else mysql.LONGTEXT(**letters)
+            text = partial(mysql.VARCHAR, length) if length else mysql.LONGTEXT
+            column.type = text(charset="utf8mb4", collation=collation)
         elif data_type == "binary":
             column.type = mysql.VARBINARY(length) if length else mysql.LONGBLOB()
         elif data_type == "time":
@@ -60,20 +66,23 @@ class MySqlClient(Client):
     @property
     def _exact_collation(self) -> str:
         """Known once a connection is open, as it is whenever a table is made."""
-        dialect: Any = self.sql_client.dialect
+        dialect = cast(MySQLDialect, self.sql_client.dialect)
         return "utf8mb4_nopad_bin" if dialect.is_mariadb else "utf8mb4_0900_bin"
 
     def update_stored_schema(
-        self, only_tables: Iterable[str] | None = None, *args: Any, **kwargs: Any
-    ) -> Any:
+        self,
+        only_tables: Iterable[str] | None = None,
+        expected_update: TSchemaTables | None = None,
+        force: bool = False,
+    ) -> TSchemaTables | None:
         names = list(only_tables or self.schema.tables)
         for name in names:
             self._bring_up_to_date(name)
-        return super().update_stored_schema(names, *args, **kwargs)
+        return super().update_stored_schema(names, expected_update, force)  # type: ignore[arg-type]
 
     def _bring_up_to_date(self, name: str) -> None:
         """Plain dlt may have made the table, or a column may since have become a key."""
-        sql, table = self.sql_client, self.schema.tables[name]
+        sql, table = self.sql_client, cast(PreparedTableSchema, self.schema.tables[name])
         found = sql.execute_sql(
             "SELECT column_name, column_type, collation_name, is_nullable, column_comment"
             " FROM information_schema.columns WHERE table_schema = %s AND table_name = %s",
@@ -81,7 +90,7 @@ class MySqlClient(Client):
         )
         changes = []
         for column, stored, collation, nullable, comment in found or []:
-            hints: Any = table["columns"].get(column)
+            hints = table["columns"].get(column)
             if not hints or not is_complete_column(hints):
                 continue
             is_loose = _tells_rows_apart(hints) and collation not in (None, self._exact_collation)
@@ -99,6 +108,6 @@ class MySqlClient(Client):
                 sql.native_connection.exec_driver_sql(alter, comments)
 
 
-def _tells_rows_apart(column: Any) -> bool:
+def _tells_rows_apart(column: TColumnSchema) -> bool:
     is_key = column.get("primary_key") or column.get("merge_key") or column.get("x-row-version")
     return bool(is_key) or column["name"] in (FILE, SHEET)

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import UTC
+from datetime import UTC, datetime
 from functools import cached_property, reduce
-from typing import Any
+from typing import cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,6 +13,7 @@ from dlt.common.libs.pyarrow import columns_to_arrow
 from dlt.common.schema import utils
 from dlt.common.time import ensure_datetime_in_tz
 
+from project.backends.commit.chain import as_stated, having
 from project.backends.commit.merges import content_columns, is_known_by_content
 from project.backends.tables.table import StoredTable, conform, matching, pick, stream
 from project.sql import identifier
@@ -31,11 +32,11 @@ class Change:
     # Which of the files' rows to add; None for all.
     keep: pa.BooleanArray | None = None
     doomed: pa.Table | None = None
-    constants: dict[str, Any] = field(default_factory=dict)
+    constants: dict[str, datetime | None] = field(default_factory=dict)
     more_rows: list[pa.Table] = field(default_factory=list)
 
     def hinted(self, hint: str) -> list[str]:
-        return utils.get_columns_names_with_prop(self.table.hints, hint)
+        return having(self.table.hints, hint)
 
     @cached_property
     def stored_types(self) -> dict[str, pa.DataType]:
@@ -91,14 +92,16 @@ class Change:
             yield _with_values(conform(rows, self.schema), self.constants)
 
 
-def plan(chain: list[Change], rules: list[Rule], created_at: Any, *, prune: bool = False) -> None:
+def plan(
+    chain: list[Change], rules: list[Rule], created_at: datetime | None, *, prune: bool = False
+) -> None:
     """Fill in the changes of a root table and its nested tables, which follow their parents.
 
     `rules` pick stored rows that go in any case. `prune` looks for orphans even if none does.
     """
     root = chain[0]
     is_merge = root.files and root.table.hints["write_disposition"] == "merge"
-    strategy = is_merge and root.table.hints["x-merge-strategy"]
+    strategy = str(root.table.hints.get("x-merge-strategy")) if is_merge else None
     if strategy == "scd2":
         _version_rows(chain, created_at)
         return
@@ -111,7 +114,7 @@ def plan(chain: list[Change], rules: list[Rule], created_at: Any, *, prune: bool
 def _merge_rules(chain: list[Change], strategy: str) -> list[Rule]:
     root = chain[0]
     key, deleted = root.hinted("primary_key"), root.hinted("hard_delete")
-    order = utils.get_dedup_sort_tuple(root.table.hints)
+    order = utils.get_dedup_sort_tuple(as_stated(root.table.hints))
     keys = [columns for columns in (key, root.hinted("merge_key")) if columns]
     if not keys:
         return []
@@ -140,7 +143,7 @@ def _keep_nested(chain: list[Change]) -> None:
     """A new nested row is added only if its parent is."""
     by_name = {change.table.name: change for change in chain}
     for change in chain[1:]:
-        parent = by_name[change.table.hints["parent"]]
+        parent = by_name[str(change.table.hints["parent"])]
         if parent.keep is not None and parent.keep.false_count and change.files:
             kept = parent.new(parent.hinted("row_key"))[0].filter(parent.keep)
             change.keep = pc.is_in(
@@ -165,7 +168,7 @@ def _delete(chain: list[Change], rules: list[Rule], prune: bool) -> None:
     survivors = {root.table.name: stored.filter(pc.invert(gone))}
     row_keys = {change.table.name: change.hinted("row_key") for change in chain}
     for change in chain[1:]:
-        parent, link = change.table.hints["parent"], change.hinted("parent_key")
+        parent, link = str(change.table.hints["parent"]), change.hinted("parent_key")
         stored = change.stored([*link, *change.hinted("row_key")])
         stays = pc.is_in(
             stored[link[0]], survivors[parent][row_keys[parent][0]].cast(stored[link[0]].type)
@@ -174,13 +177,15 @@ def _delete(chain: list[Change], rules: list[Rule], prune: bool) -> None:
         survivors[change.table.name] = stored.filter(stays)
 
 
-def _version_rows(chain: list[Change], created_at: Any) -> None:
+def _version_rows(chain: list[Change], created_at: datetime | None) -> None:
     """scd2: rows that the load lacks are closed, and those that it changes get a new version."""
     root, hints = chain[0], chain[0].table.hints
-    start, end = map(str, utils.get_validity_column_names(hints))
+    start, end = map(str, utils.get_validity_column_names(as_stated(hints)))
     version, scope = root.hinted("x-row-version"), root.hinted("merge_key")
-    now = ensure_datetime_in_tz(hints.get("x-boundary-timestamp") or created_at, UTC)
-    root.constants = {start: now, end: utils.get_active_record_timestamp(hints)}
+    now = ensure_datetime_in_tz(
+        cast(datetime, hints.get("x-boundary-timestamp") or created_at), UTC
+    )
+    root.constants = {start: now, end: utils.get_active_record_timestamp(as_stated(hints))}
     new, stored = root.new([*version, *scope]), root.stored(root.schema.names)
     active = stored.filter(
         matching(stored, pa.table({end: pa.array([root.constants[end]], stored[end].type)}))
@@ -201,7 +206,7 @@ def _version_rows(chain: list[Change], created_at: Any) -> None:
         change.keep = pc.invert(matching(change.new(key), change.stored(key)))
 
 
-def _with_values(rows: pa.Table, values: dict[str, Any]) -> pa.Table:
+def _with_values(rows: pa.Table, values: dict[str, datetime | None]) -> pa.Table:
     for name, value in values.items():
         column = pa.repeat(pa.scalar(value, rows[name].type), len(rows))
         rows = rows.set_column(rows.column_names.index(name), name, column)

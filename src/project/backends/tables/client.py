@@ -3,28 +3,37 @@
 import json
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, NotRequired, TypedDict, cast
+from typing import TYPE_CHECKING, ClassVar, NotRequired, Protocol, TypedDict, cast
 
 import dlt
 import pyarrow as pa
 from dlt.common.configuration.container import Container
-from dlt.common.schema.typing import C_DLT_LOAD_ID
+from dlt.common.destination import DestinationCapabilitiesContext, PreparedTableSchema
+from dlt.common.destination.client import LoadJob
+from dlt.common.destination.exceptions import DestinationUndefinedEntity
+from dlt.common.schema.typing import C_DLT_LOAD_ID, TTableFormat
 from dlt.common.schema.utils import get_nested_tables, get_root_table, has_table_seen_data
 from dlt.common.storages.load_package import LoadPackageStateInjectableContext
+from dlt.destinations.impl.filesystem.configuration import FilesystemDestinationClientConfiguration
 from dlt.destinations.impl.filesystem.filesystem import FilesystemClient
 from dlt.destinations.job_impl import FinalizedLoadJob
 from fsspec.implementations.local import LocalFileSystem
 
+from project.backends.commit.chain import name_of, overlap_key
 from project.backends.tables.changes import Change, Rule, plan
+from project.backends.tables.placement import CatalogClient, Placement
 from project.backends.tables.plain import Plain
-from project.backends.tables.stored import finished_loads
 from project.backends.tables.table import Load, StoredTable
 from project.errors import RunError
 from project.rows.plan import LoadPlan
+
+if TYPE_CHECKING:
+    from pyiceberg.catalog import Catalog
 
 CONDITIONS = {"x-merge-source-filter", "x-merge-destination-scope"}
 
@@ -42,11 +51,11 @@ class Intent(TypedDict):
 class WholeFiles(LocalFileSystem):
     """A local file appears whole or not at all, as an object in a bucket does."""
 
-    def write_text(self, path: str, value: str, **options: Any) -> None:
+    def write_text(self, path: str, value: str, **options: object) -> None:
         super().write_text(draft := _draft(path), value, **options)
         Path(draft).replace(path)
 
-    def put_file(self, source: str, path: str, **options: Any) -> None:
+    def put_file(self, source: str, path: str, **options: object) -> None:
         super().put_file(source, draft := _draft(path), **options)
         Path(draft).replace(path)
 
@@ -59,20 +68,33 @@ def _of_loads(loads: list[str]) -> pa.Table:
     return pa.table({C_DLT_LOAD_ID: pa.array(loads, pa.string())})
 
 
-class TablesClient(FilesystemClient):
-    # Gives the Iceberg catalog that dlt.yml names, if it names one.
-    own_catalog: ClassVar[Any] = None
-    # Gives where Iceberg tables go.
-    placement: ClassVar[Any] = None
-    # Raises if the run has lost its lock on the bucket.
-    confirm_lock: ClassVar[Any] = None
+class Owner(Protocol):
+    """What the client needs of its back end."""
 
-    def __new__(cls, schema: Any, config: Any, capabilities: Any) -> Any:
+    def catalog(self) -> Mapping[str, str] | None: ...
+    def placement(self) -> Placement: ...
+    def confirm_lock(self) -> None: ...
+
+
+class TablesClient(CatalogClient):
+    owner: ClassVar[Owner]
+
+    def __new__(  # type: ignore[misc]
+        cls,
+        schema: dlt.Schema,
+        config: FilesystemDestinationClientConfiguration,
+        capabilities: DestinationCapabilitiesContext,
+    ) -> FilesystemClient:
         if config.as_staging_destination:
             return FilesystemClient(schema, config, capabilities)
         return super().__new__(cls)
 
-    def __init__(self, schema: Any, config: Any, capabilities: Any) -> None:
+    def __init__(
+        self,
+        schema: dlt.Schema,
+        config: FilesystemDestinationClientConfiguration,
+        capabilities: DestinationCapabilitiesContext,
+    ) -> None:
         super().__init__(schema, config, capabilities)
         if self.is_local_filesystem:
             self.fs_client = WholeFiles(auto_mkdir=True)
@@ -80,9 +102,9 @@ class TablesClient(FilesystemClient):
     def table(self, name: str, load: Load | None = None) -> StoredTable:
         """The table as the schema describes it, or else as its files show it."""
         if name in self.schema.tables:
-            hints: Any = self.prepare_load_table(name)
+            hints = self.prepare_load_table(name)
         else:
-            marks = {"delta": "_delta_log", "iceberg": "metadata"}
+            marks: dict[TTableFormat, str] = {"delta": "_delta_log", "iceberg": "metadata"}
             folder = self.get_table_prefix(name)
             found = (kind for kind, mark in marks.items() if self.fs_client.isdir(folder + mark))
             kind = next(found, self.capabilities.preferred_table_format)
@@ -97,13 +119,24 @@ class TablesClient(FilesystemClient):
             return Iceberg(self, hints, load)
         return Plain(self, hints, load)
 
+    def placement(self) -> Placement:
+        return self.owner.placement()
+
     @cached_property
-    def catalog(self) -> Any:
+    def catalog(self) -> "Catalog":
         from project.backends.tables.iceberg import open_catalog
 
-        return open_catalog(self.config, self.own_catalog and self.own_catalog())
+        return open_catalog(self.config, self.owner.catalog())
 
-    def _commit_tables(self, load: Load, package: Any) -> None:
+    def finished_loads(self) -> dict[str, str]:
+        """Each one with the name of its schema."""
+        with suppress(DestinationUndefinedEntity):
+            files = self.list_table_files(self.schema.loads_table_name)
+            named = (Path(file).stem.rpartition("__") for file in files)
+            return {load: schema for schema, _, load in named if schema}
+        return {}
+
+    def _commit_tables(self, load: Load, package: LoadPackageStateInjectableContext) -> None:
         files = defaultdict(list)
         for job in sorted(package.storage.get_load_package_jobs(load.id)["completed_jobs"]):
             path = package.storage.get_job_file_path(load.id, "completed_jobs", job.file_name())
@@ -112,7 +145,7 @@ class TablesClient(FilesystemClient):
         planned = LoadPlan.of(package.state)
         emptied = set(planned.dropped_tables | planned.emptied_tables)
         names = {*files, *emptied, *planned.deleted_rows} & self.schema.tables.keys()
-        roots = sorted({str(get_root_table(self.schema.tables, name)["name"]) for name in names})
+        roots = sorted({name_of(get_root_table(self.schema.tables, name)) for name in names})
         chains = [chain for root in roots if (chain := self._chain(root, load, files, emptied))]
         self._announce(load, chains)
         for chain in chains:
@@ -125,16 +158,18 @@ class TablesClient(FilesystemClient):
         for name in emptied - {change.table.name for chain in chains for change in chain}:
             self.table(name).drop()
 
-    def _chain(self, root: str, load: Load | None, files: Any, emptied: set[str]) -> list[Change]:
+    def _chain(
+        self, root: str, load: Load | None, files: Mapping[str, list[str]], emptied: set[str]
+    ) -> list[Change]:
         tables = filter(has_table_seen_data, get_nested_tables(self.schema.tables, root))
-        hints: Any = self.prepare_load_table(root)
+        hints = self.prepare_load_table(root)
         is_snapshot = hints.get("x-merge-strategy") == "cdc" and not any(
             column.get("merge_key") for column in hints["columns"].values()
         )
         whole = root in files and (hints["write_disposition"] == "replace" or is_snapshot)
         return [
             Change(self.table(name, load), files.get(name, []), whole or name in emptied)
-            for name in (str(table["name"]) for table in tables)
+            for name in map(name_of, tables)
         ]
 
     def _commit_chain(self, chain: list[Change], planned: LoadPlan, created_at: datetime) -> None:
@@ -142,7 +177,7 @@ class TablesClient(FilesystemClient):
         plan(chain, self._planned_deletes(root, planned), created_at)
         # Parents come last, so that after a kill the same plan is made for what is left.
         for change in reversed(chain):
-            self.confirm_lock()
+            self.owner.confirm_lock()
             if isinstance(change.table, Plain) and root.table.hints["write_disposition"] != "merge":
                 change.table.copy(change.files, created_at, change.replace)
                 change.table.delete(change.doomed)
@@ -155,13 +190,12 @@ class TablesClient(FilesystemClient):
         if not listed and not overlap:
             return []
         owners = planned.owners(name, self.schema.name)
-        own = [load for load, schema in finished_loads(self).items() if schema in owners]
+        own = [load for load, schema in self.finished_loads().items() if schema in owners]
         rules = []
         if listed and listed.values and listed.column in columns:
             rules.append([pa.table({listed.column: listed.values}), _of_loads(own)])
         if overlap:
-            data = [name for name in columns if not name.startswith("_dlt_")]
-            key = overlap.key if overlap.key and set(overlap.key) <= set(columns) else data
+            key = overlap_key(root.table.hints, overlap)
             rules.append(
                 [root.new(key), _of_loads(own if overlap.loads is None else overlap.loads)]
             )
@@ -190,7 +224,7 @@ class TablesClient(FilesystemClient):
         self._note(load.pipeline, Intent(load_id=load.id, roots=roots))
 
     def _note(self, pipeline: str, intent: Intent) -> None:
-        self.confirm_lock()
+        self.owner.confirm_lock()
         self.fs_client.write_text(self._intent(pipeline), json.dumps(intent), encoding="utf-8")
 
     def take_back(self, pipeline: str, lost: Intent) -> None:
@@ -215,7 +249,9 @@ class TablesClient(FilesystemClient):
 
     # What follows is dlt's interface.
 
-    def verify_schema_table_format(self, load_tables: Any) -> list[Exception]:
+    def verify_schema_table_format(
+        self, load_tables: Iterable[PreparedTableSchema]
+    ) -> list[Exception]:
         return [
             RunError(
                 f"table '{table['name']}' has a `source_filter` or a `destination_scope`, "
@@ -230,18 +266,18 @@ class TablesClient(FilesystemClient):
         super().initialize_storage()
 
     def drop_tables(self, *tables: str, delete_schema: bool = True) -> None:
-        self.confirm_lock()
+        self.owner.confirm_lock()
         super().drop_tables(delete_schema=delete_schema)
 
     def create_load_job(
-        self, table: Any, file_path: str, load_id: str, restore: bool = False
-    ) -> Any:
+        self, table: PreparedTableSchema, file_path: str, load_id: str, restore: bool = False
+    ) -> LoadJob:
         return FinalizedLoadJob(file_path)
 
     def complete_load(self, load_id: str) -> None:
         load = Load(dlt.current.pipeline().pipeline_name, load_id)
         self._commit_tables(load, Container()[LoadPackageStateInjectableContext])
-        self.confirm_lock()
+        self.owner.confirm_lock()
         super().complete_load(load_id)
         self.fs_client.rm_file(self._intent(load.pipeline))
 
@@ -251,8 +287,3 @@ class TablesClient(FilesystemClient):
 
             drop_namespace(self)
         super().drop_dataset()
-
-    def get_open_table_catalog(self, table_format: Any, catalog_name: str | None = None) -> Any:
-        properties = self.config.iceberg_namespace_properties or {}
-        self.catalog.create_namespace_if_not_exists(self.dataset_name, properties)
-        return self.catalog

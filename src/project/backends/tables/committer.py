@@ -21,6 +21,9 @@ class TableByTable(Committer):
     abilities = Abilities(takes_rows_back=True, can_delete=True)
     announces_loads = True
 
+    def client(self, schema: dlt.Schema) -> TablesClient:
+        return cast(TablesClient, super().client(schema))
+
     def stored_rows(self, schema: dlt.Schema) -> StoredRows:
         return FileRows(self.abilities, self.client(schema), self.lock)
 
@@ -52,5 +55,5 @@ class TableByTable(Committer):
         first_version = next(times(schema.version_table_name, False), None)
         return SchemaTimes(first_version, times(schema.loads_table_name, True))
 
-    def _own_client(self, schema: str | None = None) -> TablesClient:
-        return cast(TablesClient, self.pipeline.destination_client(schema))  # type: ignore[arg-type]
+    def _own_client(self, schema: str = "") -> TablesClient:
+        return cast(TablesClient, self.pipeline.destination_client(schema))

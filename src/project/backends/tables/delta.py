@@ -1,14 +1,13 @@
 """A Delta table."""
 
 from functools import cached_property
-from typing import Any
 
 import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable, Transaction, WriterProperties, write_deltalake
 from dlt.common.libs import deltalake as helpers
-from dlt.common.schema.utils import get_columns_names_with_prop
 
 from project.backends.access.extensions import install
+from project.backends.commit.chain import having
 from project.backends.tables.table import StoredTable, stream
 from project.rows.parquet_files import DICTIONARY_BYTES
 from project.sql import identifier, literal
@@ -26,7 +25,7 @@ class Delta(StoredTable):
         )
 
     @cached_property
-    def native(self) -> Any:
+    def native(self) -> DeltaTable | None:
         if not self._is_stored():
             return None
         return DeltaTable(self.location, storage_options=self.options)
@@ -39,11 +38,12 @@ class Delta(StoredTable):
         return helpers.ensure_delta_compatible_arrow_schema(super().storable(schema))
 
     def read(self, columns: list[str]) -> pa.Table:
+        assert self.native
         return self.native.to_pyarrow_table(columns=columns, engine="datafusion")
 
     def has_load(self) -> bool:
-        return bool(self.native) and any(
-            self.native.transaction_version(mark.app_id) == mark.version for mark in self._marks()
+        return (native := self.native) is not None and any(
+            native.transaction_version(mark.app_id) == mark.version for mark in self._marks()
         )
 
     def commit(
@@ -53,7 +53,7 @@ class Delta(StoredTable):
         if doomed is not None:
             self._merge(rows, doomed, properties)
             return
-        partitions = get_columns_names_with_prop(self.hints, "partition")
+        partitions = having(self.hints, "partition")
         write_deltalake(
             self.native or self.location,
             rows,
@@ -81,7 +81,9 @@ class Delta(StoredTable):
             return []
         return [Transaction(f"dlt.{self.load.pipeline}", int(self.load.id.replace(".", "")))]
 
-    def _merge(self, rows: pa.RecordBatchReader, doomed: pa.Table, properties: Any) -> None:
+    def _merge(
+        self, rows: pa.RecordBatchReader, doomed: pa.Table, properties: CommitProperties
+    ) -> None:
         """Only MERGE deletes and inserts in one commit, so its source holds both kinds of row."""
         schema = pa.schema(
             [*(field.with_nullable(True) for field in rows.schema), (DOOMED, pa.bool_())]
@@ -92,6 +94,7 @@ class Delta(StoredTable):
             f" s.{identifier(name)})"
             for name in doomed.column_names
         ]
+        assert self.native
         merge = self.native.merge(
             source,
             " and ".join([f"s.{DOOMED}", *same]),

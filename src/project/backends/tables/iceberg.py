@@ -1,28 +1,34 @@
 """An Iceberg table."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from dlt.common.configuration.specs.mixins import WithPyicebergConfig
 from dlt.common.libs import pyiceberg as helpers
-from dlt.common.schema.utils import get_columns_names_with_prop
 from dlt.common.utils import without_none
 from dlt.destinations.impl.filesystem import iceberg_adapter
+from dlt.destinations.impl.filesystem.configuration import FilesystemDestinationClientConfiguration
 from dlt.destinations.impl.filesystem.iceberg_partition_spec import build_iceberg_partition_spec
-from pyiceberg.catalog import load_catalog
+from pyiceberg.catalog import Catalog, load_catalog
 from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
 from pyiceberg.expressions import AlwaysTrue
+from pyiceberg.io import FileIO
 from pyiceberg.io.pyarrow import ArrowScan, PyArrowFileIO, _dataframe_to_data_files
+from pyiceberg.partitioning import UNPARTITIONED_PARTITION_SPEC
+from pyiceberg.table import FileScanTask, Table, Transaction
+from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.update import SetLocationUpdate
+from pyiceberg.typedef import EMPTY_DICT
 
 from project.backends.access.extensions import install
-from project.backends.tables.placement import Placed, moved, placed_tables
+from project.backends.commit.chain import having
+from project.backends.tables.placement import CatalogClient, Placed, moved, placed_tables
 from project.backends.tables.table import matching, stream
 from project.rows.parquet_files import DICTIONARY_BYTES
 from project.sql import literal
@@ -39,12 +45,16 @@ class MovableFiles(PyArrowFileIO):
     """Iceberg's metadata holds absolute paths, which in a copied lake name the original's files."""
 
     @staticmethod
-    def parse_location(location: str, properties: Any = None) -> tuple[str, str, str]:
+    def parse_location(
+        location: str, properties: Mapping[str, str] = EMPTY_DICT
+    ) -> tuple[str, str, str]:
         path = Path(location.removeprefix("file://"))
         return "file", "", str(moved(path, Path(properties[ROOT])))
 
 
-def open_catalog(config: Any, own: dict[str, Any] | None) -> Any:
+def open_catalog(
+    config: FilesystemDestinationClientConfiguration, own: Mapping[str, str] | None
+) -> Catalog:
     """The destination's catalog, else the one in dlt's `iceberg_catalog`, else one in memory."""
     catalog = load_catalog(**own) if own else helpers.get_catalog(credentials=config.credentials)
     if config.is_local_filesystem:
@@ -56,7 +66,7 @@ def open_catalog(config: Any, own: dict[str, Any] | None) -> Any:
     return catalog
 
 
-def drop_namespace(client: Any) -> None:
+def drop_namespace(client: CatalogClient) -> None:
     for name in placed_tables(client):
         Iceberg(client, {"name": name}).drop()
     with suppress(NoSuchNamespaceError):
@@ -74,7 +84,7 @@ class Iceberg(Placed):
         return self.client.dataset_name, prefix + self.name
 
     @cached_property
-    def listed(self) -> Any:
+    def listed(self) -> Table | None:
         with suppress(NoSuchTableError, NoSuchNamespaceError):
             return self.client.catalog.load_table(self.identifier)
         return None
@@ -83,7 +93,7 @@ class Iceberg(Placed):
         return self.listed.location() if self.listed else None
 
     @cached_property
-    def native(self) -> Any:
+    def native(self) -> Table | None:
         """A table that the catalog lacks is found by its files: the default one starts empty."""
         if self.listed or not (metadata := self._newest_metadata()):
             return self.listed
@@ -100,13 +110,12 @@ class Iceberg(Placed):
         return helpers.ensure_iceberg_compatible_arrow_schema(super().storable(schema))
 
     def read(self, columns: list[str]) -> pa.Table:
+        assert self.native
         return self.native.scan(selected_fields=tuple(columns)).to_arrow()
 
     def has_load(self) -> bool:
-        return (
-            bool(self.native and self.load)
-            and self._marks().items() <= self.native.properties.items()
-        )
+        stored = self.native.properties if self.native else {}
+        return bool(self.load) and self._marks().items() <= stored.items()
 
     def commit(
         self, rows: pa.RecordBatchReader, doomed: pa.Table | None = None, replace: bool = False
@@ -153,32 +162,30 @@ class Iceberg(Placed):
         newest = max(versions, key=lambda name: int(name.split("-")[0]), default=None)
         return newest and f"{self.location}/metadata/{newest}"
 
-    def _create(self, schema: pa.Schema) -> Any:
-        columns = get_columns_names_with_prop(self.hints, "partition")
+    def _create(self, schema: pa.Schema) -> Table:
+        columns = having(self.hints, "partition")
         partitions = iceberg_adapter.create_identity_specs(columns)
         partitions += iceberg_adapter.parse_partition_hints(self.hints)
-        layout: dict[str, Any] = {"schema": schema}
+        spec = UNPARTITIONED_PARTITION_SPEC
         if partitions:
-            layout["partition_spec"], layout["schema"] = build_iceberg_partition_spec(
-                schema, partitions
-            )
+            spec, schema = build_iceberg_partition_spec(schema, partitions)
         properties = {
             **PROPERTIES,
             **(self.client.config.iceberg_table_properties or {}),
-            **self.hints.get(iceberg_adapter.TABLE_PROPERTIES_HINT, {}),
+            **cast(dict[str, str], self.hints.get(iceberg_adapter.TABLE_PROPERTIES_HINT, {})),
         }
         return self.client.get_open_table_catalog("iceberg").create_table(
-            self.identifier, location=self.location, properties=properties, **layout
+            self.identifier, schema, self.location, spec, properties=properties
         )
 
-    def _outdated(self, table: Any, doomed: pa.Table | None, replace: bool) -> list[Any]:
+    def _outdated(self, table: Table, doomed: pa.Table | None, replace: bool) -> list[FileScanTask]:
         """The data files to write anew: those with a doomed row, or all if the lake has moved."""
         if self.client.is_local_filesystem:
             if table.location() != self.location:
                 table.catalog.commit_table(table, (), (SetLocationUpdate(location=self.location),))
                 table.refresh()
             snapshot = table.current_snapshot()
-            replace |= bool(snapshot) and self.location not in snapshot.manifest_list
+            replace |= bool(snapshot and self.location not in snapshot.manifest_list)
         if replace or doomed is None:
             return list(table.scan().plan_files()) if replace else []
         keys = ArrowScan(
@@ -188,7 +195,12 @@ class Iceberg(Placed):
         return [task for task in tasks if matching(keys.to_table([task]), doomed).true_count]
 
     @staticmethod
-    def _swap(transaction: Any, io: Any, outdated: list[Any], rows: Any) -> None:
+    def _swap(
+        transaction: Transaction,
+        io: FileIO,
+        outdated: list[FileScanTask],
+        rows: pa.RecordBatchReader | pa.Table,
+    ) -> None:
         """In one snapshot. pyiceberg's own overwrite logs one without the rows on the way."""
         with transaction.update_snapshot().overwrite() as snapshot:
             for task in outdated:
@@ -200,14 +212,14 @@ class Iceberg(Placed):
 
     @staticmethod
     def _survivors(
-        metadata: Any, io: Any, tasks: list[Any], doomed: pa.Table | None
+        metadata: TableMetadata, io: FileIO, tasks: list[FileScanTask], doomed: pa.Table | None
     ) -> Iterator[pa.Table]:
         for task in tasks:
             rows = ArrowScan(metadata, io, metadata.schema(), AlwaysTrue()).to_table([task])
             yield rows if doomed is None else rows.filter(pc.invert(matching(rows, doomed)))
 
     @staticmethod
-    def _migrate(transaction: Any, schema: pa.Schema, replace: bool) -> None:
+    def _migrate(transaction: Transaction, schema: pa.Schema, replace: bool) -> None:
         if replace:  # Columns may go, or change their type.
             wanted = {field.name: field.type for field in _small(schema)}
             with transaction.update_schema() as update:

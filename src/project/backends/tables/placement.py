@@ -4,15 +4,21 @@ import re
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
+from dlt.common.destination import PreparedTableSchema
+from dlt.common.schema.typing import TTableFormat
 from dlt.destinations.impl.filesystem.filesystem import FilesystemClient
 from fsspec.core import strip_protocol
 
 from project.backends.tables.table import Load, StoredTable
 from project.errors import RunError
+
+if TYPE_CHECKING:
+    from pyiceberg.catalog import Catalog
 
 # In the table's usual folder. With it, the table is still found after the layout has changed.
 POINTER = "location"
@@ -31,12 +37,34 @@ class Placement:
         return str(self.layout).format_map({**self.placeholders, **names}).rstrip("/")
 
 
+class CatalogClient(FilesystemClient):
+    """dlt's client, with what dlt.yml says of a catalog and of its tables' places."""
+
+    @abstractmethod
+    def placement(self) -> Placement: ...
+
+    @cached_property
+    @abstractmethod
+    def catalog(self) -> "Catalog": ...
+
+    def get_open_table_catalog(
+        self, table_format: TTableFormat, catalog_name: str | None = None
+    ) -> "Catalog":
+        properties = self.config.iceberg_namespace_properties or {}
+        self.catalog.create_namespace_if_not_exists(self.dataset_name, properties)
+        return self.catalog
+
+
 class Placed(StoredTable):
     """A table stays where it was first put, whatever the layout says later."""
 
-    def __init__(self, client: Any, hints: Any, load: Load | None = None) -> None:
+    client: CatalogClient
+
+    def __init__(
+        self, client: CatalogClient, hints: PreparedTableSchema, load: Load | None = None
+    ) -> None:
         super().__init__(client, hints, load)
-        self.placement: Placement = client.placement()
+        self.placement = client.placement()
         self.usual, self.unclaimed = self.folder, ""
         try:
             place = self.fs.read_text(f"{self.usual}/{POINTER}", encoding="utf-8")

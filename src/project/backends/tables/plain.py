@@ -3,9 +3,9 @@
 import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -75,7 +75,7 @@ class Plain(StoredTable):
             elif hits.true_count:
                 self._write(path, stored.schema, [stored.filter(pc.invert(hits))])
 
-    def copy(self, files: list[str], created_at: Any, replace: bool) -> None:
+    def copy(self, files: list[str], created_at: datetime, replace: bool) -> None:
         """Store a package's files as they are."""
         assert self.load
         client, config = self.client, self.client.config
@@ -113,7 +113,9 @@ class Plain(StoredTable):
         root = client.bucket_path
         return found[1].replace(f"'{root}", literal(root)[:-1]) if found else None
 
-    def _write(self, path: str, schema: pa.Schema, parts: Iterable[Any]) -> None:
+    def _write(
+        self, path: str, schema: pa.Schema, parts: Iterable[pa.Table | pa.RecordBatch]
+    ) -> None:
         with tempfile.TemporaryDirectory() as folder:
             with pq.ParquetWriter(Path(folder, "rows"), schema) as writer:
                 for rows in parts:

@@ -1,40 +1,30 @@
 """The stored rows of Delta, Iceberg and plain tables, for a load's decisions."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from dlt.common.destination.exceptions import DestinationUndefinedEntity
 from dlt.common.libs.pyarrow import cast_arrow_schema_types
+from dlt.common.schema.typing import TSchemaTables, TTableSchemaColumns
 
 from project.backends.commit.stored import ClientRows
+from project.backends.tables.client import TablesClient
 from project.backends.tables.plain import Plain
 from project.rows.plan import Listed
 from project.rows.values import BATCH_ROWS, Values
 from project.sql import identifier
 
-WITHOUT_VIEWS: Any = {
+WITHOUT_VIEWS = {
     pa.types.is_string_view: pa.large_string(),
     pa.types.is_binary_view: pa.large_binary(),
 }
 
 
-def finished_loads(client: Any) -> dict[str, str]:
-    with suppress(DestinationUndefinedEntity):
-        files = client.list_table_files(client.schema.loads_table_name)
-        named = (Path(file).stem.rpartition("__") for file in files)
-        return {load: schema for schema, _, load in named if schema}
-    return {}
-
-
-class FileRows(ClientRows):
+class FileRows(ClientRows[TablesClient]):
     @cached_property
     def loads(self) -> dict[str, str]:
-        return finished_loads(self._client)
+        return self._client.finished_loads()
 
     def can_delete(self, table: str) -> bool:
         found = self._client.table(table)
@@ -51,11 +41,13 @@ class FileRows(ClientRows):
             present = batch.schema.names
             yield [batch[name] if name in present else [None] * len(batch) for name in columns]
 
-    def tables_of(self, schema: str) -> dict[str, Any]:
+    def tables_of(self, schema: str) -> TSchemaTables:
         """JSON Lines and CSV are read by their columns' types, which only their schema has."""
         tables = super().tables_of(schema)
         for name, table in tables.items():
-            columns = {key: {"name": key, **hints} for key, hints in table["columns"].items()}
+            columns: TTableSchemaColumns = {
+                key: {"name": key, **hints} for key, hints in table["columns"].items()
+            }
             self._client.schema.tables.setdefault(name, {**table, "name": name, "columns": columns})
         return tables
 

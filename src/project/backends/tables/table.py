@@ -2,16 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from dlt.common.destination import PreparedTableSchema
 from dlt.common.libs.pyarrow import cast_arrow_schema_types
+from dlt.destinations.impl.filesystem.filesystem import FilesystemClient
 
 from project import duck
+from project.backends.commit.chain import name_of
 from project.sql import identifier
 
-NEAREST_TYPES: Any = {
+NEAREST_TYPES = {
     pa.types.is_timestamp: lambda kind: pa.timestamp("us", kind.tz and "UTC"),
     pa.types.is_uint64: pa.decimal128(20),
     pa.types.is_unsigned_integer: pa.int64(),
@@ -27,9 +30,11 @@ class Load(NamedTuple):
 class StoredTable(ABC):
     """`hints` is dlt's table schema. A dbt model's has only a name."""
 
-    def __init__(self, client: Any, hints: Any, load: Load | None = None) -> None:
+    def __init__(
+        self, client: FilesystemClient, hints: PreparedTableSchema, load: Load | None = None
+    ) -> None:
         self.client, self.hints, self.load = client, hints, load
-        self.name: str = hints["name"]
+        self.name = name_of(hints)
         self.fs = client.fs_client
         self.folder: str = client.get_table_prefix(self.name).rstrip("/\\")
         # Not a file:// URL, whose escapes the table libraries would take for part of the name.
@@ -99,7 +104,7 @@ def conform(rows: pa.Table | pa.RecordBatch, schema: pa.Schema) -> pa.Table:
     return pa.table(columns, names=schema.names).cast(schema)
 
 
-def stream(schema: pa.Schema, *parts: Iterable[Any]) -> pa.RecordBatchReader:
+def stream(schema: pa.Schema, *parts: Iterable[pa.Table | pa.RecordBatch]) -> pa.RecordBatchReader:
     """Tables and batches, one after the other, as rows of `schema`."""
 
     def batches() -> Iterator[pa.RecordBatch]:

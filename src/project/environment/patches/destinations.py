@@ -9,6 +9,7 @@ from dlt.common.configuration.container import Container
 from dlt.common.configuration.specs.config_section_context import ConfigSectionContext
 from dlt.common.destination import AnyDestination, DestinationCapabilitiesContext
 from dlt.common.destination.client import DestinationClientConfiguration as Configuration
+from dlt.common.normalizers.naming import NamingConvention
 
 # One of dlt's destination classes, a variant of one, or a function that makes a destination.
 Factory = Callable[..., AnyDestination]
@@ -37,7 +38,12 @@ def variant(
             return client(super().client_class)
 
         @classmethod
-        def adjust_capabilities(cls, caps: Any, config: Any, naming: Any) -> Any:
+        def adjust_capabilities(
+            cls,
+            caps: DestinationCapabilitiesContext,
+            config: Configuration,
+            naming: NamingConvention | None,
+        ) -> DestinationCapabilitiesContext:
             capabilities(caps)
             return super().adjust_capabilities(caps, config, naming)
 
@@ -53,9 +59,9 @@ def resolve_once(
     dlt resolves them fifteen times a load. Test: `test_a_run_resolves_its_destination_once`.
     """
     resolve = active()(destination.configuration)  # type: ignore[operator]
-    known: dict[str, dict[str, Any]] = {}
+    known: dict[str, dict[str, object]] = {}
 
-    def configuration(initial: Configuration | None, accept_partial: bool = False) -> Any:
+    def configuration(initial: Configuration | None, accept_partial: bool = False) -> Configuration:
         if not initial or initial.is_resolved() or initial.get("staging_config"):
             return resolve(initial, accept_partial)
         given = [*initial.items(), *destination.config_params.items()]
@@ -67,3 +73,10 @@ def resolve_once(
         return initial
 
     vars(destination)["configuration"] = configuration
+
+
+def for_dataset(destination: AnyDestination, dataset: str) -> Configuration:
+    """What a destination's configuration starts from. Test: `tests/backends/test_base.py`."""
+    initial = destination.spec()
+    vars(initial)["dataset_name"] = dataset
+    return initial

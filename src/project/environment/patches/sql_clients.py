@@ -8,19 +8,22 @@ from dlt.common.destination.client import StorageSchemaInfo
 from dlt.destinations.job_client_impl import SqlJobClientBase
 from dlt.destinations.sql_client import SqlClientBase
 
+# Over any driver.
+SqlClient = SqlClientBase[Any]
 
-def limit_clauses(sql: SqlClientBase[Any], limit: int) -> tuple[str, str]:
+
+def limit_clauses(sql: SqlClient, limit: int) -> tuple[str, str]:
     """What goes after SELECT, and at the end. Test: `tests/load/test_review.py`."""
     return sql._limit_clause_sql(limit)
 
 
-def in_a_transaction(sqlalchemy_client: Any) -> AbstractContextManager[object]:
+def in_a_transaction(sqlalchemy_client: SqlClient) -> AbstractContextManager[object]:
     """The open one, or a new one. Test: `tests/backends/readers/test_sql_client.py`."""
     return sqlalchemy_client._ensure_transaction()
 
 
 @contextmanager
-def kept_in_transaction(sql: SqlClientBase[Any], staged: Callable[[str], str]) -> Iterator[None]:
+def kept_in_transaction(sql: SqlClient, staged: Callable[[str], str]) -> Iterator[None]:
     """Keeps dlt's helpers in the open transaction, and has `staged` name their staging tables.
 
     Test: `test_a_load_is_one_snapshot_and_leaves_no_staging_dataset`.

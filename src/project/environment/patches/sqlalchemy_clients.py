@@ -7,25 +7,32 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import sqlalchemy as sa
+from dlt.common.destination import PreparedTableSchema
+from dlt.common.destination.client import FollowupJobRequest
+from dlt.common.schema.typing import TColumnSchema
 from dlt.destinations.impl.sqlalchemy.load_jobs import SqlalchemyParquetInsertJob
 from dlt.destinations.impl.sqlalchemy.merge_job import SqlalchemyMergeFollowupJob
 from dlt.destinations.impl.sqlalchemy.sqlalchemy_job_client import SqlalchemyJobClient
 
 
 class OpenClient(SqlalchemyJobClient):
-    def table_object(self, table: Any) -> sa.Table:
+    def table_object(self, table: PreparedTableSchema) -> sa.Table:
         return self._to_table_object(table)
 
-    def column_object(self, column: Any, table: Any) -> sa.Column[Any]:
+    def column_object(self, column: TColumnSchema, table: PreparedTableSchema) -> sa.Column[Any]:
         return super()._to_column_object(column, table)
 
-    def before_merge(self, chain: Sequence[Any]) -> None:
+    def before_merge(self, chain: Sequence[PreparedTableSchema]) -> None:
         """Once the rows of a table and its nested ones are staged."""
 
-    def _to_column_object(self, schema_column: Any, table: Any) -> sa.Column[Any]:
+    def _to_column_object(
+        self, schema_column: TColumnSchema, table: PreparedTableSchema
+    ) -> sa.Column[Any]:
         return self.column_object(schema_column, table)
 
-    def _create_merge_followup_jobs(self, table_chain: Sequence[Any]) -> list[Any]:
+    def _create_merge_followup_jobs(
+        self, table_chain: Sequence[PreparedTableSchema]
+    ) -> list[FollowupJobRequest]:
         for table in table_chain:
             self._to_table_object(table)
         self.before_merge(table_chain)
@@ -37,7 +44,7 @@ class OpenInsertJob(SqlalchemyParquetInsertJob):
     def client(self) -> SqlalchemyJobClient:
         return self._job_client
 
-    def chunks(self) -> Iterator[Sequence[dict[str, Any]]]:
+    def chunks(self) -> Iterator[Sequence[dict[str, object]]]:
         return self._iter_data_item_chunks()
 
 
@@ -50,13 +57,15 @@ class MergeJob(SqlalchemyMergeFollowupJob):
         staging_root_table_obj: sa.Table,
         source_filter: str | None,
         destination_scope: str | None,
-    ) -> list[Any]:
+    ) -> list[sa.ColumnElement[bool]]:
         """dlt joins a merge key's parts, so that (1, 23) is (12, 3)."""
         stored, staged = root_table_obj, staging_root_table_obj
         if destination_scope or len(merge_keys) < 2:
             return super()._gen_merge_partition_clauses_sqla(
                 merge_keys, stored, staged, source_filter, destination_scope
             )
-        same: list[Any] = [stored.c[name] == staged.c[name] for name in merge_keys]
+        same: list[sa.ColumnElement[bool] | sa.TextClause] = [
+            stored.c[name] == staged.c[name] for name in merge_keys
+        ]
         same += [sa.text(source_filter)] if source_filter else []
         return [sa.exists().select_from(staged).where(*same).correlate(stored)]
