@@ -1,12 +1,9 @@
 """What it costs to keep a copy equal to its database. Needs `.ci/servers start postgres mariadb`.
 
 `--quick` takes a tenth of the rows. The servers' own CPU time is left out for every contender.
-INGESTR may name ingestr's program, which then follows the same log. Give it its DuckDB driver
-through ADBC_DRIVER_PATH, and run this where there is no network but loopback.
 """
 
 import json
-import os
 import sqlite3
 import sys
 from collections.abc import Callable
@@ -14,7 +11,6 @@ from contextlib import closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import duckdb
 import orders
 from harness import PROJECT, QUICK, REPOSITORY, Cost, measure, report, same_rows, scratch
 
@@ -41,9 +37,9 @@ from seq_1_to_{rows}
 """
 
 
-def project(folder: Path, url: str, destination: str, **settings: object) -> Callable[[], Cost]:
+def project(folder: Path, destination: str, **source: object) -> Callable[[], Cost]:
     manifest = {
-        "sources": {"shop": {"type": "sql_database", "credentials": url, **settings}},
+        "sources": {"shop": {"type": "sql_database", **source}},
         "pipelines": {
             "shop": {"source": "shop", "destination": destination, "dataset_name": "raw"}
         },
@@ -57,11 +53,13 @@ def copied(folder: Path, sql: str = LIVE) -> object:
 
 
 def by_cursor(name: str, url: str, execute: Callable[[str], object], folder: Path) -> None:
-    run = project(folder, url, "ducklake", incremental="updated_at")
+    run = project(folder, "ducklake", credentials=url, incremental="updated_at")
     costs = {"first load": run(), "nothing new": run()}
-    execute("update orders set quantity = 99, updated_at = '2026-01-01' where order_id < 1000")
+    step = MILLION // 100  # Rows from all over the table cost more than neighbours.
+    changes = "quantity = 99, updated_at = '2026-01-01'"
+    execute(f"update orders set {changes} where order_id % {step} = 1")
     costs["1,000 updated"] = run()
-    execute("delete from orders where order_id between 2001 and 3000")
+    execute(f"delete from orders where order_id % {step} = 2")
     costs["1,000 deleted"] = run()
     same_rows({"source": execute(SUMS), "copy": copied(folder)})
     report(f"{name}, {10 * MILLION:,} rows. Aim for nothing new: under 0.2 of the CPU time", costs)
@@ -85,37 +83,6 @@ def sqlite_by_cursor(folder: Path) -> None:
     by_cursor("SQLite", "sqlite:///shop.db", execute, folder)
 
 
-def log(folder: Path) -> None:
-    changes = MILLION // 10
-    with new_database() as database:
-        orders.write("postgres", MILLION, database.url)
-        database.execute("alter table orders add primary key (order_id)")
-        runs = {"dlt-manifest": project(folder, database.url, "duckdb", changes="log")}
-        if ingestr := os.environ.get("INGESTR"):
-            source = database.url.replace("postgresql:", "postgres+cdc:") + "?sslmode=disable"
-            command = [ingestr, "ingest", "--yes", "--source-uri", source]
-            command += ["--source-table", "public.orders", "--dest-table", "main.orders"]
-            command += ["--dest-uri", f"duckdb:///{folder / 'peer.duckdb'}"]
-            quiet = {"INGESTR_DISABLE_TELEMETRY": "true"}
-            runs["ingestr"] = lambda: measure(command, folder, quiet)
-        for run in runs.values():
-            run()
-        database.execute(f"""
-            update orders set quantity = 99 where order_id < {changes * 5 // 10};
-            insert into orders select order_id + {MILLION}, zip, customer, country, amount,
-                quantity, ordered_on, updated_at, paid, note
-                from orders where order_id < {changes * 4 // 10};
-            delete from orders where order_id between {changes + 1} and {changes + changes // 10}
-        """)
-        costs = {name: run() for name, run in runs.items()}
-        results = {"source": database.execute(SUMS), "copy": copied(folder)}
-        if ingestr:
-            with duckdb.connect(folder / "peer.duckdb") as peer:
-                results["ingestr"] = peer.sql(f"{SUMS} where not _cdc_deleted").fetchall()
-    same_rows(results)
-    report(f"{changes:,} changes from the log. Aim: no more CPU time than ingestr", costs)
-
-
 def mariadb(folder: Path) -> None:
     install("mysql_scanner")
     with new_mariadb() as database:
@@ -128,14 +95,14 @@ def mariadb(folder: Path) -> None:
             create table db.alone as from source.orders
         """
         costs = {"DuckDB alone": measure([sys.executable, "-c", orders.ALONE, alone], folder)}
-        costs["dlt-manifest"] = project(folder, database.url, "ducklake")()
+        costs["dlt-manifest"] = project(folder, "ducklake", credentials=database.url)()
         same_rows({"source": database.execute(SUMS), "copy": copied(folder, SUMS)})
     report(f"MariaDB, {MILLION:,} rows × 10 columns. Aim: 2.5 times the CPU time", costs)
 
 
 def main() -> None:
     words = [word for word in sys.argv[1:] if not word.startswith("-")]
-    for workload in (mariadb, log, postgres_by_cursor, sqlite_by_cursor):
+    for workload in (mariadb, postgres_by_cursor, sqlite_by_cursor):
         if not words or workload.__name__ in words:
             with scratch() as name:
                 workload(Path(name))
