@@ -138,6 +138,10 @@ def test_a_restore_or_a_lost_slot_takes_a_new_snapshot(shop):
     assert "its slot was gone" in "".join(shop.load().notes)
     assert shop.rows(LIVE.format("t")) == [(3, "b")]
 
+    shop.execute("alter table t drop constraint t_pkey")
+    shop.load(full_refresh=True)
+    shop.execute("update t set id = 4")  # Refused while it is published.
+
     shop.declare()
     shop.load(full_refresh=True)
     assert shop.execute(f"select {SLOTS}") == []

@@ -1,6 +1,8 @@
 """With default settings, the copy of a database equals the database."""
 
 import json
+import sqlite3
+from contextlib import suppress
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -8,7 +10,8 @@ import pytest
 from support.databases import KINDS, Shop, only
 
 from project.extract import sql_database
-from project.extract.sql_database import differences, mysql
+from project.extract.sql_database import differences, digest, mysql, sqlite_copy
+from project.extract.sql_database.reading import SPARE
 from project.extract.sql_database.table import SourceTable
 from project.rows import Policy
 
@@ -95,6 +98,46 @@ def test_deleted_rows_are_marked_removed_or_kept(shop, compared):
     shop.load()
     assert ids(shop, LIVE.format("marked")) == [1, 2, 3, 4, 5]
     assert ids(shop, "select id from removed order by id") == [1, 2, 3, 4, 5]
+
+
+def test_a_large_table_gives_only_the_keys_that_are_in_doubt(shop, monkeypatch):
+    monkeypatch.setattr(differences, "MANY_ROWS", 0)
+    fetched, read = [], SourceTable.read
+
+    def counted(*arguments):
+        pages = list(read(*arguments))
+        fetched.append(sum(map(len, pages)))
+        return pages
+
+    monkeypatch.setattr(SourceTable, "read", counted)
+    values = ", ".join(f"({n}, '{'é' * (n % 2)}', {at(n % 9 + 1)})" for n in range(-20, 20))
+    columns = f"id int, v varchar(9), u {'datetime(6)' if shop.kind == 'mariadb' else 'timestamp'}"
+    tables = ["merged", "appended"]
+    each(shop, tables, f"create table @ ({columns}, primary key (v, id))")
+    each(shop, tables, f"insert into @ values {values}")
+    shop.declare(f"{CURSOR}, tables: {{appended: {{write_disposition: append}}}}")
+    shop.load()
+    each(shop, tables, f"insert into @ values (30, 'late', {at(2)}), (31, 'new', {at(20)})")
+    shop.execute(f"""
+        delete from merged where id in (-7, 4); update merged set u = {at(21)} where id = 5;
+        update merged set u = {at(1)} where id = 6
+    """)
+    counts = shop.load().tables
+    assert [(counts[t].loaded, counts[t].deleted) for t in tables] == [(4, 2), (2, 0)]
+    assert sorted(fetched) == [1, 2]
+    assert ids(shop, "select id from merged where _deleted_at is not null order by id") == [-7, 4]
+    assert shop.differences() == {}
+
+
+@only("postgres")
+def test_the_sum_over_many_rows_keeps_its_last_digits(shop, monkeypatch, compared):
+    monkeypatch.setattr(digest, "_hash", lambda numbers, _: numbers[0] + 2**55)
+    create(shop, "t")
+    shop.declare(CURSOR)
+    shop.load()
+    shop.execute(f"insert into t values (5, '', {at(20)})")
+    shop.load()
+    assert compared == []
 
 
 @only("duckdb", "postgres", "mariadb")
@@ -413,6 +456,65 @@ def test_sqlite_values_that_are_not_of_their_declared_type_load_as_stored(shop):
             (1700000000123, 2460000.5, "never", "n/a", 9007199254740993, 1.5, 2)
         ]
     assert shop.rows("select raw from b") == [("abcd",)]
+
+
+@only("sqlite")
+def test_a_copy_of_a_sqlite_file_loads_as_the_file_does(shop, monkeypatch):
+    """DuckDB reads each table of the copy up to its odd value, and the driver the rest."""
+    monkeypatch.setattr(sqlite_copy, "MANY_ROWS", 0)
+    odd = {"n": "'n/a'", "part": 1.5, "d": 2**53 + 1, "at": 1700000000123, "s": "x'ff'", "ok": 2}
+    usual = "i, i, i / 7.0, datetime(i, 'unixepoch'), 'é' || char(0) || i, nullif(i % 3, 2)"
+    for name in ["usual", *odd]:
+        shop.execute(
+            f"""
+            create table "{name}:x" (n int, part int, d real, at datetime, s text, ok boolean);
+            with recursive r(i) as (select 1 union all select i + 1 from r where i < 2100)
+            insert into "{name}:x" select {usual} from r
+        """.replace("d real", "d numeric" if name == "d" else "d real")
+        )
+    for name, value in odd.items():
+        shop.execute(f'update "{name}:x" set {name} = {value} where rowid = 2090')
+    shop.execute("pragma journal_mode = wal")
+    scanned, scan = [], sqlite_copy.SqliteCopy._scanned
+
+    def watched(*arguments):
+        scanned.append((yield from scan(*arguments)))
+        return scanned[-1]
+
+    monkeypatch.setattr(sqlite_copy.SqliteCopy, "_scanned", watched)
+    loaded = []
+    for room in (sqlite_copy.ROOM, 2**60):
+        monkeypatch.setattr(sqlite_copy, "ROOM", room)
+        project = shop.declare()
+        select = "select * exclude (_dlt_id, _dlt_load_id) from {}"
+        loaded.append({name: shop.rows(select.format(name)) for name in shop.load().tables})
+        assert not list(project.root.rglob(f"{SPARE}*"))
+        project.api().clean()
+    assert loaded[0] == loaded[1] and {len(rows) for rows in loaded[0].values()} == {2100}
+    assert (len(scanned), scanned.count(None)) == (7, 2)
+
+
+@only("sqlite")
+def test_writers_do_not_wait_for_a_copy_to_be_read_and_hidden_values_are_not_copied(
+    shop, monkeypatch
+):
+    create(shop, "t")
+    free, pages = [], SourceTable.pages
+
+    def with_a_writer(*arguments):
+        yield from pages(*arguments)
+        with shop.connect() as writer, suppress(sqlite3.OperationalError):
+            free.append(False)
+            writer.executescript("pragma busy_timeout = 0; update t set id = id + 10")
+            free[-1] = True
+        assert bool(list(shop.project.root.rglob(SPARE))) == free[-1]
+
+    monkeypatch.setattr(SourceTable, "pages", with_a_writer)
+    for settings in ("tables: {t: {drop: v}}", "excluded_columns: v", ""):
+        shop.declare(settings)
+        shop.load(full_refresh=True)
+    assert free == [False, False, True]
+    assert ids(shop, "select id from t order by id") == [1, 2, 3, 4]
 
 
 @only("sqlite")

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
-import pyarrow as pa
 import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 
 from project.duck import scratch
-from project.extract.sql_database.database import Database, Expression, Page
-from project.extract.sql_database.types import Double
+from project.extract.sql_database.database import ROWS_A_FETCH, Database, Page, Query, gathered
+from project.extract.sql_database.types import Double, Expression, Type
+from project.rows.ahead import ahead
 from project.sql import identifier, literal
 
 # Python has no infinite time. Like psycopg2, take the last or the first one that it has.
@@ -22,7 +22,7 @@ FINITE = (
     "when '-infinity' then '0001-01-01' else {0} end"
 )
 # DuckDB's types, by pattern: what each is to dlt, and what it is read as. The rest are text.
-DUCKDB_TYPES: list[tuple[str, Any, str]] = [
+DUCKDB_TYPES: list[tuple[str, Type, str]] = [
     (r".*\]|(STRUCT|MAP|UNION).*", sa.JSON(), "to_json({})::varchar"),
     # json() takes out the spaces, as dlt does, but would round a long number.
     (
@@ -58,7 +58,8 @@ class Attached(Database):
 
     def _connect(self, opened: ExitStack) -> None:
         self._duck = opened.enter_context(self._new_duckdb())
-        self._duck.execute("set TimeZone = 'UTC'")
+        # With a second thread, this one would spin for as long as that one waits for a server.
+        self._duck.execute("set TimeZone = 'UTC'; set threads = 1")
         self._attach(self._duck)
 
     def _new_duckdb(self) -> duckdb.DuckDBPyConnection:
@@ -68,17 +69,17 @@ class Attached(Database):
         """Attach the database as `source`, and begin the transaction."""
         raise NotImplementedError
 
-    def _compiled(self, query: Any) -> tuple[str, list[Any]]:
+    def _compiled(self, query: Query) -> tuple[str, list[object]]:
         compiled = query.compile(
             dialect=sqlite.dialect(), compile_kwargs={"render_postcompile": True}
         )
         values = compiled.params
-        return str(compiled), [values[name] for name in compiled.positiontup]
+        return str(compiled), [values[name] for name in compiled.positiontup or ()]
 
     def first(self, query: sa.Select[Any]) -> Sequence[Any]:
         return self.duck.execute(*self._compiled(query)).fetchall()[0]
 
-    def pages(self, query: Any, columns: Sequence[Expression], size: int) -> Iterator[Page]:
+    def pages(self, query: Query, columns: Sequence[Expression], size: int) -> Iterator[Page]:
         documents = [c.name for c in columns if isinstance(c.type, sa.JSON | sa.ARRAY)]
         return self._batches(*self._compiled(query), size, documents)
 
@@ -95,15 +96,14 @@ class Attached(Database):
         return sa.cast(sa.func.concat("0x", digits), sa.BigInteger)
 
     def _batches(
-        self, query: str, values: list[Any], size: int, documents: Collection[str]
-    ) -> Iterator[pa.Table]:
+        self, query: str, values: list[object], size: int, documents: Collection[str]
+    ) -> Iterator[Page]:
         columns = []
         for name, kind, *_ in self.duck.execute(f"describe {query}", values).fetchall():
             _, reading = _known("JSON" if name in documents and kind == "VARCHAR" else kind)
             columns.append(f"{reading.format(identifier(name))} as {identifier(name)}")
         result = self.duck.execute(f"select {', '.join(columns)} from ({query})", values)
-        for batch in result.to_arrow_reader(size):
-            yield pa.Table.from_batches([batch])
+        yield from ahead(gathered(result.to_arrow_reader(min(size, ROWS_A_FETCH)), size))
 
 
 class DuckDbFile(Attached):
@@ -159,5 +159,5 @@ def _column(name: str, kind: str, nullable: str, key: str | None) -> sa.Column[A
     return sa.Column(name, known, nullable=nullable == "YES", primary_key=key == "PRI", quote=True)
 
 
-def _known(kind: str) -> tuple[Any, str]:
+def _known(kind: str) -> tuple[Type, str]:
     return next(known[1:] for known in DUCKDB_TYPES if re.fullmatch(known[0], kind, re.S))

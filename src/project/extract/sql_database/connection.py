@@ -17,7 +17,7 @@ from project.extract.sql_database.attached import DuckDbFile
 from project.extract.sql_database.database import Database
 from project.extract.sql_database.mysql import MySql
 from project.extract.sql_database.postgres import Postgres, ScannedPostgres
-from project.extract.sql_database.sqlite import Sqlite
+from project.extract.sql_database.sqlite_copy import SqliteFile
 
 URL_PARTS = ("drivername", "username", "password", "host", "port", "database", "query")
 URL_EXAMPLE = "Write it like postgresql://user:password@host/db, or sqlite:///data/shop.db."
@@ -90,7 +90,7 @@ def make_database(declared: Declaration, url: sa.URL, engine: sa.Engine, by_row:
         return DuckDbFile(engine, source, str(url.database), partial(_location, declared.context))
     if url.drivername == "postgresql+psycopg2" and not by_row:
         return ScannedPostgres(engine, source)
-    kinds = {"postgresql": Postgres, "mysql": MySql, "mariadb": MySql, "sqlite": Sqlite}
+    kinds = {"postgresql": Postgres, "mysql": MySql, "mariadb": MySql, "sqlite": SqliteFile}
     return kinds.get(engine.dialect.name, Database)(engine, source)
 
 

@@ -1,8 +1,10 @@
 """A source table beside its copy in the destination, within one load."""
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from datetime import UTC, datetime
+from functools import reduce
+from types import UnionType
 from typing import Any
 
 import pyarrow as pa
@@ -13,6 +15,7 @@ from project.errors import UsageError
 from project.extract.marks import MARKS_DELETED
 from project.extract.sql_database.database import Page
 from project.extract.sql_database.table import SourceTable
+from project.extract.sql_database.types import Expression
 from project.rows.batch import Batch, ColumnBatch
 from project.rows.comparison import Comparison
 from project.rows.convert import comparable
@@ -25,7 +28,7 @@ DELETED_AT = "_deleted_at"
 # Past this many values, one pass over a stored table is cheaper than looking each up.
 MAX_LOOKUPS = 20_000
 # The types whose stored values the source can look up as they are.
-NATURAL: dict[str, Any] = {
+NATURAL: dict[str, type | UnionType] = {
     "bigint": sa.Integer,
     "text": sa.String | sa.Uuid,
     "timestamp": sa.DateTime,
@@ -85,9 +88,7 @@ class Copy:
 
     def fetch(self, rows: Comparison, leading: pa.Array | None = None) -> None:
         """Fill `stored` with this pipeline's rows: at least those whose key starts so."""
-        is_plain = leading is not None and leading.type in (pa.int64(), pa.string())
-        few = leading is not None and is_plain and len(leading) <= MAX_LOOKUPS
-        rows.fetch(Listed(self.key[0], as_list(leading)) if few else None)
+        rows.fetch(None if leading is None else self._lookup(leading))
         if own := self.target.own_rows(self.table.name):
             load = rows.name(own.column)
             rows.column(f"delete from stored where {load} not in (select unnest(?))", own.values)
@@ -97,8 +98,8 @@ class Copy:
             self.target.stored.close()
         return self.source
 
-    def source_keys(self, names: list[str]) -> Iterator[dict[str, Values]]:
-        for page in self.to_source().read([self.fields[name] for name in names]):
+    def source_keys(self, names: list[str], only: Expression | None = None) -> Iterator[Keys]:
+        for page in self.to_source().read([self.fields[name] for name in names], only):
             yield from (self.keys_of(batch, names) for batch in batches(page))
 
     def keys_of(self, batch: Batch, names: Iterable[str]) -> Keys:
@@ -115,16 +116,11 @@ class Copy:
         if not len(next(iter(keys.values()))):
             return
         given = given or {self.fields[n]: keys[n] for n in keys if self._is_as_in_source(n)}
-        wanted = set(_tuples(keys)) if len(keys) > 1 else None
+        matching = _matcher(keys)
         for page in self.to_source().having(given):
             self._pass_hints(page)
             for batch in batches(page):
-                found = self.keys_of(batch, keys)
-                if wanted is None:
-                    (name,) = keys
-                    kept = as_list(pc.indices_nonzero(pc.is_in(found[name], keys[name])))
-                else:
-                    kept = [at for at, key in enumerate(_tuples(found)) if key in wanted]
+                kept = matching(self.keys_of(batch, keys))
                 yield batch if len(kept) == len(batch) else batch.take(kept)
 
     def load(self, batch: Batch) -> None:
@@ -142,7 +138,7 @@ class Copy:
         fields = {self.layout.name(field): field for row in rows[:1] for field in row}
         return {name: [row.get(fields.get(name, "")) for row in rows] for name in self.key}
 
-    def is_in_range(self, value: Any) -> bool:
+    def is_in_range(self, value: object) -> bool:
         """Whether a first load would take a row with this cursor value."""
         cursor = self.source.cursor
         if not cursor or value is None:
@@ -151,7 +147,7 @@ class Copy:
         ends_later = self._precedes(value, cursor.end_value, cursor.range_end == "closed")
         return not starts_later and (ends_later or cursor.end_value is None)
 
-    def is_passed(self, value: Any) -> bool:
+    def is_passed(self, value: object) -> bool:
         """Whether the cursor has gone past this value, in an earlier run."""
         cursor = self.source.cursor
         if not cursor or not self._precedes(
@@ -160,9 +156,9 @@ class Copy:
             return False
         return self.is_in_range(value)
 
-    def delete(self, ids: pa.Array) -> None:
+    def delete(self, keys: Keys) -> None:
         """Mark or remove stored rows. A marked row is merged again, as a row of this load."""
-        if not len(ids):
+        if not len(keys[self.key[0]]):
             return
         target, name, row_id = self.target, self.table.name, self.target.own.id
         if self.deletes == "remove":
@@ -171,26 +167,32 @@ class Copy:
                     f"table '{name}' has `deletes: remove`, but this destination only adds rows",
                     "Set `deletes: mark`.",
                 )
-            target.plan.delete(name, row_id, as_list(ids))
-            self.removed += len(ids)
+            for gone in self._stored_with(keys, {*keys, row_id}):
+                target.plan.delete(name, row_id, as_list(gone[row_id]))
+                self.removed += len(gone[row_id])
             return
-        names = sorted(target.stored_columns(name) - {target.own.load_id, self.flag})
-        only = Listed(row_id, as_list(ids)) if len(ids) <= MAX_LOOKUPS else None
         now = pa.scalar(datetime.now(UTC))
-        for values in target.stored.scan(name, names, only):
-            stored: Batch = ColumnBatch(zip(names, values, strict=True), len(values[0]))
-            if not only:
-                is_gone = pc.is_in(
-                    self.layout.columns[row_id].convert(stored.column(row_id))[0], ids
-                )
-                stored = stored.take(as_list(pc.indices_nonzero(is_gone)))
-            columns = [
-                (self.fields.get(n, n), self.layout.columns[n].convert(v)[0])
-                for n, v in stored.columns()
-            ]
-            if size := len(stored):
-                self.table.add(ColumnBatch([*columns, (DELETED_AT, pa.repeat(now, size))], size))
-                self.marked += size
+        for gone in self._stored_with(keys, self.layout.columns.keys() - {target.own.load_id}):
+            size = len(gone[row_id])
+            columns = [(self.fields.get(n, n), gone[n]) for n in gone if n != self.flag]
+            self.table.add(ColumnBatch([*columns, (DELETED_AT, pa.repeat(now, size))], size))
+            self.marked += size
+
+    def _stored_with(self, keys: Keys, wanted: Set[str]) -> Iterator[Keys]:
+        """Some columns of the stored rows that have these keys."""
+        name, columns, matching = self.table.name, self.layout.columns, _matcher(keys)
+        names = sorted(wanted & self.target.stored_columns(name))
+        for values in self.target.stored.scan(name, names, self._lookup(keys[self.key[0]])):
+            stored = ColumnBatch(zip(names, values, strict=True), len(values[0]))
+            if kept := matching({n: columns[n].convert(stored.column(n))[0] for n in keys}):
+                yield {n: columns[n].convert(v)[0] for n, v in stored.take(kept).columns()}
+
+    def _lookup(self, leading: pa.Array) -> Listed | None:
+        """What picks the stored rows whose key starts so. None if all are better read."""
+        is_plain = leading.type in (pa.int64(), pa.string()) and not leading.null_count
+        if is_plain and len(distinct := pc.unique(leading)) <= MAX_LOOKUPS:
+            return Listed(self.key[0], as_list(distinct))
+        return None
 
     def _pass_hints(self, page: Page) -> None:
         if hints := self.source.hints_for(page):
@@ -214,5 +216,15 @@ class Copy:
         return is_before or (or_equals and value == bound)
 
 
-def _tuples(keys: Keys) -> Iterator[tuple[Any, ...]]:
-    return zip(*map(as_list, keys.values()), strict=True)
+def _matcher(wanted: Keys) -> Callable[[Keys], list[int]]:
+    """Makes a function that gives the positions of the rows that have one of these keys."""
+    whole = set(zip(*map(as_list, wanted.values()), strict=True)) if len(wanted) > 1 else None
+
+    def positions(found: Keys) -> list[int]:
+        likely = pc.indices_nonzero(reduce(pc.and_, (pc.is_in(found[n], wanted[n]) for n in found)))
+        if whole is None:
+            return as_list(likely)
+        keys = zip(*(as_list(found[name].take(likely)) for name in wanted), strict=True)
+        return [at for at, key in zip(as_list(likely), keys, strict=True) if key in whole]
+
+    return positions

@@ -1,8 +1,10 @@
 """A source database, read from one snapshot. This class reads any that SQLAlchemy can."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import chain
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import duckdb
@@ -11,11 +13,15 @@ import sqlalchemy as sa
 from sqlalchemy.exc import DBAPIError
 
 from project.errors import RunError
+from project.extract.sql_database.types import Expression, Type
 from project.masking import mask
 from project.rows.values import Row
 
 Page: TypeAlias = list[Row] | pa.Table
-Expression: TypeAlias = sa.ColumnElement[Any]
+Query: TypeAlias = sa.Select[Any] | sa.TextClause
+# Few enough to stay in the processor's cache while they become columns.
+ROWS_A_FETCH = 2048
+MAX_PAGE_BYTES = 64 * 2**20
 
 
 class Database:
@@ -85,8 +91,11 @@ class Database:
     def hold(self, tables: Sequence[sa.Table]) -> None:
         """Called first, with the tables that a load is to read."""
 
-    def for_whole_tables(self, tables: Sequence[sa.Table]) -> "Database":
-        """The quickest reader for a load that takes these tables just as they are."""
+    def for_whole_tables(self, tables: Sequence[sa.Table], spare: Path | None) -> "Database":
+        """The quickest reader for a load that takes these tables just as they are.
+
+        Their rows may lie in the file `spare` meanwhile. There is none if the load hides a value.
+        """
         return self
 
     def is_also(self, destination: str) -> bool:
@@ -106,14 +115,14 @@ class Database:
             found = list(connection.execute(probe).cursor.description)
             return [sa.Column(c[0], self._type_of(c, connection), quote=True) for c in found]
 
-    def _type_of(self, described: Any, connection: sa.Connection) -> Any:
+    def _type_of(self, described: Sequence[Any], connection: sa.Connection) -> Type:
         """From the driver's description of a column. With no type, the values decide."""
         return sa.types.NullType()
 
     def first(self, query: sa.Select[Any]) -> Sequence[Any]:
         return self.connection.execute(query).one()
 
-    def pages(self, query: Any, columns: Sequence[Expression], size: int) -> Iterator[Page]:
+    def pages(self, query: Query, columns: Sequence[Expression], size: int) -> Iterator[Page]:
         """`query` selects `columns`, each through `read_as`."""
         with self.connection.execute(query, execution_options={"yield_per": size}) as result:
             names = list(result.keys())
@@ -135,7 +144,7 @@ class Database:
     def keeps_times_as_text(self, column: Expression) -> bool:
         return isinstance(column.type, sa.String)
 
-    def among(self, column: Expression, values: list[Any]) -> Expression:
+    def among(self, column: Expression, values: list[object]) -> Expression:
         """Takes in at least the rows that have one of `values`, as they were read."""
         kinds = (sa.Integer, sa.String, sa.Uuid, sa.Date, sa.DateTime)
         return column.in_(values) if isinstance(column.type, kinds) else sa.true()
@@ -145,11 +154,26 @@ class Database:
         return None
 
 
+def gathered(parts: Iterable[pa.RecordBatch | list[Row]], size: int) -> Iterator[Page]:
+    """Small batches as pages of `size` rows, or fewer if those are long. Dicts stay as they are."""
+    waiting: list[pa.RecordBatch] = []
+    count = length = 0
+    for part in chain(parts, [[]]):
+        if not isinstance(part, list):
+            waiting.append(part)
+            count, length = count + len(part), length + part.get_total_buffer_size()
+        if waiting and (isinstance(part, list) or count >= size or length > MAX_PAGE_BYTES):
+            page, waiting, count, length = pa.concat_batches(waiting), [], 0, 0
+            yield pa.Table.from_batches([page])
+        if isinstance(part, list) and part:
+            yield part
+
+
 def own_sql(text: str) -> sa.TextClause:
     """A user's SQL. It has no parameters, and may end in a comment or a semicolon."""
     return sa.text(text.strip().rstrip(";").replace(":", r"\:") + "\n")
 
 
-def subquery(query: str, name: str, columns: Sequence[Any]) -> sa.Subquery:
+def subquery(query: str, name: str, columns: Sequence[sa.Column[Any]]) -> sa.Subquery:
     listed = (sa.column(sa.quoted_name(c.name, True), c.type) for c in columns)
     return own_sql(query).columns(*listed).subquery(name)

@@ -8,17 +8,22 @@ from project.errors import RunError
 from project.extract.sql_database import digest
 from project.extract.sql_database.copies import Copy, Keys
 from project.extract.sql_database.digest import Digest
+from project.extract.sql_database.types import Expression
 from project.rows.batch import ColumnBatch
 from project.rows.comparison import Comparison, compare
 from project.rows.plan import Overlap
 from project.rows.values import as_list, take
 
+# With fewer rows, it is quicker to compare all keys than to find the buckets that differ.
+MANY_ROWS = 200_000
+
 
 def source_digest(copy: Copy) -> Digest | None:
-    key = [copy.fields[name] for name in copy.key]
-    found = digest.of_source(copy.to_source(), key, copy.fields[str(copy.cursor)])
-    hashed = next((field for field in key if copy.input.action((field,))), None)
-    if found and hashed:
+    if (part := _part_in_source(copy)) is None:
+        return None
+    found = digest.of_source(copy.to_source(), part)
+    key = (copy.fields[name] for name in copy.key)
+    if hashed := next((field for field in key if copy.input.action((field,))), None):
         # The sum over a few rows would let a guess at a hashed key be checked.
         return Digest(found.rows, int(copy.input.hide({hashed: found.total})[hashed][:15], 16))
     return found
@@ -29,9 +34,7 @@ def is_explained(copy: Copy, before: Digest, now: Digest) -> bool:
     if before == now or not copy.table.sizes:
         return before == now
     with compare(copy.table, [*copy.compared, *copy.bookkeeping]) as rows:
-        names = [*copy.key, str(copy.cursor)]
-        kinds = [(rows.name(n), copy.layout.columns[n].type["data_type"]) for n in names]
-        part = digest.hash_in_duckdb(kinds, len(copy.key), copy.source.database.tick)
+        part = digest.for_duckdb(_part_in_duckdb(copy, rows))
 
         def sums(source: str) -> list[int]:
             totals = f"select [count(*), coalesce(sum({part}), 0)]::text[] from {source}"
@@ -45,42 +48,41 @@ def is_explained(copy: Copy, before: Digest, now: Digest) -> bool:
     return Digest(before.rows + change[0], before.total + change[1]) == now
 
 
-def reconcile(copy: Copy, may_be_empty: bool) -> None:
-    """Set every key and cursor value of the source beside the stored ones."""
-    row_id = copy.target.own.id
+def reconcile(copy: Copy, may_be_empty: bool, source_rows: int = 0) -> None:
+    """Set the source's keys and cursor values beside the stored ones.
+
+    `source_rows` is given where the rows that its digest finds equal need no look.
+    """
     if not copy.target.stored.loads:  # The destination cannot be read.
         return
-    with compare(copy.table, [*copy.compared, *copy.bookkeeping, row_id]) as rows:
+    with compare(copy.table, [*copy.compared, *copy.bookkeeping]) as rows:
         copy.fetch(rows)
-        by_key = _using(rows, copy.key)
-        if not copy.cursor and not rows.count(f"{_deletable(copy, rows, 'arriving')}"):
+        if not copy.cursor and not rows.count(_deletable(copy, rows, "arriving")):
             return
-        rows.add("source", copy.source_keys(copy.compared))
-        unmatched = _unmatched(copy, rows)
-        gone = pa.array([], pa.string())
+        in_doubt = _narrow(copy, rows, source_rows) if source_rows >= MANY_ROWS else None
+        rows.add("source", copy.source_keys(copy.compared, in_doubt))
+        unmatched, lacking = _unmatched(copy, rows), ""
         if copy.deletes != "ignore":
             lacking = _deletable(copy, rows, "source", "arriving")
-            if rows.count(lacking) and not may_be_empty and not rows.count("source"):
+            if not (may_be_empty or source_rows or rows.count("source")) and rows.count(lacking):
                 raise _looks_empty(copy, rows.count(lacking))
         late = _late(copy, rows, unmatched)
-        if copy.deletes != "ignore":
-            present = ["source", "arriving"]
-            if copy.input.validator and rows.count(lacking):
-                # A model may give a row another key than the source has.
-                keys = _keys(rows, copy.key, f"({unmatched}) anti join arriving {by_key}")
-                rows.add("validated", map(copy.as_validated, copy.rows_with(keys)))
-                present.append("validated")
-            gone = rows.column(
-                f"select {rows.name(row_id)} from {_deletable(copy, rows, *present)}"
-            )
+        if lacking and copy.input.validator and rows.count(lacking):
+            # A model may give a row another key than the source has.
+            unread = f"({unmatched}) anti join arriving {_using(rows, copy.key)}"
+            found = copy.rows_with(_keys(rows, copy.key, unread))
+            rows.add("validated", map(copy.as_validated, found))
+            lacking = _deletable(copy, rows, "source", "arriving", "validated")
+        gone = _keys(rows, copy.key, lacking) if lacking else None
     for batch in copy.rows_with(late) if late else ():
         copy.load(batch)
-    copy.delete(gone)
+    if gone:
+        copy.delete(gone)
 
 
 def follow(copy: Copy, changed: Iterable[Mapping[str, pa.Array]], compares_all: bool) -> None:
     """Take the rows with these keys from the source, and delete those that it no longer has."""
-    row_id, wanted, found = copy.target.own.id, [], []
+    wanted, found = [], []
     for given in changed:
         wanted.append(copy.keys_of(ColumnBatch(given.items(), 0), copy.key))
         for batch in copy.rows_with(wanted[-1], given):
@@ -94,7 +96,7 @@ def follow(copy: Copy, changed: Iterable[Mapping[str, pa.Array]], compares_all: 
         reconcile(copy, may_be_empty=True)
     if compares_all or copy.deletes == "ignore" or sizes[0] == sizes[1]:
         return
-    with compare(copy.table, [*copy.key, *copy.bookkeeping, row_id]) as rows:
+    with compare(copy.table, [*copy.key, *copy.bookkeeping]) as rows:
         by_key = _using(rows, copy.key)
         rows.add("wanted", wanted)
         rows.add("found", found)
@@ -103,11 +105,39 @@ def follow(copy: Copy, changed: Iterable[Mapping[str, pa.Array]], compares_all: 
         stored = f"stored semi join {lost} {by_key}"
         may_have_other_keys = copy.input.validator and rows.count(stored) < rows.count(lost)
         live = copy.live(rows) if copy.deletes == "mark" else "true"
-        gone = rows.column(f"select {rows.name(row_id)} from {stored} where {live}")
+        gone = _keys(rows, copy.key, f"{stored} where {live}")
     if may_have_other_keys:
         reconcile(copy, may_be_empty=True)
     else:
         copy.delete(gone)
+
+
+def _part_in_source(copy: Copy) -> Expression | None:
+    key = [copy.fields[name] for name in copy.key]
+    return digest.part_in_source(copy.source, key, copy.fields[str(copy.cursor)])
+
+
+def _part_in_duckdb(copy: Copy, rows: Comparison) -> Expression:
+    names = [*copy.key, str(copy.cursor)]
+    kinds = [(rows.name(n), copy.layout.columns[n].type["data_type"]) for n in names]
+    return digest.part_in_duckdb(kinds, len(copy.key), copy.source.database.tick)
+
+
+def _narrow(copy: Copy, rows: Comparison, source_rows: int) -> Expression | None:
+    """Cut `stored` down to the buckets that differ, and return what picks them in the source."""
+    ours, theirs = _part_in_duckdb(copy, rows), _part_in_source(copy)
+    kept = f"stored anti join arriving {_using(rows, copy.key)}" if copy.merges else "stored"
+    part = f"select {digest.for_duckdb(ours)} as part from"
+    loaded = f"({part} {kept} where {copy.live(rows)} union all {part} arriving)"
+    sums = f"select [any_value(part) % {digest.BUCKETS}, count(*), sum(part)]::bigint[]"
+    found = rows.column(f"{sums} from {loaded} group by part % {digest.BUCKETS}")
+    buckets = set(map(tuple, as_list(found)))
+    if theirs is None or abs(source_rows - sum(each[1] for each in buckets)) > digest.BUCKETS:
+        return None
+    differing = {each[0] for each in buckets ^ digest.buckets_of_source(copy.to_source(), theirs)}
+    in_doubt = digest.for_duckdb(digest.is_in(ours, differing))
+    rows.column(f"create or replace table stored as from stored where {in_doubt}")
+    return digest.is_in(theirs, differing)
 
 
 def _using(rows: Comparison, names: Iterable[str]) -> str:

@@ -1,25 +1,31 @@
 """A table's count of rows, and a sum over its keys and cursor values.
 
 The source computes it, so no key travels. If it has changed by just what a load brings, no row
-was deleted and none came late. Where the two sides compute a value differently, that costs a
-comparison of the keys, and nothing else.
+was deleted and none came late. If not, both sides sum again by bucket, and only the keys in the
+buckets that differ are compared. Where the two compute a value differently, that costs a wider
+comparison, and nothing else.
 
 A value counts as a number: an integer as itself, a time as the ticks since 1970, and anything else
 as the first seven digits of its text's MD5.
 """
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Sequence
+from typing import NamedTuple, TypeAlias
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 
 from project.extract.sql_database.attached import Attached
 from project.extract.sql_database.table import SourceTable
+from project.extract.sql_database.types import Expression, Type
+from project.rows.items import batches
 
 PRIME = 2**31 - 1
 SPREAD = 48271
-TYPES: dict[str, Any] = {"bigint": sa.Integer, "timestamp": sa.DateTime, "date": sa.Date}
+BUCKETS = 2**15
+TYPES: dict[str, Type] = {"bigint": sa.Integer(), "timestamp": sa.DateTime(), "date": sa.Date()}
+# Each bucket that has rows: its number, their count and their sum.
+Buckets: TypeAlias = set[tuple[int, ...]]
 
 
 class Digest(NamedTuple):
@@ -27,30 +33,59 @@ class Digest(NamedTuple):
     total: int
 
 
-def of_source(table: SourceTable, key: Sequence[str], cursor: str | None) -> Digest | None:
-    names = [*key, *filter(None, [cursor])]
-    numbers = [table.database.number(table.rows.c[name]) for name in names]
-    if any(number is None for number in numbers):
-        return None
-    rows, total = table.first(sa.func.count(), sa.func.sum(_hash(numbers, len(key))))
-    return Digest(int(rows), int(total or 0))
+def of_source(table: SourceTable, part: Expression) -> Digest:
+    rows, total = table.first(sa.func.count(), _sum(part))
+    return Digest(rows, total or 0)
 
 
-def hash_in_duckdb(columns: Sequence[tuple[str, str]], keys: int, tick: int) -> str:
-    """A row's part of the sum. `columns` are the key's and then the cursor, with dlt's types."""
+def buckets_of_source(table: SourceTable, part: Expression) -> Buckets:
+    parts = table.narrowed(sa.select(part.label("part")).select_from(table.rows)).subquery()
+    columns: list[Expression] = [
+        (parts.c.part % BUCKETS).label("bucket"),
+        sa.func.count().label("size"),
+        _sum(parts.c.part).label("total"),
+    ]
+    query = sa.select(*columns).group_by(sa.literal_column("bucket"))
+    found = (batch for page in table.pages(query, columns) for batch in batches(page))
+    return {tuple(row.values()) for batch in found for row in batch.rows()}
+
+
+def is_in(part: Expression, buckets: Collection[int]) -> Expression:
+    # As parameters, these may be more than a database takes.
+    listed: Expression = sa.literal_column(f"({', '.join(map(str, buckets)) or 'null'})")
+    return (part % BUCKETS).bool_op("in")(listed)
+
+
+def part_in_source(table: SourceTable, key: Sequence[str], cursor: str) -> Expression | None:
+    """A row's part of the sum. None if the database cannot tell."""
+    numbers = [table.database.number(table.rows.c[name]) for name in [*key, cursor]]
+    known = [number for number in numbers if number is not None]
+    return _hash(known, len(key)) if len(known) == len(numbers) else None
+
+
+def part_in_duckdb(columns: Sequence[tuple[str, str]], keys: int, tick: int) -> Expression:
+    """`columns` are the key's and then the cursor, with dlt's types."""
     numbers = []
     for name, kind in columns:
-        number: Any = Attached.number_of(sa.column(name, TYPES.get(kind, sa.Text)))
-        is_time = kind in ("timestamp", "date")
-        numbers.append((number + tick // 2).op("//", precedence=100)(tick) if is_time else number)
-    options = {"literal_binds": True}
-    return str(_hash(numbers, keys).compile(dialect=sqlite.dialect(), compile_kwargs=options))
+        number = Attached.number_of(sa.column(name, TYPES.get(kind, sa.Text())))
+        is_coarse = kind in ("timestamp", "date") and tick > 1
+        numbers.append((number + tick // 2).op("//", precedence=100)(tick) if is_coarse else number)
+    return _hash(numbers, keys)
 
 
-def _hash(numbers: list[Any], keys: int) -> Any:
+def for_duckdb(value: Expression) -> str:
+    return str(value.compile(dialect=sqlite.dialect(), compile_kwargs={"literal_binds": True}))
+
+
+def _sum(part: Expression) -> Expression:
+    """PostgreSQL's own is a numeric, which would arrive as a double, and lose its last digits."""
+    return sa.cast(sa.func.sum(part), sa.BigInteger)
+
+
+def _hash(numbers: list[Expression], keys: int) -> Expression:
     """Not linear in the key, or rows 1 and 4 could stand in for 2 and 3. It fits 64 bits."""
     parts = [sa.func.coalesce(number, 0, type_=sa.BigInteger) % PRIME for number in numbers]
-    key: Any = sa.literal(1, sa.BigInteger)
+    key: Expression = sa.literal(1, sa.BigInteger)
     for part in parts[: keys or 1]:
         key = ((key + part) * SPREAD) % PRIME
     return (key * sum(parts[keys or 1 :], key)) % PRIME

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, time, timedelta
-from typing import Any
+from typing import Any, cast
 
 import dlt
 import sqlalchemy as sa
+from dlt.extract import Incremental
 
 from project.environment.patches.table_loader import OpenTableLoader
 from project.errors import UsageError, suggest
@@ -30,7 +31,7 @@ class RowLoader(OpenTableLoader):
         if cursor and (name := cursor.get_cursor_column_name()) not in of.rows.c:
             message = f"table '{of.name}' has no cursor column '{cursor.cursor_path}'"
             raise UsageError(message, suggest(name, of.rows.c.keys()))
-        super().__init__(engine, backend, of.rows, *args, **options)
+        super().__init__(engine, backend, cast(sa.Table, of.rows), *args, **options)
 
     def load_rows(self, backend_kwargs: Any = None) -> Iterator[Any]:
         yield dlt.mark.materialize_table_schema()  # An empty table is copied too.
@@ -47,7 +48,7 @@ class RowLoader(OpenTableLoader):
         finally:
             database.turn.release()
 
-    def narrowed(self, query: Any) -> Any:
+    def narrowed(self, query: sa.Select[Any]) -> sa.Select[Any]:
         return self._source.narrowed(query)
 
     def _pages(self, backend_kwargs: dict[str, Any]) -> Iterator[Any]:
@@ -65,7 +66,7 @@ class RowLoader(OpenTableLoader):
             with database.connection.execute(query, execution_options=options) as result:
                 yield from self.items_of(result, backend_kwargs)
 
-    def _set_range(self, cursor: Any) -> None:
+    def _set_range(self, cursor: Incremental[Any]) -> None:
         # `cursor >= x` alone would hide a new row that has no cursor value.
         if self.on_cursor_value_missing == "raise":
             self.on_cursor_value_missing = "include"
@@ -74,7 +75,7 @@ class RowLoader(OpenTableLoader):
         self.end_value = self._bound(self.end_value, margin)
         self.cursor_column = self._source.database.compared_as(self.cursor_column)
 
-    def _bound(self, value: Any, margin: timedelta) -> Any:
+    def _bound(self, value: object, margin: timedelta) -> object:
         """One end of the cursor's range as the column can compare it; None where it cannot."""
         value, kind = comparable(value), self.cursor_column.type
         if not isinstance(value, datetime):

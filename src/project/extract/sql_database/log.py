@@ -6,7 +6,6 @@ that is read twice does no harm, and any doubt is settled by reading the table w
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 import sqlalchemy as sa
@@ -205,7 +204,7 @@ class Log:
         is_own = set(writing.primary_key) <= fields.keys()
         return [fields[part] for part in writing.primary_key] if is_merged and is_own else []
 
-    def _shape(self, name: str) -> Any:
+    def _shape(self, name: str) -> str:
         return fingerprint([[part.shape, part.types] for part in self.followed[name]])
 
     def _start_over(self, name: str, cause: str) -> None:

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 import dlt
+from dlt.common.schema.typing import TColumnSchema, TTableSchemaColumns
 from dlt.extract.state import reset_resource_state, resource_state
 
 from project.errors import ProjectError, RunError
@@ -36,7 +37,7 @@ class Mirror(Reading):
         self._log: Log | None = None
         self._former_slot: Slot | None = None
         self._rewound: set[str] = set()
-        self._relaxed: list[Any] = []
+        self._relaxed: list[TColumnSchema] = []
 
     def prepare(self, load: Load) -> None:
         super().prepare(load)
@@ -115,7 +116,7 @@ class Mirror(Reading):
     def _takes_whole_tables(self) -> bool:
         return self._is_regular and super()._takes_whole_tables()
 
-    def _inferred(self, name: str, stored: dict[str, Any]) -> dict[str, Any]:
+    def _inferred(self, name: str, stored: TTableSchemaColumns) -> dict[str, Any]:
         """For a table with no record: the source's columns, but those that its rows lack."""
         spec, columns = self._specs[name], dict(self.tables[name].all_columns)
         if stored and not spec.model:
@@ -125,7 +126,7 @@ class Mirror(Reading):
             return {"columns": columns, "local_times": local}
         return {"columns": {field: kind for field, kind in columns.items() if field not in local}}
 
-    def _follow_columns(self, name: str, stored: dict[str, Any]) -> None:
+    def _follow_columns(self, name: str, stored: TTableSchemaColumns) -> None:
         """The old rows of a keyed table get the values of a new column by being read again."""
         table, spec, seen = self.tables[name], self._specs[name], self._seen[name]
         for hints in self._target.schema.tables.get(spec.table, {}).get("columns", {}).values():
@@ -170,6 +171,7 @@ class Mirror(Reading):
         if not copy.is_comparable or not (copy.merges or (appends and copy.cursor)):
             return
         may_be_empty, was = self._load.accepts_new_fields, self._seen[name].get("deletes")
+        source_rows = 0
         if self._log and name in self._log.followed:
             may_be_empty |= name in self._log.truncated
             if copy.source.is_skipped:
@@ -178,11 +180,12 @@ class Mirror(Reading):
         elif copy.cursor and name not in self._load.unfiltered:
             now = differences.source_digest(copy)
             self._seen[name]["digest"] = now and list(now)
-            is_known = was == copy.deletes and name not in self.again
-            if is_known and before and now and differences.is_explained(copy, Digest(*before), now):
-                return
+            if now and was == copy.deletes and name not in self.again:
+                if before and differences.is_explained(copy, Digest(*before), now):
+                    return
+                source_rows = now.rows
         if copy.is_stored and (copy.cursor or copy.deletes != "ignore"):
-            differences.reconcile(copy, may_be_empty)
+            differences.reconcile(copy, may_be_empty, source_rows)
 
     def _links(self, name: str) -> list[dict[str, Any]]:
         """The foreign keys that hold between the copies too."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -12,15 +13,17 @@ from sqlalchemy.dialects import mysql
 
 from project.backends.access.extensions import connect_with, is_installed
 from project.extract.sql_database.attached import Attached
-from project.extract.sql_database.database import Database, Expression, Page
+from project.extract.sql_database.database import Database, Page, Query
 from project.extract.sql_database.types import (
     Bits,
     Day,
     Duration,
+    Expression,
     LocalMoment,
     Moment,
     Shortest,
     Single,
+    Type,
     mysql_type,
 )
 from project.sql import literal
@@ -33,7 +36,7 @@ BEGIN = (
 )
 SERVERS_ZONE = "@@global.time_zone"
 # By the protocol's type codes. Text and bytes share theirs, so there the values decide.
-DESCRIBED: dict[int, Any] = {
+DESCRIBED: dict[int, type[Type]] = {
     **dict.fromkeys([1, 2, 3, 8, 9, 13], sa.BigInteger),
     **{4: mysql.FLOAT, 5: mysql.DOUBLE, 7: mysql.TIMESTAMP, 10: mysql.DATE, 11: mysql.TIME},
     **{12: mysql.DATETIME, 16: mysql.BIT, 245: sa.JSON, 246: sa.Numeric},
@@ -49,7 +52,7 @@ class MySql(Database):
         for statement in BEGIN:
             connection.exec_driver_sql(statement)
 
-    def for_whole_tables(self, tables: Sequence[sa.Table]) -> Database:
+    def for_whole_tables(self, tables: Sequence[sa.Table], spare: Path | None) -> Database:
         """DuckDB keeps one snapshot only for its own scans, and knows no driver's options."""
         url = self.engine.url
         is_plain = url.host and url.database and url.query.keys() <= {"charset"}
@@ -61,7 +64,7 @@ class MySql(Database):
                 return scanned
         return self
 
-    def _type_of(self, described: Any, connection: sa.Connection) -> Any:
+    def _type_of(self, described: Sequence[Any], connection: sa.Connection) -> Type:
         return mysql_type(DESCRIBED.get(described[1], sa.types.NullType)())
 
     def read_as(self, column: Expression) -> Expression:
@@ -75,7 +78,7 @@ class MySql(Database):
             return sa.func.convert_tz(column, "+00:00", zone, type_=Moment())
         return column
 
-    def among(self, column: Expression, values: list[Any]) -> Expression:
+    def among(self, column: Expression, values: list[object]) -> Expression:
         is_bytes = isinstance(column.type, sa.BINARY | sa.VARBINARY)
         return column.in_(values) if is_bytes else super().among(self.compared_as(column), values)
 
@@ -112,7 +115,7 @@ class ScannedMySql(Attached):
         for statement in ("rollback", *BEGIN):
             duck.execute(f"call mysql_execute('source', {literal(statement)})")
 
-    def pages(self, query: Any, columns: Sequence[Expression], size: int) -> Iterator[Page]:
+    def pages(self, query: Query, columns: Sequence[Expression], size: int) -> Iterator[Page]:
         for page in super().pages(query, columns, size):
             for at, column in enumerate(columns):
                 if isinstance(page, pa.Table) and getattr(column.type, "timezone", False):

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
-from typing import Any
+from decimal import Decimal
+from typing import Any, TypeGuard
 
 import duckdb
 import pyarrow as pa
@@ -11,8 +12,8 @@ from sqlalchemy.dialects import postgresql
 
 from project.backends.access.extensions import connect_with
 from project.extract.sql_database.attached import Attached
-from project.extract.sql_database.database import Database, Expression, Page
-from project.extract.sql_database.types import AsText, postgres_type
+from project.extract.sql_database.database import Database, Page, Query
+from project.extract.sql_database.types import AsText, Expression, Type, postgres_type
 from project.sql import literal
 
 USUAL_DECIMAL = (38, 9)
@@ -26,12 +27,10 @@ class Postgres(Database):
 
     def hold(self, tables: Sequence[sa.Table]) -> None:
         """A table that is truncated or rewritten later would look empty to the snapshot."""
-        touched: list[Any] = [
-            sa.select(sa.literal_column("1")).select_from(t).limit(0) for t in tables
-        ]
-        self.first(sa.select(sa.or_(sa.false(), *map(sa.exists, touched)).label("held")))
+        touched = (sa.select(sa.text("1")).select_from(t).limit(0).exists() for t in tables)
+        self.first(sa.select(sa.or_(sa.false(), *touched).label("held")))
 
-    def _type_of(self, described: Any, connection: sa.Connection) -> Any:
+    def _type_of(self, described: Sequence[Any], connection: sa.Connection) -> Type:
         spelled = connection.scalar(sa.select(sa.func.format_type(described[1], None)))
         if str(spelled).endswith("[]"):
             return sa.ARRAY(sa.Text)
@@ -40,7 +39,7 @@ class Postgres(Database):
         kind: Any = postgresql.base.ischema_names.get(str(spelled), AsText)
         return postgres_type(kind(timezone=True) if "with time zone" in str(spelled) else kind())
 
-    def among(self, column: Expression, values: list[Any]) -> Expression:
+    def among(self, column: Expression, values: list[object]) -> Expression:
         # The server reads a literal in the column's own type, whatever that is.
         texts = (f"\\x{v.hex()}" if isinstance(v, bytes) else str(v) for v in values)
         return column.op("=")(sa.func.any(sa.literal(array_of(texts), Spelled())))
@@ -73,11 +72,10 @@ class ScannedPostgres(Postgres, Attached):
         self._quoting.connection.set_client_encoding("UTF8")
         super()._connect(opened)
 
-    def _compiled(self, query: Any) -> tuple[str, list[Any]]:
+    def _compiled(self, query: Query) -> tuple[str, list[object]]:
         self.start()
         compiled = query.compile(self.engine, compile_kwargs={"render_postcompile": True})
-        text = self._quoting.mogrify(str(compiled), compiled.params)
-        sql = text.decode()
+        sql = self._quoting.mogrify(str(compiled), compiled.params).decode()
         return f"from postgres_query('source', {literal(sql)})", []
 
     def read_as(self, column: Expression) -> Expression:
@@ -91,8 +89,8 @@ class ScannedPostgres(Postgres, Attached):
         is_text = isinstance(kind, sa.String | sa.Uuid | sa.JSON) or _is_decimal(kind)
         return sa.cast(column, sa.Text) if is_text else column
 
-    def pages(self, query: Any, columns: Sequence[Expression], size: int) -> Iterator[Page]:
-        return (_with_decimals(page, columns) for page in super().pages(query, columns, size))
+    def pages(self, query: Query, columns: Sequence[Expression], size: int) -> Iterator[Page]:
+        return (_typed(page, columns) for page in super().pages(query, columns, size))
 
 
 class Spelled(sa.types.UserDefinedType[str]):
@@ -103,7 +101,7 @@ class Spelled(sa.types.UserDefinedType[str]):
     def __init__(self, name: str = "") -> None:
         self.name = name
 
-    def get_col_spec(self, **options: Any) -> str:
+    def get_col_spec(self, **options: object) -> str:
         return self.name
 
 
@@ -112,14 +110,16 @@ def array_of(texts: Iterable[str]) -> str:
     return '{"' + '","'.join(quoted) + '"}'
 
 
-def _is_decimal(kind: Any) -> bool:
+def _is_decimal(kind: Type) -> TypeGuard[sa.Numeric[Decimal]]:
     return isinstance(kind, sa.Numeric) and kind.asdecimal
 
 
-def _with_decimals(batch: pa.Table, columns: Sequence[Expression]) -> pa.Table:
+def _typed(batch: pa.Table, columns: Sequence[Expression]) -> pa.Table:
     """Numbers that need another type stay text, to be looked at one by one."""
     for at, column in enumerate(columns):
-        kind: Any = column.type
+        kind = column.type
+        if isinstance(kind, sa.JSON | sa.ARRAY):  # The server has checked it.
+            batch = batch.set_column(at, column.name, batch[at].cast(pa.json_()))
         if _is_decimal(kind):
             size = (kind.precision, kind.scale or 0) if kind.precision else USUAL_DECIMAL
             decimal = pa.decimal128 if size[0] <= 38 else pa.decimal256

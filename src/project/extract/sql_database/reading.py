@@ -1,9 +1,11 @@
 """One snapshot of a database, held while a load reads its tables."""
 
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any, cast
 
 import dlt
+from dlt.common.schema.typing import TTableSchemaColumns
 from dlt.extract import DltResource
 
 from project.extract.sql_database.copies import Copy
@@ -18,6 +20,8 @@ from project.rows.spec import TableSpec
 
 # In the source's state: what the last run saw of each table.
 SEEN = "_database_tables"
+# In the pipeline's folder: a copy of the source, while that is read.
+SPARE = "source.copy"
 
 
 class Reading(Policy):
@@ -40,8 +44,12 @@ class Reading(Policy):
             for field in self._in_local_time(name) if is_bound else ():
                 self.tables[name].rows.c[field].type = LocalMoment()
                 cast(Any, resources[name].columns)[field]["timezone"] = False
+        spare = Path(load.target.pipeline.working_dir, SPARE)
+        spare.unlink(missing_ok=True)  # A killed run has left it.
         if self._takes_whole_tables():
-            database = database.for_whole_tables([table.reflected for table in chosen])
+            with database.explaining():
+                whole = [table.reflected for table in chosen]
+                database = database.for_whole_tables(whole, None if self._hides() else spare)
         for table in chosen:
             table.database = database
         if not self._shares_file:
@@ -72,10 +80,16 @@ class Reading(Policy):
             for name in self._selected
         )
 
+    def _hides(self) -> bool:
+        return any(
+            spec.hash or spec.drop or spec.model or len(table.rows.c) < len(table.all_columns)
+            for spec, table in ((self._specs[name], self.tables[name]) for name in self._selected)
+        )
+
     def _spec(self, resource: DltResource) -> TableSpec:
         return self._load.settings.spec(resource, self._load.home(resource) or resource.name)
 
-    def _stored_columns(self, name: str) -> dict[str, Any]:
+    def _stored_columns(self, name: str) -> TTableSchemaColumns:
         table = self._specs[name].table
         stored = {} if table in self._target.refreshed else self._target.before.get(table, {})
         return {key: hints for key, hints in stored.get("columns", {}).items() if type_of(hints)}
@@ -94,8 +108,9 @@ class Reading(Policy):
         return [column.name for column in zoned if fold(column.name) in naive]
 
     def _fit_types(self, table: SourceTable, resource: DltResource) -> None:
-        stored = {fold(n): c["data_type"] for n, c in self._stored_columns(table.name).items()}
-        known = (field for field in table.rows.c.keys() if fold(field) in stored)  # noqa: SIM118
+        columns = self._stored_columns(table.name)
+        stored = {fold(name): str(hints["data_type"]) for name, hints in columns.items()}
+        known = (column.name for column in table.rows.c if fold(column.name) in stored)
         table.stored_types = {field: stored[fold(field)] for field in known}
         caps = self._target.caps
         hints: Any = resource.columns

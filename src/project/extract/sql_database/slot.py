@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import sqlalchemy as sa
 from sqlalchemy.exc import DBAPIError
@@ -16,6 +16,8 @@ from project.rows.fingerprint import fingerprint
 from project.sql import identifier
 
 DENIED, CANCELLED, NO_FREE_SLOT = "42501", "57014", "53400"
+# Takes a statement and its values, and gives its rows.
+Run: TypeAlias = Callable[..., list[Any]]
 
 
 @dataclass(frozen=True)
@@ -48,10 +50,10 @@ class Slot:
         self.database, self.name, self._patience = database, _plain(name), patience
 
     @contextmanager
-    def connected(self) -> Iterator[Callable[..., list[Any]]]:
+    def connected(self) -> Iterator[Run]:
         """Gives a function that runs a statement by itself, outside the load's snapshot."""
 
-        def run(sql: str, *values: Any) -> list[Any]:
+        def run(sql: str, *values: object) -> list[Any]:
             result = connection.exec_driver_sql(sql if values else sql.replace("%", "%%"), values)
             return list(result) if result.returns_rows else []
 
@@ -180,7 +182,7 @@ class Slot:
             "Have the database's administrator run:\n    " + statements.replace("\n", "\n    "),
         )
 
-    def _drop_slot(self, run: Callable[..., list[Any]]) -> bool:
+    def _drop_slot(self, run: Run) -> bool:
         drop = "select pg_drop_replication_slot(slot_name) from pg_replication_slots"
         return bool(run(f"{drop} where slot_name = %s", self.name))
 

@@ -12,7 +12,8 @@ from dlt.extract import Incremental
 from dlt.extract.items import DataItemWithMeta
 from sqlalchemy.exc import NoReferenceError
 
-from project.extract.sql_database.database import Database, Expression, Page, own_sql, subquery
+from project.extract.sql_database.database import Database, Page, own_sql, subquery
+from project.extract.sql_database.types import Expression
 from project.rows.values import BATCH_ROWS
 
 Deletes = Literal["mark", "remove", "ignore"]
@@ -54,7 +55,7 @@ class SourceTable:
         self.name = self.reflected.name
         self.all_columns = {c.name: type(c.type).__name__ for c in self.reflected.c}
         self.foreign_keys = list(_foreign_keys(self.reflected))
-        self.rows: Any = self.reflected
+        self.rows: sa.FromClause = self.reflected
 
     @property
     def is_filtered(self) -> bool:
@@ -75,7 +76,7 @@ class SourceTable:
         usual = BATCH_ROWS if self.database.is_columnar else 50_000
         return self.arguments.get("chunk_size", usual)
 
-    def adapt(self, table: sa.Table) -> Any:
+    def adapt(self, table: sa.Table) -> sa.FromClause:
         """dlt's `table_adapter_callback`. Returns what the rows are selected from."""
         for column in table.c:
             # A column may come, go or become optional, while stored rows stay.
@@ -99,10 +100,11 @@ class SourceTable:
         with self.database.snapshot(), self.database.explaining(self.name):
             yield from self.database.pages(query.with_only_columns(*read), columns, self.size)
 
-    def read(self, names: Sequence[str]) -> Iterator[Page]:
-        """Some columns of all rows."""
+    def read(self, names: Sequence[str], only: Expression | None = None) -> Iterator[Page]:
+        """Some columns of all rows, or of those that meet a condition."""
         columns = [self.rows.c[name] for name in names]
-        return self.pages(self.narrowed(sa.select(*columns)), columns)
+        query = self.narrowed(sa.select(*columns))
+        return self.pages(query if only is None else query.where(only), columns)
 
     def having(self, keys: Mapping[str, pa.Array]) -> Iterator[Page]:
         """At least the rows that have these values in these columns, each once."""

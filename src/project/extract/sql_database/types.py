@@ -6,11 +6,15 @@ from ctypes import c_float
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
-from typing import Any
+from types import UnionType
+from typing import Any, TypeAlias
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
+from sqlalchemy.engine.interfaces import ReflectedColumn
 
+Type: TypeAlias = sa.types.TypeEngine[Any]
+Expression: TypeAlias = sa.ColumnElement[Any]
 KNOWN_TO_DLT = (
     *(sa.Integer, sa.Numeric, sa.Boolean, sa.String, sa.Uuid, sa.LargeBinary),
     *(sa.Date, sa.DateTime, sa.Time, sa.JSON, sa.ARRAY),
@@ -27,14 +31,14 @@ class Double(sa.Numeric):
 class AsText(sa.Text):
     """A PostgreSQL value as psql prints it: an interval keeps its months, a range its ends."""
 
-    def column_expression(self, column: Any) -> Any:
+    def column_expression(self, column: Expression) -> Expression:
         return sa.case((column.is_not(None), sa.func.concat(column, type_=sa.Text)))
 
 
 class Document(sa.JSON):
     """JSON as the text that the database holds: parsed, a long number would lose digits."""
 
-    def result_processor(self, dialect: Any, coltype: Any) -> None:
+    def result_processor(self, dialect: sa.Dialect, coltype: object) -> None:
         return None
 
 
@@ -44,7 +48,7 @@ class Untyped(sa.TypeDecorator):
     impl = sa.types.NullType
     cache_ok = True
 
-    def process_bind_param(self, value: Any, dialect: Any) -> Any:
+    def process_bind_param(self, value: object, dialect: sa.Dialect) -> object:
         if isinstance(value, Decimal):
             return int(value) if value == int(value) else float(value)
         return value
@@ -60,7 +64,7 @@ class Shortest(sa.TypeDecorator):
     impl = sa.types.NullType
     cache_ok = True
 
-    def process_result_value(self, value: Any, dialect: Any) -> Any:
+    def process_result_value(self, value: float | None, dialect: sa.Dialect) -> float | None:
         spellings = (float(f"{value:.{digits}g}") for digits in range(6, 10))
         return value and next((each for each in spellings if c_float(each).value == value), value)
 
@@ -68,27 +72,27 @@ class Shortest(sa.TypeDecorator):
 class Duration(sa.Text):
     """MySQL's TIME, which may be negative or longer than a day."""
 
-    def column_expression(self, column: Any) -> Any:
+    def column_expression(self, column: Expression) -> Expression:
         return sa.cast(column, sa.CHAR)
 
 
 class Bits(sa.BigInteger):
-    def column_expression(self, column: Any) -> Any:
+    def column_expression(self, column: Expression) -> Expression:
         return column.op("+", return_type=sa.BigInteger)(sa.literal_column("0"))
 
 
 class Day(sa.Date):
     """MySQL's 0000-00-00 stands for no date."""
 
-    def result_processor(self, dialect: Any, coltype: Any) -> Any:
+    def result_processor(self, dialect: sa.Dialect, coltype: object) -> Callable[[Any], Any]:
         return _unless_zero
 
 
 class Moment(sa.DateTime):
     """With a time zone, MySQL's TIMESTAMP in a session that is set to UTC."""
 
-    def result_processor(self, dialect: Any, coltype: Any) -> Any:
-        def in_utc(value: Any) -> Any:
+    def result_processor(self, dialect: sa.Dialect, coltype: object) -> Callable[[Any], Any]:
+        def in_utc(value: object) -> object:
             return value.replace(tzinfo=UTC) if isinstance(value, datetime) else _unless_zero(value)
 
         return in_utc if self.timezone else _unless_zero
@@ -98,11 +102,11 @@ class LocalMoment(Moment):
     """MySQL's TIMESTAMP as the server's clock shows it, for a table that was stored so."""
 
 
-def _unless_zero(value: Any) -> Any:
+def _unless_zero(value: object) -> object:
     return None if isinstance(value, str) and value.startswith("0000-00-00") else value
 
 
-def exact_type(inspector: sa.Inspector, table: sa.Table, column: dict[str, Any]) -> None:
+def exact_type(inspector: sa.Inspector, table: sa.Table, column: ReflectedColumn) -> None:
     """Restate, while a table is reflected, the types that dlt would miss or trust too much."""
     kind = getattr(column["type"], "data_type", column["type"])  # A domain has a base type.
     dialect = inspector.dialect.name
@@ -121,15 +125,15 @@ def exact_type(inspector: sa.Inspector, table: sa.Table, column: dict[str, Any])
     column["type"] = kind
 
 
-def postgres_type(kind: Any) -> Any:
+def postgres_type(kind: Type) -> Type:
     if isinstance(kind, sa.Float):
         return Double()
     is_zoned_time = isinstance(kind, sa.Time) and kind.timezone
     return AsText() if is_zoned_time or not isinstance(kind, KNOWN_TO_DLT) else kind
 
 
-def mysql_type(kind: Any) -> Any:
-    restated: list[tuple[Any, Callable[[], Any]]] = [
+def mysql_type(kind: Type) -> Type:
+    restated: list[tuple[type | UnionType, Callable[[], Type]]] = [
         (mysql.FLOAT, Single),
         (sa.Float, Double),
         (sa.TIMESTAMP, partial(Moment, timezone=True)),
