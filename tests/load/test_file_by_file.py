@@ -7,9 +7,11 @@ import pytest
 from dlt.common.destination.exceptions import DestinationTerminalException
 from dlt.destinations.impl.sqlalchemy.load_jobs import SqlalchemyJsonLInsertJob as Job
 from dlt.destinations.impl.sqlalchemy.sqlalchemy_job_client import SqlalchemyJobClient
+from dlt.load import Load
 from support.loads import Shop, batch
 
 from project import RunError
+from project.backends.sqlalchemy.client import InsertJob
 
 
 @pytest.fixture
@@ -53,6 +55,40 @@ def test_a_half_loaded_package_doubles_nothing(shop, monkeypatch, way, at):
 
     shop.load(batch(1, 2, 3))
     assert stored(shop) == ([1, 2, 3], 6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["append", "merge", "replace"])
+def test_a_kill_between_an_insert_and_dlts_note_of_it_doubles_nothing(shop, monkeypatch, kind):
+    """Runs end as a kill leaves them: before the nested rows' insert, and after each insert."""
+    table, insert, go_on = f"{kind}_nesteds", InsertJob.run, Load.create_followup_jobs
+    text = (shop.root / "dlt.yml").read_text(encoding="utf-8")
+    shop.write("dlt.yml", text.replace("append_nested", f"{kind}_nested"))
+    kills, killed = {table: ["after"], f"{table}__tags": ["before", "after"]}, []
+
+    def run(job):
+        when = kills.get(job.load_table_name) and kills[job.load_table_name].pop(0)
+        if when != "before":
+            insert(job)
+        if when:
+            killed.append(job)
+
+    def die(loader, load_id, state, job, schema):
+        if job in killed:
+            package = loader.load_storage.normalized_packages
+            package.clear_pending_transition(load_id, job.file_name())
+            raise KeyboardInterrupt
+        return go_on(loader, load_id, state, job, schema)
+
+    shop.offer(batch(1, 2))
+    with monkeypatch.context() as patch:
+        patch.setattr(InsertJob, "run", run)
+        patch.setattr(Load, "create_followup_jobs", die)
+        assert [shop.cli("pipeline", "shop", "run").exit_code for _ in range(3)] == [130] * 3
+    shop.offer(["fail"])  # The pending load is finished, and no new one hides what it did.
+    assert "finished load" in shop.cli("pipeline", "shop", "run").stdout
+    assert shop.ids(table) == [1, 2]
+    assert shop.rows("raw", f"select count(*) from {table}__tags") == [(4,)]
 
 
 @pytest.mark.slow

@@ -12,7 +12,9 @@ from dlt.destinations.job_client_impl import SqlJobClientBase
 from project.backends.commit.chain import Chain, name_of
 from project.backends.commit.committer import Committer, SchemaTimes
 from project.backends.commit.deletes import delete_listed, delete_unfinished, escaped, has_ended
+from project.backends.commit.inserted import is_inserted
 from project.backends.commit.stored import SqlRows
+from project.environment.patches.started_jobs import StartedJobs
 from project.rows.plan import LoadPlan
 from project.rows.stored import Abilities, StoredRows
 
@@ -34,6 +36,7 @@ class FileByFile(Committer):
             self.pipeline.destination.config_params["replace_strategy"] = "insert-from-staging"
         for load_id in self.pipeline.list_normalized_load_packages():
             self._delete_planned(load_id)
+            self._note_inserted(load_id)
         return super().apply()
 
     def unfinished_load(self) -> str:
@@ -80,6 +83,14 @@ class FileByFile(Committer):
                 for table, listed in plan.deleted_rows.items():
                     chain = _stored_chain(client, table)
                     delete_listed(client, chain, listed, plan.owners(table, schema))
+
+    def _note_inserted(self, load_id: str) -> None:
+        """A run may die between a file's insert and dlt's note of it."""
+        started = StartedJobs(self.pipeline, load_id)
+        for file in started.without_note():
+            schema = self.pipeline.get_load_package_info(load_id).schema_name
+            if is_inserted(self._own_client(schema), load_id, file):
+                started.note_completed(file)
 
     def _own_client(self, schema: str = "") -> SqlJobClientBase:
         return cast(SqlJobClientBase, self.pipeline.destination_client(schema))
