@@ -1,5 +1,9 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from support.projects import shop
+
+from project.environment.locks import pipeline_lock
 
 
 def listing(root):
@@ -59,3 +63,32 @@ def test_a_pending_load_is_not_discarded_unasked(tmp_path):
     assert "not finished" in result.stderr
     folder.ok("clean", "--yes")
     assert not (folder.root / "_data" / "dev").exists()
+
+
+def test_in_a_shared_folder_clean_tells_dbts_files_from_the_users(tmp_path):
+    more = "project: {data_dir: work}\ntransformations: {marts: {inputs: raw}}"
+    folder = shop(tmp_path, "duckdb", more)
+    theirs = [folder.write(f"work/{name}/notes.txt", "") for name in ("dbt_shop", "caches")]
+    ours = [
+        folder.write(f"work/{name}", "")
+        for name in ("transformations/marts/logs/dbt.log", "transformations/preview.dev.shown.json")
+    ]
+    text = (tmp_path / "dlt.yml").read_text(encoding="utf-8")
+    text += "\nprofiles: {tests: {project: {data_dir: elsewhere}}}"
+    folder.write("dlt.yml", text)
+    folder.ok("clean")
+    assert [path.exists() for path in [*theirs, *ours]] == [True, True, False, False]
+
+    folder.write("dlt.yml", text.replace("inputs: raw", "inputs: raw, path: work/dbt_shop"))
+    assert "the code of a transformation" in folder.cli("clean").stderr
+
+
+def test_a_drop_waits_for_a_pipeline_that_has_a_pipeline_name(tmp_path):
+    folder = shop(tmp_path, "duckdb", "project: {lock_timeout: 0}")
+    text = (tmp_path / "dlt.yml").read_text(encoding="utf-8")
+    folder.write("dlt.yml", text.replace("source: shop", "source: shop, pipeline_name: old"))
+    pending = folder.write("_data/dev/pipelines/old/load/normalized/1/rows", "")
+    with ThreadPoolExecutor() as other, pipeline_lock(folder.api().context, "old"):
+        dropped = other.submit(folder.cli, "dataset", "raw", "drop", "--yes").result()
+    assert dropped.exit_code == 1
+    assert pending.exists()

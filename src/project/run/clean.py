@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
+from urllib.parse import quote
 
 from project.backends import backend
 from project.environment.context import Context
@@ -20,7 +21,7 @@ from project.run.history.health import writers
 from project.run.sharing import record
 
 # What runs put in a data folder. One that is not named for its profile may hold the user's too.
-OURS = ("pipelines", "local", "locks", "dbt*", "caches", "history.*", "report.html")
+OURS = ("pipelines", "local", "locks", "dbt_scratch", "history.*", "report.html")
 
 
 def clean(context: Context, discard_pending: bool) -> Path:
@@ -35,7 +36,9 @@ def clean(context: Context, discard_pending: bool) -> Path:
                 f"pipeline {', '.join(map(repr, pending))} has a load that is not finished",
                 "Run it to finish the load, or add --yes to discard it.",
             )
-        patterns = ["*"] if folder.name == manifest.profile else OURS
+        built = [*(quote(name, safe="") for name in manifest.transformations), "preview.*.json"]
+        ours = [*OURS, *(f"transformations/{name}" for name in built)]
+        patterns = ["*"] if folder.name == manifest.profile else ours
         for path in [path for pattern in patterns for path in folder.glob(pattern)]:
             if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)
@@ -49,6 +52,9 @@ def refuse_unsafe(manifest: Manifest) -> None:
     precious = {
         "the project": [manifest.root, manifest.project.project_dir],
         "the home folder": [Path.home()],
+        "the code of a transformation": [
+            *map(manifest.transformation_path, manifest.transformations)
+        ],
     }
     for profile in set(manifest.profiles) - {manifest.profile}:
         other = resolve(manifest.root, manifest.document, profile).manifest.project
@@ -72,7 +78,8 @@ def forget_loads(context: Context, dataset: str, destination: str) -> Iterator[N
     ]
     with ExitStack() as locks:
         for name in pipelines:
-            locks.enter_context(pipeline_lock(context, name))
+            stored_as = context.manifest.pipelines[name].pipeline_name or name
+            locks.enter_context(pipeline_lock(context, stored_as))
         locks.enter_context(backend(context, destination).lock())
         # First, so that no crash leaves cursors that are ahead of the tables.
         for name in pipelines:
