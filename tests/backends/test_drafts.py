@@ -7,6 +7,7 @@ import sys
 import threading
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from support.marts import FILES, MODELS, STATE, TABLE, marts
@@ -14,6 +15,7 @@ from support.servers import Database, unique_name
 
 from project.backends import backend
 from project.backends.draft import Overtaken, Relation, Writes
+from project.backends.duckdb import draft
 
 pytestmark = pytest.mark.slow
 
@@ -76,7 +78,7 @@ def test_a_kill_or_a_reader_finds_the_old_marts_or_the_new(kind, stride, tmp_pat
             assert seen == {old, new}
 
 
-def test_duckdb_keeps_what_others_made_and_publishes_what_hooks_write(tmp_path):
+def test_duckdb_keeps_what_others_made_and_publishes_what_hooks_write(tmp_path, monkeypatch):
     project = """
         name: t
         profile: t
@@ -94,7 +96,10 @@ def test_duckdb_keeps_what_others_made_and_publishes_what_hooks_write(tmp_path):
     with marts("duckdb", tmp_path, files=files) as shop:
         shop.orders(_1=1).ok("run", "shop")
         shop.execute("create table audit (run int primary key); create sequence runs")
-        shop.ok("run", "t")
+        with monkeypatch.context() as patch:
+            patch.setattr(draft, "rows_digest", scans := Mock(wraps=draft.rows_digest))
+            shop.ok("run", "t")
+        assert scans.call_count == 1
         shop.execute("create view theirs as from marts.one; create index by_n on marts.log (n)")
         shop.edit("one", TABLE + "select twice(2) as n")
         shop.ok("preview")

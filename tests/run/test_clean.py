@@ -90,5 +90,5 @@ def test_a_drop_waits_for_a_pipeline_that_has_a_pipeline_name(tmp_path):
     pending = folder.write("_data/dev/pipelines/old/load/normalized/1/rows", "")
     with ThreadPoolExecutor() as other, pipeline_lock(folder.api().context, "old"):
         dropped = other.submit(folder.cli, "dataset", "raw", "drop", "--yes").result()
-    assert dropped.exit_code == 1
+    assert "pipeline 'old'" in dropped.stderr
     assert pending.exists()

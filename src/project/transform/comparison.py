@@ -156,7 +156,9 @@ def _comparable(name: str, before: str, after: str) -> str:
 
 
 def _text(column: str) -> str:
-    return f"{column}::varchar"
+    """Decimals are stored with many places: 1.500000000 shows as 1.50."""
+    short = rf"regexp_replace({column}::varchar, '(\.\d\d+?)0+$', '\1')"
+    return f"if(regexp_full_match(typeof({column}), 'DECIMAL.*\\)'), {short}, {column}::varchar)"
 
 
 def _masked(text: str | None) -> str | None:

@@ -51,6 +51,8 @@ class State(TypedDict):
     token: str
     # The objects as the draft began with them.
     untouched: dict[str, str]
+    # That of the published file then.
+    epoch: str | None
     # The tables that a view stands in for, and the digests of those that were copied in.
     stand_ins: list[tuple[str, str]]
     copied: dict[str, str]
@@ -95,11 +97,12 @@ class DuckDbDraft(Draft):
                     f"drop table {name}; create view {name} as from {PUBLISHED}.{name}"
                 )
             connection.commit()
-            objects = _objects(connection)
+            objects, epoch = _objects(connection), self.epoch()
         self._save(
             State(
                 token=token,
                 untouched=objects,
+                epoch=epoch,
                 stand_ins=tables,
                 copied={},
                 outputs=[],
@@ -142,15 +145,11 @@ class DuckDbDraft(Draft):
     def publish(self, last_hooks: Sequence[str] = ()) -> None:
         state = self._state()
         with self._when_free(self.backend.path) as connection:
-            database, stored = _name(connection), _objects(connection, macros=False)
-            for name, digest in state["copied"].items():
-                if (
-                    f"table {name}" not in stored
-                    or rows_digest(connection, f"from {name}") != digest
-                ):
-                    raise Overtaken(f"table {name}")
+            database = _name(connection)
+            if self.epoch() != state["epoch"]:
+                _check_untouched(connection, state["copied"])
             connection.execute(f"attach {literal(self.file)} as {DRAFT}; use {DRAFT}")
-            changed = self._keep_only_changes(connection, state)
+            changed = self._keep_only_changes(connection, database, state)
             try:
                 connection.execute(f"use {database}; begin")
                 for each in _objects(connection, any(c.startswith("macro ") for c in changed)):
@@ -161,7 +160,7 @@ class DuckDbDraft(Draft):
                 raise RunError(f"nothing was published: {error}") from None
         self.discard()
 
-    def _keep_only_changes(self, connection: Connection, state: State) -> set[str]:
+    def _keep_only_changes(self, connection: Connection, database: str, state: State) -> set[str]:
         """Returns the places of the objects that the build made, changed or dropped."""
         now = _objects(connection)
         if state["changed"] is None:
@@ -169,7 +168,7 @@ class DuckDbDraft(Draft):
             for name, digest in state["copied"].items():
                 table = f"table {name}"
                 is_hooked = table in now and table not in state["outputs"]
-                if is_hooked and rows_digest(connection, f"from {name}") == digest:
+                if is_hooked and _is_as_copied(connection, database, name, digest):
                     same |= {table, f"view {name}"}
             state["changed"] = [_place(each) for each in {*now, *state["untouched"]} - same]
             self._save(state)
@@ -238,6 +237,20 @@ def _name(connection: Connection) -> str:
 def _objects(connection: Connection, macros: bool = True) -> dict[str, str]:
     found = connection.execute(OBJECTS.format(macros=MACROS * macros)).fetchall()
     return {f"{kind} {identifier(schema, name)}": text for kind, schema, name, text in found}
+
+
+def _check_untouched(connection: Connection, copied: dict[str, str]) -> None:
+    stored = _objects(connection, macros=False)
+    for name, digest in copied.items():
+        if f"table {name}" not in stored or rows_digest(connection, f"from {name}") != digest:
+            raise Overtaken(f"table {name}")
+
+
+def _is_as_copied(connection: Connection, published: str, name: str, digest: str) -> bool:
+    """Most hooks add rows, which takes no scan to see."""
+    counts = f"select (select count(*) from {name}) = (select count(*) from {published}.{name})"
+    [(is_as_long,)] = connection.execute(counts).fetchall()
+    return is_as_long and rows_digest(connection, f"from {name}") == digest
 
 
 def _place(each: str) -> str:
