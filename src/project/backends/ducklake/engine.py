@@ -1,6 +1,7 @@
 """How files get into a DuckLake: a large one as it is, so that its rows are written only once."""
 
 import re
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,8 +12,9 @@ from dlt.common.destination import DestinationCapabilitiesContext, PreparedTable
 from dlt.destinations.sql_jobs import SqlMergeFollowupJob
 
 from project.backends.commit.chain import having, name_of
-from project.backends.commit.engine import of_format
+from project.backends.commit.engine import T, of_format
 from project.backends.duckdb.engine import DuckDbEngine, read_parquet
+from project.backends.ducklake.lake_catalog import ALL_THREADS
 from project.rows.parquet_files import LASTING, LocalParquet
 from project.sql import identifier, literal
 
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 
 # A smaller file is written again sooner than the checks are made.
 KEPT_FILE_BYTES = 2**19
+THREADED_BYTES = 2**23
 # The types whose bounds DuckLake is known to read rightly from a file that it did not write.
 KEPT_TYPES = re.compile(
     r"BOOLEAN|(SMALL|BIG)INT|INTEGER|DOUBLE|DECIMAL\(.*\)|VARCHAR|JSON|DATE"
@@ -38,6 +41,20 @@ class DuckLakeEngine(DuckDbEngine):
     def choose_file_formats(capabilities: DestinationCapabilitiesContext) -> None:
         capabilities.preferred_loader_file_format = "parquet"
         capabilities.parquet_format = LocalParquet(compression="snappy")
+
+    def sparing_memory(self, files: list[str], work: Callable[[], T]) -> T:
+        """A load's attachment has one thread, and gets the others only for many rows."""
+        [(threads, largest_table)] = self.rows(
+            "SELECT current_setting('threads'), coalesce(max(file_size_bytes), 0)"
+            f" FROM {self._catalog}_table_stats"
+        )
+        size = max(largest_table, sum(Path(file).stat().st_size for file in files))
+        if size < THREADED_BYTES or "threads" in (self.sql.credentials.global_config or {}):
+            return super().sparing_memory(files, work)
+        self.sql.execute_sql(ALL_THREADS)
+        done = super().sparing_memory(files, work)
+        self.sql.execute_sql(f"SET threads = {threads}")
+        return done
 
     def merge_job(self) -> type[SqlMergeFollowupJob]:
         from dlt.destinations.impl.ducklake.ducklake import DuckLakeMergeFollowupJob

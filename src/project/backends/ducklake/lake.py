@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import duckdb
+from dlt.common.configuration import configspec
 from dlt.common.destination import AnyDestination
 from dlt.common.storages import FilesystemConfiguration
 from dlt.destinations.impl.ducklake.configuration import (
@@ -29,6 +30,7 @@ from project.backends.ducklake import lake_history
 from project.backends.ducklake.attached import Attached
 from project.backends.ducklake.engine import DuckLakeEngine
 from project.backends.ducklake.lake_catalog import (
+    ONE_THREAD,
     Catalog,
     DuckDbCatalog,
     PostgresCatalog,
@@ -37,7 +39,7 @@ from project.backends.ducklake.lake_catalog import (
 from project.backends.ducklake.reader import LakeReader, enter
 from project.backends.readers.base import Reader
 from project.backends.readers.duckdb import DuckDbReader
-from project.environment.patches.destinations import Factory
+from project.environment.patches.destinations import Factory, variant
 from project.environment.patches.duckdb_clients import Lent, connect_through
 from project.errors import ProjectError, RunError
 from project.sql import literal
@@ -48,6 +50,13 @@ BUSY_MILLISECONDS = 30_000
 
 class _NoLake(Exception):
     """Nothing has written to the lake yet."""
+
+
+@configspec
+class Configuration(DuckLakeClientConfiguration):
+    def __str__(self) -> str:
+        """dlt's imports SQLAlchemy to spell the catalog: a tenth of a small load's time."""
+        return self.credentials.catalog_location()
 
 
 class Lake(Backend[DuckLakeClientConfiguration]):
@@ -147,7 +156,7 @@ class Lake(Backend[DuckLakeClientConfiguration]):
         return destination
 
     def factory(self) -> Factory:
-        return atomic(super().factory(), DuckLakeEngine)
+        return variant(atomic(super().factory(), DuckLakeEngine), spec=Configuration)
 
     @contextmanager
     def keep_others_out(self) -> Iterator[None]:
@@ -161,13 +170,15 @@ class Lake(Backend[DuckLakeClientConfiguration]):
             if not (self._kept and self.catalog.is_mended(self._kept.connection())):
                 if self._kept:
                     self._kept.forget()  # It would miss what is changed behind DuckLake's back.
-                self.catalog.mend(self._attached)
+                self.catalog.mend(partial(self._attached, ONE_THREAD))
             yield
 
     @contextmanager
     def kept_open(self) -> Iterator[None]:
         outer = self._kept
-        self._kept = outer or (Attached(self._attached) if self.catalog.can_idle else None)
+        self._kept = outer or (
+            Attached(partial(self._attached, ONE_THREAD)) if self.catalog.can_idle else None
+        )
         try:
             yield
         finally:
@@ -222,12 +233,12 @@ class Lake(Backend[DuckLakeClientConfiguration]):
         with connection:
             yield connection
 
-    def _attached(self, **options: object) -> duckdb.DuckDBPyConnection:
+    def _attached(self, first: str = "", /, **options: object) -> duckdb.DuckDBPyConnection:
         if options.get("read_only") and self.catalog_file and not self.catalog_file.exists():
             raise _NoLake
         connection = connect_with(*self.extensions)
         try:
-            connection.execute("set TimeZone = 'UTC'")
+            connection.execute(f"set TimeZone = 'UTC'; {first}")
             connection.execute(create_secret(self.credentials.storage))
             return connection.execute(self.attach_statement(**options))
         except duckdb.Error as error:
@@ -256,7 +267,7 @@ class Lake(Backend[DuckLakeClientConfiguration]):
             connect(self.catalog_url, self.what).close()
         version = {} if snapshot is None else {"snapshot_version": snapshot}
         try:
-            connection = self._attached(read_only=True, **version)
+            connection = self._attached(ONE_THREAD, read_only=True, **version)
         except _NoLake:
             with duck.scratch() as nothing:
                 yield DuckDbReader(nothing, self.schema_name(dataset))

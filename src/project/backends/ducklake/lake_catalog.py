@@ -26,6 +26,9 @@ from project.sql import identifier, literal
 
 # For a catalog that has no triggers: slower, and right.
 WITHOUT_STATISTICS = "statistics_propagation,filter_pushdown"
+# DuckLake asks its catalog many small questions. With a second thread, the first one spins while
+# it waits for each answer, which doubles their cost.
+ONE_THREAD, ALL_THREADS = "set threads = 1", "reset threads"
 FILES, TABLES = "ducklake_file_column_stats", "ducklake_table_column_stats"
 BLANK = "set min_value = null, max_value = null"
 TRIGGER = "project_blanks"

@@ -4,7 +4,7 @@ from functools import cached_property
 
 from duckdb import DuckDBPyConnection as Connection
 
-from project.backends.ducklake.lake_catalog import WITHOUT_STATISTICS, Catalog
+from project.backends.ducklake.lake_catalog import ALL_THREADS, WITHOUT_STATISTICS, Catalog
 from project.backends.readers.duckdb import DuckDbReader
 
 
@@ -46,3 +46,4 @@ class LakeReader(DuckDbReader):
     def _enter_schema(self) -> None:
         enter(self._connection, self.catalog)
         super()._enter_schema()
+        self._connection.execute(ALL_THREADS)
