@@ -1,7 +1,7 @@
 """A package's Parquet files become the lake's own, and are not written again."""
 
 import shutil
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 
 import duckdb
@@ -33,6 +33,8 @@ ROWS = pa.table(
         "money": [Decimal(text) for text in ("9.5", "10.25", "-3", "1e25", "0", "-20")],
         "day": [date(year, 1, 1) for year in (2024, 1, 999, 9999, 1970, 1969)],
         "moment": [datetime(2024, 1, 1, tzinfo=UTC) + timedelta(seconds=n / 2) for n in range(6)],
+        "clock": [time(9, 5), time(23, 59, 59, 5), None, time(), time(10), time(0, 0, 1)],
+        "blob": [b"\xff\0", b"", b"a", None, b"\\x", b"\x80"],
         "doc": [{"n": n} for n in range(6)],
     }
 )

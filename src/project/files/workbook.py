@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from functools import lru_cache, reduce
@@ -24,10 +24,11 @@ from project.files import formats
 from project.files.body import body, text_block
 from project.files.content import MAX_IN_MEMORY, File
 from project.files.header import HEAD_ROWS, find_header
-from project.files.part import Part, Row
+from project.files.part import Part, numbered
 from project.files.shapes import NATIVE
 
 MAX_CELLS = 30_000_000
+BLOCK_ROWS = 50_000
 ZIP, OLE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 # Signs in a workbook's bytes that its sheets are worth a second look. A false one costs only time.
 SIGNS = {
@@ -109,12 +110,23 @@ def _weigh(part: Part) -> bool:
 
 
 def _read(part: Part) -> Iterator[pa.Table]:
-    rows = _rows(part)
-    head = list(islice(rows, HEAD_ROWS + (part.file.settings.get("header_row") or 0)))
+    columns = _columns(part)
+    lines = range(1, len(columns[0]) + 1 if columns else 0)
+    rows = zip(lines, map(list, zip(*columns, strict=True)), strict=True)
+    filled = (row for row in rows if "".join(row[1]).strip())
+    head = list(islice(filled, HEAD_ROWS + (part.file.settings.get("header_row") or 0)))
     if header := find_header(part, head):
-        data = (row for row in chain(head, rows) if row[0] > header.last_line)
-        chunks = chain([[]], iter(lambda: list(islice(data, 50_000)), []))
-        yield from body(part, (text_block(chunk, header.names) for chunk in chunks), {})
+        starts = range(header.last_line, len(lines), BLOCK_ROWS)
+        blocks = (
+            numbered(
+                pa.table(
+                    [pa.array(c[at : at + BLOCK_ROWS], pa.string()) for c in columns], header.names
+                ),
+                at + 1,
+            )
+            for at in starts
+        )
+        yield from body(part, chain([text_block([], header.names)], blocks), {})
 
 
 def _values(part: Part) -> tuple[Cells, list[tuple[tuple[int, int], tuple[int, int]]]]:
@@ -135,8 +147,7 @@ def _values(part: Part) -> tuple[Cells, list[tuple[tuple[int, int], tuple[int, i
     return rows, sheet.merged_cell_ranges or []
 
 
-def _rows(part: Part) -> Iterator[Row]:
-    """Those that hold anything."""
+def _columns(part: Part) -> list[Sequence[str]]:
     rows, merged = _values(part)
     _apply_formats(part, rows)
     # A label merged down several rows belongs to each. An amount would be counted twice.
@@ -144,8 +155,7 @@ def _rows(part: Part) -> Iterator[Row]:
         for cells in rows[top + 1 : bottom + 1]:
             if left < len(cells) and any(cells) and not isinstance(rows[top][left], float):
                 cells[left] = rows[top][left]
-    texts = map(list, zip(*map(_texts, zip(*rows, strict=True)), strict=True))
-    return ((line, cells) for line, cells in enumerate(texts, 1) if "".join(cells).strip())
+    return list(map(_texts, zip(*rows, strict=True)))
 
 
 def _apply_formats(part: Part, rows: Cells) -> None:
@@ -177,10 +187,13 @@ def _is_doubtful(column: tuple[object, ...], has_negatives: bool) -> bool:
     return bool(fractions) and all(min(f, 10**6 - f) < NOISE for f in fractions)
 
 
-def _texts(column: tuple[Any, ...]) -> Iterable[str]:
-    """Spares a column of plain text a look at each cell."""
-    is_plain = set(map(type, column)) == {str} and "".join(column).isascii()
-    return column if is_plain else map(_text, column)
+def _texts(column: tuple[Any, ...]) -> Sequence[str]:
+    """Spares a column of one kind a look at each cell."""
+    kinds = set(map(type, column[HEAD_ROWS:]))
+    head, rest = list(map(_text, column[:HEAD_ROWS])), column[HEAD_ROWS:]
+    if kinds == {str} and "".join(rest).isascii():
+        return [*head, *rest]
+    return [*head, *map(str if kinds <= {date, datetime, time} else _text, rest)]
 
 
 def _text(cell: Any) -> str:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain, repeat
 from operator import itemgetter
 
@@ -51,8 +51,9 @@ class Batch(ABC):
     def has(self, field: str) -> bool:
         return field in self.fields
 
-    def columns(self) -> Iterator[tuple[str, Values]]:
-        return ((field, self.column(field)) for field in self.fields)
+    def columns(self, fields: list[str] | None = None) -> Iterator[tuple[str, Values]]:
+        """A caller that has asked for the `fields` can spare a second look for them."""
+        return ((field, self.column(field)) for field in fields or self.fields)
 
     def head(self, size: int) -> "Batch":
         return self if size >= len(self) else self.part(slice(size))
@@ -89,6 +90,9 @@ class DictBatch(Batch):
 
     @property
     def fields(self) -> list[str]:
+        # Most often the first row has them all, which is quicker to see.
+        if self._rows and len(set[str]().union(*self._rows)) == len(self._rows[0]):
+            return list(self._rows[0])
         return list(dict.fromkeys(chain.from_iterable(self._rows)))
 
     def has(self, field: str) -> bool:
@@ -151,7 +155,7 @@ class ColumnBatch(Batch):
     def column(self, field: str) -> Values:
         return self._columns[self.fields.index(field)][1] if self.has(field) else [None] * len(self)
 
-    def columns(self) -> Iterator[tuple[str, Values]]:
+    def columns(self, fields: list[str] | None = None) -> Iterator[tuple[str, Values]]:
         return iter(self._columns)  # Arrow lets two columns have one name.
 
     def rows(self) -> list[Row]:
@@ -160,7 +164,7 @@ class ColumnBatch(Batch):
             return self._rows
         columns = [as_list(values) for _, values in self._columns]
         cells = zip(*columns, strict=True) if columns else [()] * len(self)
-        return list(map(dict, map(partial(zip, self.fields), cells)))
+        return list(map(dict, map(zip, repeat(self.fields), cells)))
 
     def take(self, positions: list[int]) -> Batch:
         indices = pa.array(positions, pa.int64())

@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from decimal import Context, Decimal
 from email.utils import parsedate_to_datetime
+from operator import attrgetter
 from typing import Any
 
 import dateutil.parser  # type: ignore[import-untyped, unused-ignore]
@@ -22,6 +23,7 @@ from project.rows.values import Values, as_list, plain, to_json, whole_character
 
 NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d{1,3})?")
 ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
+PLAIN_TIME = r"^\d\d:\d\d(:\d\d(\.\d{1,6})?)?$"
 SHORT_NUMBER = re.compile(r"-?\d{1,19}(\.\d+)?")
 MAIL_DATE = re.compile(r"[A-Z][a-z]{2}, \d")
 ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d|\d{8}T\d{4}")
@@ -64,8 +66,11 @@ def packed(values: list[Any], kinds: set[type]) -> Values:
     if kind is Decimal:
         return numerals.of_decimals(values) or values
     arrow_type = _ARROW_TYPES.get(kind)
-    if issubclass(kind, datetime) and len(aware := {bool(v.tzinfo) for v in values if v}) == 1:
-        arrow_type = pa.timestamp("us", "UTC" if True in aware else None)
+    if issubclass(kind, datetime):
+        aware = set(map(bool, map(attrgetter("tzinfo"), filter(None, values))))
+        arrow_type = (
+            pa.timestamp("us", "UTC" if True in aware else None) if len(aware) == 1 else None
+        )
     with suppress(OverflowError, UnicodeError, pa.ArrowException):
         if arrow_type is not None and isinstance(array := pa.array(values, arrow_type), pa.Array):
             return array
@@ -149,6 +154,10 @@ def _cast(array: pa.Array, target: pa.DataType) -> pa.Array | None:
     if types.is_integer(source) and types.is_boolean(target):
         flags = array.cast(target)
         return flags if flags.cast(source).equals(array) else None
+    if types.is_string(source) and target == pa.time64("us"):
+        is_plain = not pc.match_substring_regex(array, PLAIN_TIME).false_count
+        moments = pc.binary_join_element_wise("1970-01-01 ", array, "")
+        return moments.cast(pa.timestamp("us")).cast(target) if is_plain else None
     if (types.is_string(source) and (types.is_timestamp(target) or types.is_date(target))) or (
         types.is_integer(source) and types.is_string(target)
     ):

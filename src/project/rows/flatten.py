@@ -34,7 +34,7 @@ class Flat:
         keys = batch.fields
         check_width(self.layout, max(len(keys), len(self.columns), len(self.layout.columns)))
         aside = (LINE, ERROR) if FILE in keys and not path else ()
-        for key, values in batch.columns():
+        for key, values in batch.columns(keys):
             if key in aside:
                 continue
             if batch.is_typed:

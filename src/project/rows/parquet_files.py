@@ -108,7 +108,7 @@ class ParquetFiles:
                 compression=self._compression,
                 use_dictionary=self._lasts or self._repeating,
                 dictionary_pagesize_limit=DICTIONARY_BYTES,
-                write_statistics=self._lasts,
+                write_statistics=self._lasts and list(filter(None, map(_with_bounds, rows.schema))),
             )
         self._writer.write_table(rows)
         self._groups.append((self._paths[-1], len(self._groups) - self._first_group))
@@ -126,3 +126,8 @@ class ParquetFiles:
             self._writer = None
             with self._file, writer:
                 writer.add_key_value_metadata({LASTING: b""} if self._is_bounded else {})
+
+
+def _with_bounds(field: pa.Field) -> str | None:
+    """DuckLake misreads the bounds of bytes and of times of day."""
+    return None if pa.types.is_binary(field.type) or pa.types.is_time(field.type) else field.name

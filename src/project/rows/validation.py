@@ -1,7 +1,6 @@
 """`validate`: passes rows through a pydantic model, and tells of failures without leaking."""
 
 from contextlib import suppress
-from itertools import chain
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -11,7 +10,7 @@ from project.rows.convert import comparable
 from project.rows.items import Dumped
 from project.rows.models import Field, fields_of, fields_with_code
 from project.rows.naming import fold
-from project.rows.values import ERROR, FILE, LINE, SHEET, Row, plain, take
+from project.rows.values import ERROR, FILE, LINE, SHEET, Row, as_list, plain, take
 
 HIDDEN = "<hidden>"
 # Starts the reason for a row that a model turns away as a matter of routine.
@@ -66,10 +65,13 @@ class Validator:
         if len(self._unseen) > 1000:
             self.find_unknown()
         kept = batch.rest(errors) if errors and origin else None
-        columns = {
-            n: batch.column(n) if kept is None else take(batch.column(n), kept) for n in origin
-        }
-        return DictBatch(good).with_columns(columns), errors
+        for name in origin:
+            values = as_list(batch.column(name))
+            for made, value in zip(
+                good, values if kept is None else take(values, kept), strict=True
+            ):
+                made[name] = value
+        return DictBatch(good), errors
 
     def find_unknown(self) -> None:
         self.unknown.update(_unknown(self.model, self._unseen, ()))
@@ -130,8 +132,9 @@ def _reads_all(model: type[BaseModel]) -> bool:
 def _unknown(
     model: type[BaseModel], rows: list[Any], path: tuple[str, ...]
 ) -> set[tuple[str, ...]]:
-    rows = [row for row in rows if isinstance(row, dict)]
-    keys, found = set(chain.from_iterable(rows)), set()
+    if set(map(type, rows)) != {dict}:
+        rows = [row for row in rows if isinstance(row, dict)]
+    keys, found = set[str]().union(*rows), set()
     for field in fields_of(model):
         for key in keys.intersection(field.inputs):
             keys.discard(key)

@@ -26,7 +26,7 @@ KEPT_FILE_BYTES = 2**19
 THREADED_BYTES = 2**23
 # The types whose bounds DuckLake is known to read rightly from a file that it did not write.
 KEPT_TYPES = re.compile(
-    r"BOOLEAN|(SMALL|BIG)INT|INTEGER|DOUBLE|DECIMAL\(.*\)|VARCHAR|JSON|DATE"
+    r"BOOLEAN|(SMALL|BIG)INT|INTEGER|DOUBLE|DECIMAL\(.*\)|VARCHAR|JSON|DATE|TIME|BLOB"
     r"|TIMESTAMP( WITH TIME ZONE)?"
 )
 # DuckLake names a folder for a schema or a table that has such a name.
@@ -100,7 +100,9 @@ class DuckLakeEngine(DuckDbEngine):
         groups = map(footer.row_group, range(footer.num_row_groups))
         chunks = (group.column(n) for group in groups for n in range(footer.num_columns))
         return all(map(KEPT_TYPES.fullmatch, types.values())) and not any(
-            chunk.statistics.null_count for chunk in chunks if chunk.path_in_schema in required
+            chunk.statistics is None or chunk.statistics.null_count
+            for chunk in chunks
+            if chunk.path_in_schema in required
         )
 
     def _folder(self, table: PreparedTableSchema) -> Path | None:
