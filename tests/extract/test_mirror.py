@@ -1,6 +1,7 @@
 """With default settings, the copy of a database equals the database."""
 
 import json
+import os
 import sqlite3
 from contextlib import suppress
 from datetime import UTC, date, datetime
@@ -129,9 +130,28 @@ def test_a_large_table_gives_only_the_keys_that_are_in_doubt(shop, monkeypatch):
     assert shop.differences() == {}
 
 
+@only("sqlite")
+def test_a_file_is_summed_again_only_after_a_write(shop, monkeypatch):
+    create(shop, "t")
+    shop.execute("pragma journal_mode = wal")
+    os.utime(shop.path, (0, 0))
+    shop.declare(CURSOR)
+    shop.load()
+    with monkeypatch.context() as patch:
+        patch.setattr(differences, "source_digest", None)
+        assert shop.load().load_ids == []
+    with shop.connect() as writer:  # The change stays in the log until this closes.
+        writer.execute("delete from t where id = 1")
+        assert shop.load().tables["t"].deleted == 1
+    for key in (2, 3):  # Then neither the size nor the time of the last write changes.
+        shop.execute(f"delete from t where id = {key}")
+        os.utime(shop.path, (0, 0))
+        assert shop.load().tables["t"].deleted == 1
+
+
 @only("postgres")
 def test_the_sum_over_many_rows_keeps_its_last_digits(shop, monkeypatch, compared):
-    monkeypatch.setattr(digest, "_hash", lambda numbers, _: numbers[0] + 2**55)
+    monkeypatch.setattr(digest, "_summand", lambda n, _: digest.Summand(n[0] + 2**55, n[0]))
     create(shop, "t")
     shop.declare(CURSOR)
     shop.load()

@@ -149,6 +149,10 @@ class Database:
         kinds = (sa.Integer, sa.String, sa.Uuid, sa.Date, sa.DateTime)
         return column.in_(values) if isinstance(column.type, kinds) else sa.true()
 
+    def version(self, table: str) -> list[int] | None:
+        """Another one after any change to the snapshot's rows. None if the database cannot tell."""
+        return None
+
     def number(self, column: Expression) -> Expression | None:
         """The value as `digest` defines it. None if the database cannot tell."""
         return None

@@ -7,7 +7,7 @@ import pyarrow as pa
 from project.errors import RunError
 from project.extract.sql_database import digest
 from project.extract.sql_database.copies import Copy, Keys
-from project.extract.sql_database.digest import Digest
+from project.extract.sql_database.digest import Digest, Summand
 from project.extract.sql_database.types import Expression
 from project.rows.batch import ColumnBatch
 from project.rows.comparison import Comparison, compare
@@ -19,9 +19,9 @@ MANY_ROWS = 200_000
 
 
 def source_digest(copy: Copy) -> Digest | None:
-    if (part := _part_in_source(copy)) is None:
+    if (summand := _in_source(copy)) is None:
         return None
-    found = digest.of_source(copy.to_source(), part)
+    found = digest.of_source(copy.to_source(), summand)
     key = (copy.fields[name] for name in copy.key)
     if hashed := next((field for field in key if copy.input.action((field,))), None):
         # The sum over a few rows would let a guess at a hashed key be checked.
@@ -34,7 +34,7 @@ def is_explained(copy: Copy, before: Digest, now: Digest) -> bool:
     if before == now or not copy.table.sizes:
         return before == now
     with compare(copy.table, [*copy.compared, *copy.bookkeeping]) as rows:
-        part = digest.for_duckdb(_part_in_duckdb(copy, rows))
+        part = digest.for_duckdb(_in_duckdb(copy, rows).value)
 
         def sums(source: str) -> list[int]:
             totals = f"select [count(*), coalesce(sum({part}), 0)]::text[] from {source}"
@@ -112,32 +112,32 @@ def follow(copy: Copy, changed: Iterable[Mapping[str, pa.Array]], compares_all: 
         copy.delete(gone)
 
 
-def _part_in_source(copy: Copy) -> Expression | None:
+def _in_source(copy: Copy) -> Summand | None:
     key = [copy.fields[name] for name in copy.key]
-    return digest.part_in_source(copy.source, key, copy.fields[str(copy.cursor)])
+    return digest.in_source(copy.source, key, copy.fields[str(copy.cursor)])
 
 
-def _part_in_duckdb(copy: Copy, rows: Comparison) -> Expression:
+def _in_duckdb(copy: Copy, rows: Comparison) -> Summand:
     names = [*copy.key, str(copy.cursor)]
     kinds = [(rows.name(n), copy.layout.columns[n].type["data_type"]) for n in names]
-    return digest.part_in_duckdb(kinds, len(copy.key), copy.source.database.tick)
+    return digest.in_duckdb(kinds, len(copy.key), copy.source.database.tick)
 
 
 def _narrow(copy: Copy, rows: Comparison, source_rows: int) -> Expression | None:
     """Cut `stored` down to the buckets that differ, and return what picks them in the source."""
-    ours, theirs = _part_in_duckdb(copy, rows), _part_in_source(copy)
+    ours, theirs = _in_duckdb(copy, rows), _in_source(copy)
     kept = f"stored anti join arriving {_using(rows, copy.key)}" if copy.merges else "stored"
-    part = f"select {digest.for_duckdb(ours)} as part from"
-    loaded = f"({part} {kept} where {copy.live(rows)} union all {part} arriving)"
-    sums = f"select [any_value(part) % {digest.BUCKETS}, count(*), sum(part)]::bigint[]"
-    found = rows.column(f"{sums} from {loaded} group by part % {digest.BUCKETS}")
+    parts = f"select {', '.join(map(digest.for_duckdb, ours))} from"
+    loaded = f"({parts} {kept} where {copy.live(rows)} union all {parts} arriving) t(part, bucket)"
+    sums = "select [bucket, count(*), sum(part)]::bigint[]"
+    found = rows.column(f"{sums} from {loaded} group by bucket")
     buckets = set(map(tuple, as_list(found)))
     if theirs is None or abs(source_rows - sum(each[1] for each in buckets)) > digest.BUCKETS:
         return None
     differing = {each[0] for each in buckets ^ digest.buckets_of_source(copy.to_source(), theirs)}
-    in_doubt = digest.for_duckdb(digest.is_in(ours, differing))
+    in_doubt = digest.for_duckdb(ours.is_in(differing))
     rows.column(f"create or replace table stored as from stored where {in_doubt}")
-    return digest.is_in(theirs, differing)
+    return theirs.is_in(differing)
 
 
 def _using(rows: Comparison, names: Iterable[str]) -> str:

@@ -33,44 +33,48 @@ class Digest(NamedTuple):
     total: int
 
 
-def of_source(table: SourceTable, part: Expression) -> Digest:
-    rows, total = table.first(sa.func.count(), _sum(part))
+class Summand(NamedTuple):
+    """What a row adds to the sum, and the bucket of its key."""
+
+    value: Expression
+    bucket: Expression
+
+    def is_in(self, buckets: Collection[int]) -> Expression:
+        # As parameters, these may be more than a database takes.
+        listed: Expression = sa.literal_column(f"({', '.join(map(str, buckets)) or 'null'})")
+        return self.bucket.bool_op("in")(listed)
+
+
+def of_source(table: SourceTable, summand: Summand) -> Digest:
+    rows, total = table.first(sa.func.count(), _sum(summand.value))
     return Digest(rows, total or 0)
 
 
-def buckets_of_source(table: SourceTable, part: Expression) -> Buckets:
-    parts = table.narrowed(sa.select(part.label("part")).select_from(table.rows)).subquery()
-    columns: list[Expression] = [
-        (parts.c.part % BUCKETS).label("bucket"),
-        sa.func.count().label("size"),
-        _sum(parts.c.part).label("total"),
-    ]
-    query = sa.select(*columns).group_by(sa.literal_column("bucket"))
-    found = (batch for page in table.pages(query, columns) for batch in batches(page))
-    return {tuple(row.values()) for batch in found for row in batch.rows()}
+def buckets_of_source(table: SourceTable, summand: Summand) -> Buckets:
+    parts = sa.select(summand.bucket.label("bucket"), summand.value.label("part"))
+    rows = table.narrowed(parts.select_from(table.rows)).subquery()
+    columns = [rows.c.bucket, sa.func.count().label("size"), _sum(rows.c.part).label("total")]
+    pages = table.pages(sa.select(*columns).group_by(rows.c.bucket), columns)
+    return {
+        tuple(row.values()) for page in pages for batch in batches(page) for row in batch.rows()
+    }
 
 
-def is_in(part: Expression, buckets: Collection[int]) -> Expression:
-    # As parameters, these may be more than a database takes.
-    listed: Expression = sa.literal_column(f"({', '.join(map(str, buckets)) or 'null'})")
-    return (part % BUCKETS).bool_op("in")(listed)
-
-
-def part_in_source(table: SourceTable, key: Sequence[str], cursor: str) -> Expression | None:
-    """A row's part of the sum. None if the database cannot tell."""
+def in_source(table: SourceTable, key: Sequence[str], cursor: str) -> Summand | None:
+    """None if the database cannot tell."""
     numbers = [table.database.number(table.rows.c[name]) for name in [*key, cursor]]
     known = [number for number in numbers if number is not None]
-    return _hash(known, len(key)) if len(known) == len(numbers) else None
+    return _summand(known, len(key)) if len(known) == len(numbers) else None
 
 
-def part_in_duckdb(columns: Sequence[tuple[str, str]], keys: int, tick: int) -> Expression:
+def in_duckdb(columns: Sequence[tuple[str, str]], keys: int, tick: int) -> Summand:
     """`columns` are the key's and then the cursor, with dlt's types."""
     numbers = []
     for name, kind in columns:
         number = Attached.number_of(sa.column(name, TYPES.get(kind, sa.Text())))
         is_coarse = kind in ("timestamp", "date") and tick > 1
         numbers.append((number + tick // 2).op("//", precedence=100)(tick) if is_coarse else number)
-    return _hash(numbers, keys)
+    return _summand(numbers, keys)
 
 
 def for_duckdb(value: Expression) -> str:
@@ -82,10 +86,10 @@ def _sum(part: Expression) -> Expression:
     return sa.cast(sa.func.sum(part), sa.BigInteger)
 
 
-def _hash(numbers: list[Expression], keys: int) -> Expression:
+def _summand(numbers: list[Expression], keys: int) -> Summand:
     """Not linear in the key, or rows 1 and 4 could stand in for 2 and 3. It fits 64 bits."""
     parts = [sa.func.coalesce(number, 0, type_=sa.BigInteger) % PRIME for number in numbers]
     key: Expression = sa.literal(1, sa.BigInteger)
     for part in parts[: keys or 1]:
         key = ((key + part) * SPREAD) % PRIME
-    return (key * sum(parts[keys or 1 :], key)) % PRIME
+    return Summand((key * sum(parts[keys or 1 :], key)) % PRIME, key % BUCKETS)

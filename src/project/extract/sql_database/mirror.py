@@ -178,8 +178,12 @@ class Mirror(Reading):
                 differences.follow(copy, self._log.changed_keys(name), was != copy.deletes)
                 return
         elif copy.cursor and name not in self._load.unfiltered:
-            now = differences.source_digest(copy)
-            self._seen[name]["digest"] = now and list(now)
+            seen, version = self._seen[name], copy.source.version()
+            is_same = version and version == seen.get("version")
+            now = Digest(*before) if before and is_same else differences.source_digest(copy)
+            seen["digest"] = now and list(now)
+            if seen["digest"] != before:  # A new version alone is not worth a load.
+                seen["version"] = version
             if now and was == copy.deletes and name not in self.again:
                 if before and differences.is_explained(copy, Digest(*before), now):
                     return

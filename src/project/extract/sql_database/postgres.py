@@ -48,7 +48,8 @@ class Postgres(Database):
         if isinstance(column.type, sa.Integer):
             return sa.cast(column, sa.BigInteger)
         if isinstance(column.type, sa.Date | sa.DateTime):
-            micros = sa.cast(sa.extract("epoch", column) * 1_000_000, sa.BigInteger)
+            # `extract` gives a numeric, and takes several times as long.
+            micros = sa.cast(sa.func.date_part("epoch", column) * 1_000_000, sa.BigInteger)
             return sa.case((sa.func.isfinite(column), micros))
         digits = sa.func.concat("x", sa.func.left(sa.func.md5(sa.cast(column, sa.Text)), 7))
         return sa.cast(sa.cast(sa.cast(digits, postgresql.BIT(28)), sa.Integer), sa.BigInteger)

@@ -2,7 +2,9 @@
 
 import hashlib
 import sqlite3
+import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from types import NoneType
 from typing import cast
 
@@ -55,6 +57,21 @@ class Sqlite(Database):
         if isinstance(column.type, sa.Integer | sa.String | sa.LargeBinary):
             return self.read_as(column).in_(values)
         return sa.true()
+
+    def version(self, table: str) -> list[int] | None:
+        """While the snapshot lasts, no one writes to the file, though they may to its log."""
+        driver = driver_of(self.connection)
+        stored = "select 1 from sqlite_master where type = 'table' and rootpage and name = ?"
+        is_stored = driver.execute(stored, [table]).fetchall()
+        file = driver.execute("pragma database_list").fetchall()[0][2]
+        log = Path(f"{file}-wal")
+        if not (is_stored and file) or (log.exists() and log.stat().st_size):
+            return None
+        found = Path(file).stat()
+        # Within one step of the file system's clock, another write would leave the same time.
+        step = 0.1 if found.st_mtime % 1 else 2
+        is_settled = time.time() - found.st_mtime > step
+        return [found.st_size, found.st_mtime_ns, found.st_ctime_ns] if is_settled else None
 
     def number(self, column: Expression) -> Expression | None:
         value = self.read_as(column)
@@ -122,10 +139,10 @@ def _fits(values: Values, kind: Type, stored: str | None) -> bool:
     # A column in Arrow has its usual form, so only its flags and times are in doubt.
     odd = values if isinstance(values, list) else []
     numbers = [value for value in odd if isinstance(value, int | float)]
-    if time := next((each[1:] for each in TIMES if isinstance(kind, each[0])), None):
+    if form := next((each[1:] for each in TIMES if isinstance(kind, each[0])), None):
         # A table that has taken numbers for seconds goes on doing so.
-        are_seconds = stored == time[0] and all(abs(n) < MAX_SECONDS for n in numbers)
-        return (are_seconds or not numbers) and not convert(values, *time, True)[1]
+        are_seconds = stored == form[0] and all(abs(n) < MAX_SECONDS for n in numbers)
+        return (are_seconds or not numbers) and not convert(values, *form, True)[1]
     if isinstance(kind, sa.Boolean):
         flags = numbers if isinstance(values, list) else as_list(values.drop_null().unique())
         return set(flags) <= {0, 1} and not convert(odd, "bool", pa.bool_(), True)[1]

@@ -61,7 +61,12 @@ class SqliteCopy(Sqlite):
             # This gives up on a locked file, for which a backup would wait without end.
             self._original.connection.exec_driver_sql(SIZE).all()
             driver_of(self._original.connection).backup(copy.executescript(UNSAFE).connection)
+            self._versions = {name: self._original.version(name) for name in self._ordered}
         super()._connect(opened)
+
+    def version(self, table: str) -> list[int] | None:
+        self.start()
+        return self._versions.get(table)
 
     def _begin(self, connection: sa.Connection) -> None:
         driver_of(connection).executescript(UNSAFE)

@@ -76,6 +76,15 @@ class SourceTable:
         usual = BATCH_ROWS if self.database.is_columnar else 50_000
         return self.arguments.get("chunk_size", usual)
 
+    def version(self) -> list[int] | None:
+        """A condition may choose other rows on another day."""
+        with self.database.snapshot(), self.database.explaining(self.name):
+            return (
+                None
+                if self.is_filtered or self.reflected.schema
+                else self.database.version(self.name)
+            )
+
     def adapt(self, table: sa.Table) -> sa.FromClause:
         """dlt's `table_adapter_callback`. Returns what the rows are selected from."""
         for column in table.c:
