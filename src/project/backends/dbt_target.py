@@ -51,6 +51,10 @@ class DbtTarget:
         """Gives the `connect` of a driver's module arguments for which dbt has no key."""
         self.env["PROJECT_DRIVER_ARGUMENTS"] = json.dumps({driver: arguments})
 
+    def trust(self, wheels: list[str]) -> None:
+        """Has dbt-duckdb load these extensions as `duck.trusting` does."""
+        self.env["PROJECT_DUCKDB_WHEELS"] = json.dumps(wheels)
+
     def secret(self, value: object) -> str:
         """A stand-in for `value` in `output`, which dbt fills in from the environment."""
         name = f"DBT_ENV_SECRET_{len(self.env)}"

@@ -18,9 +18,8 @@ from dlt.common.utils import digest128
 from dlt.destinations.impl.filesystem.configuration import FilesystemDestinationClientConfiguration
 from fsspec import AbstractFileSystem
 
-from project import duck
 from project.backends.access import buckets
-from project.backends.access.extensions import install
+from project.backends.access.extensions import connect_with, install, wheels
 from project.backends.access.lease import Lease
 from project.backends.access.secrets import create_secret, open_for_dbt
 from project.backends.base import Backend
@@ -129,8 +128,11 @@ class Filesystem(Backend[FilesystemDestinationClientConfiguration]):
         """dlt's own reader would download the extensions."""
         if self.protocol == "s3":
             buckets.require_extra(self.what)
-            install("httpfs")
-        install(*self.extensions)
+        install(*self.needed_extensions)
+
+    @property
+    def needed_extensions(self) -> list[str]:
+        return [*(["httpfs"] if self.protocol == "s3" else []), *self.extensions]
 
     def check(self) -> None:
         buckets.check_bucket(self.configuration(), self.what)
@@ -190,7 +192,7 @@ class Filesystem(Backend[FilesystemDestinationClientConfiguration]):
 
     @contextmanager
     def connect(self, file: Path | str = ":memory:") -> Iterator[duckdb.DuckDBPyConnection]:
-        with duck.database(file, **DUCKDB_SETTINGS) as connection:
+        with connect_with(*self.needed_extensions, file=file, **DUCKDB_SETTINGS) as connection:
             connection.execute("set TimeZone = 'UTC'")
             connection.execute(create_secret(self.configuration()))
             yield connection
@@ -220,6 +222,7 @@ class Filesystem(Backend[FilesystemDestinationClientConfiguration]):
     def dbt_target(self, schema: str) -> DbtTarget:
         target = DbtTarget.on_duckdb(self.dbt_file, schema, DUCKDB_SETTINGS, threads=4)
         open_for_dbt(self.configuration(), target)
+        target.trust(wheels(*self.needed_extensions))
         return target
 
     def dbt_session(self, schema: str, inputs: list[str]) -> AbstractContextManager[None]:

@@ -3,6 +3,7 @@
 from functools import cache
 from importlib.resources import files
 from importlib.util import find_spec
+from pathlib import Path
 
 import duckdb
 
@@ -18,18 +19,18 @@ def install(*names: str) -> None:
     """Put extensions where every DuckDB of this user finds them, dbt's included."""
     with duck.scratch() as connection:
         for name in names:
-            connection.execute(f"install {_path(name)}")
+            connection.execute(f"install {literal(_path(name))}")
 
 
-def connect_with(*names: str) -> duckdb.DuckDBPyConnection:
-    """A DuckDB in memory, with these extensions loaded.
+def connect_with(
+    *names: str, file: Path | str = ":memory:", **settings: duck.Setting
+) -> duckdb.DuckDBPyConnection:
+    """A DuckDB with these extensions loaded."""
+    return duck.trusting(wheels(*names))(file, config=settings)
 
-    DuckDB hashes an extension's 40 MB on every load, to check its signature. These come from
-    wheels, as DuckDB itself does, so they skip the check. Any that is loaded later does not.
-    """
-    loads = "".join(f"load {_path(name)};" for name in names)
-    connection = duck.database(allow_unsigned_extensions=True)
-    return connection.execute(f"{loads} set allow_unsigned_extensions = false")
+
+def wheels(*names: str) -> list[str]:
+    return [_path(name) for name in names]
 
 
 def is_installed(name: str) -> bool:
@@ -41,4 +42,4 @@ def _path(name: str) -> str:
         wheel = files(f"duckdb_extension_{name}")
     except ModuleNotFoundError:
         raise missing_extra(f"DuckDB's {name} extension", EXTRAS.get(name, name)) from None
-    return literal(wheel / "extensions" / f"v{duckdb.__version__}" / f"{name}.duckdb_extension")
+    return str(wheel / "extensions" / f"v{duckdb.__version__}" / f"{name}.duckdb_extension")

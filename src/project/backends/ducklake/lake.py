@@ -19,7 +19,7 @@ from dlt.destinations.impl.ducklake.configuration import (
 
 from project import duck
 from project.backends.access.buckets import check_bucket
-from project.backends.access.extensions import connect_with, install
+from project.backends.access.extensions import connect_with, install, wheels
 from project.backends.access.postgres import advisory_lock, connect
 from project.backends.access.secrets import create_secret, open_for_dbt
 from project.backends.base import Backend
@@ -257,6 +257,7 @@ class Lake(Backend[DuckLakeClientConfiguration]):
         attach = {"path": path if self.catalog_file else target.secret(path), "alias": alias}
         target.output["attach"] = [{**attach, "is_ducklake": True, "options": options}]
         open_for_dbt(self.credentials.storage, target)
+        target.trust(wheels(*self.extensions))
         return target
 
     @contextmanager
