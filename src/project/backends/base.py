@@ -20,6 +20,7 @@ from dlt.common.destination import AnyDestination, DestinationCapabilitiesContex
 from dlt.common.destination.client import DestinationClientConfiguration
 from dlt.common.destination.reference import DestinationReference
 from dlt.common.normalizers.naming import NamingConvention, snake_case
+from dlt.common.storages import FilesystemConfiguration
 from dlt.destinations.job_client_impl import SqlJobClientBase
 from dlt.destinations.sql_client import WithSqlClient
 from typing_extensions import TypeVar
@@ -106,6 +107,10 @@ class Backend(Generic[Config]):
 
     def local_path(self, path: str) -> Path:
         return self.declared.local_dir / Path(path).expanduser()
+
+    def located(self, url: str) -> str:
+        """A bucket's URL as it is, and a folder's path made absolute."""
+        return str(self.local_path(url)) if FilesystemConfiguration.is_local_path(url) else url
 
     def factory(self) -> Factory:
         """dlt's destination class, or the user's function from `destinations/`."""

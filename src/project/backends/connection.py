@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from dlt.common.configuration.specs import ConnectionStringCredentials
 from dlt.common.storages import FilesystemConfiguration
 
-from project.backends.access.secrets import HIDDEN, duckdb_secret
+from project.backends.access.storage import HIDDEN, duckdb_secret
 from project.sql import literal
 
 # Of the keys that dlt's credentials have, those that say where a database is.

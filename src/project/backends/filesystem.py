@@ -19,9 +19,9 @@ from dlt.destinations.impl.filesystem.configuration import FilesystemDestination
 from fsspec import AbstractFileSystem
 
 from project.backends.access import buckets
-from project.backends.access.extensions import connect_with, install, wheels
+from project.backends.access.extensions import install
 from project.backends.access.lease import Lease
-from project.backends.access.secrets import create_secret, open_for_dbt
+from project.backends.access.storage import extensions_for, open_in_dbt, open_in_duckdb
 from project.backends.base import Backend
 from project.backends.commit.committer import Committer
 from project.backends.connection import Connection
@@ -61,9 +61,7 @@ class Filesystem(Backend[FilesystemDestinationClientConfiguration]):
         return "filesystem"
 
     def complete(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        url = str(arguments.get("bucket_url") or self.name)
-        if FilesystemConfiguration.is_local_path(url):
-            url = str(self.local_path(url))
+        url = self.located(str(arguments.get("bucket_url") or self.name))
         # s3fs repeats all of botocore's retries five times, which takes a minute on a dead server.
         patience = {"kwargs": {"config_kwargs": {"retries": {"max_attempts": 1}}}}
         return merge([{"bucket_url": url}, arguments, patience if url.startswith("s3:") else None])
@@ -132,7 +130,7 @@ class Filesystem(Backend[FilesystemDestinationClientConfiguration]):
 
     @property
     def needed_extensions(self) -> list[str]:
-        return [*(["httpfs"] if self.protocol == "s3" else []), *self.extensions]
+        return extensions_for(self.location, *self.extensions)
 
     def check(self) -> None:
         buckets.check_bucket(self.configuration(), self.what)
@@ -190,12 +188,8 @@ class Filesystem(Backend[FilesystemDestinationClientConfiguration]):
                     tables |= {table: own.table(table) for table in own.schema.tables}
         return tables
 
-    @contextmanager
-    def connect(self, file: Path | str = ":memory:") -> Iterator[duckdb.DuckDBPyConnection]:
-        with connect_with(*self.needed_extensions, file=file, **DUCKDB_SETTINGS) as connection:
-            connection.execute("set TimeZone = 'UTC'")
-            connection.execute(create_secret(self.configuration()))
-            yield connection
+    def connect(self, file: Path | str = ":memory:") -> duckdb.DuckDBPyConnection:
+        return open_in_duckdb(self.configuration(), self.needed_extensions, file, **DUCKDB_SETTINGS)
 
     @contextmanager
     def reader(self, dataset: str) -> Iterator[Reader]:
@@ -221,8 +215,7 @@ class Filesystem(Backend[FilesystemDestinationClientConfiguration]):
 
     def dbt_target(self, schema: str) -> DbtTarget:
         target = DbtTarget.on_duckdb(self.dbt_file, schema, DUCKDB_SETTINGS, threads=4)
-        open_for_dbt(self.configuration(), target)
-        target.trust(wheels(*self.needed_extensions))
+        open_in_dbt(self.configuration(), self.needed_extensions, target)
         return target
 
     def dbt_session(self, schema: str, inputs: list[str]) -> AbstractContextManager[None]:

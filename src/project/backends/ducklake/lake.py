@@ -19,9 +19,9 @@ from dlt.destinations.impl.ducklake.configuration import (
 
 from project import duck
 from project.backends.access.buckets import check_bucket
-from project.backends.access.extensions import connect_with, install, wheels
+from project.backends.access.extensions import connect_with, install
 from project.backends.access.postgres import advisory_lock, connect
-from project.backends.access.secrets import create_secret, open_for_dbt
+from project.backends.access.storage import as_options, extensions_for, open_in_dbt, open_in_duckdb
 from project.backends.base import Backend
 from project.backends.commit import atomic
 from project.backends.dbt_target import DbtTarget
@@ -81,12 +81,10 @@ class Lake(Backend[DuckLakeClientConfiguration]):
             catalog = {**catalog, "database": str(self.local_path(catalog["database"]))}
         files = credentials.get("storage") or {}
         files = {"bucket_url": files} if isinstance(files, str) else dict(files)
-        url = files.setdefault("bucket_url", f"{self.name}.files")
-        if is_folder := FilesystemConfiguration.is_local_path(url):
-            files["bucket_url"] = str(self.local_path(url))
+        url = files["bucket_url"] = self.located(files.get("bucket_url", f"{self.name}.files"))
         return {
             # The catalog stores an absolute path, which a copy or a move leaves behind.
-            "override_data_path": is_folder,
+            "override_data_path": FilesystemConfiguration.is_local_path(url),
             **arguments,
             "credentials": {**credentials, "catalog": catalog, "storage": files},
         }
@@ -106,9 +104,13 @@ class Lake(Backend[DuckLakeClientConfiguration]):
         return Path(catalog["database"]) if is_file else None
 
     @property
+    def bucket_url(self) -> str:
+        return self.dlt_settings["credentials"]["storage"]["bucket_url"]
+
+    @property
     def is_local(self) -> bool:
-        url = self.dlt_settings["credentials"]["storage"]["bucket_url"]
-        return bool(self.catalog_file) or FilesystemConfiguration.parse_protocol(url) == "file"
+        is_folder = FilesystemConfiguration.parse_protocol(self.bucket_url) == "file"
+        return bool(self.catalog_file) or is_folder
 
     @property
     def location(self) -> str:
@@ -129,9 +131,8 @@ class Lake(Backend[DuckLakeClientConfiguration]):
 
     @property
     def extensions(self) -> list[str]:
-        is_on_s3 = self.dlt_settings["credentials"]["storage"]["bucket_url"].startswith("s3://")
         scanner = "sqlite_scanner" if self.catalog_file else "postgres_scanner"
-        return ["ducklake", scanner, *(["httpfs"] if is_on_s3 else [])]
+        return extensions_for(self.bucket_url, "ducklake", scanner)
 
     @cached_property
     def catalog(self) -> Catalog:
@@ -212,13 +213,8 @@ class Lake(Backend[DuckLakeClientConfiguration]):
 
     def attach_statement(self, **more: object) -> str:
         path, options = self.attachment()
-        listed = ", ".join(
-            f"{key} {literal(value) if isinstance(value, str) else value}"
-            for key, value in {**options, **more}.items()
-        )
-        return (
-            f"attach if not exists {literal(path)} as {self.credentials.ducklake_name} ({listed})"
-        )
+        name, listed = self.credentials.ducklake_name, as_options(options | more)
+        return f"attach if not exists {literal(path)} as {name} ({listed})"
 
     @contextmanager
     def connect(self, **options: object) -> Iterator[duckdb.DuckDBPyConnection]:
@@ -236,11 +232,9 @@ class Lake(Backend[DuckLakeClientConfiguration]):
     def _attached(self, first: str = "", /, **options: object) -> duckdb.DuckDBPyConnection:
         if options.get("read_only") and self.catalog_file and not self.catalog_file.exists():
             raise _NoLake
-        connection = connect_with(*self.extensions)
+        connection = open_in_duckdb(self.credentials.storage, self.extensions)
         try:
-            connection.execute(f"set TimeZone = 'UTC'; {first}")
-            connection.execute(create_secret(self.credentials.storage))
-            return connection.execute(self.attach_statement(**options))
+            return connection.execute(f"{first}; {self.attach_statement(**options)}")
         except duckdb.Error as error:
             connection.close()
             if "does not exist - and creating a new DuckLake" in str(error):
@@ -256,8 +250,7 @@ class Lake(Backend[DuckLakeClientConfiguration]):
         )
         attach = {"path": path if self.catalog_file else target.secret(path), "alias": alias}
         target.output["attach"] = [{**attach, "is_ducklake": True, "options": options}]
-        open_for_dbt(self.credentials.storage, target)
-        target.trust(wheels(*self.extensions))
+        open_in_dbt(self.credentials.storage, self.extensions, target)
         return target
 
     @contextmanager
@@ -283,7 +276,6 @@ class Lake(Backend[DuckLakeClientConfiguration]):
     @property
     def owns_its_storage(self) -> bool:
         """Whether no other lake can be keeping files there: it is this one's default folder."""
-        folder = self.dlt_settings["credentials"]["storage"]["bucket_url"]
         usual = self.local_path(f"{self.name}.sqlite")
         is_first = self.catalog_file == usual or not usual.exists()
-        return is_first and bool(folder == str(self.local_path(f"{self.name}.files")))
+        return is_first and self.bucket_url == self.located(f"{self.name}.files")

@@ -5,6 +5,7 @@ from typing import cast
 
 import dlt
 
+from project.backends.access.storage import as_options
 from project.backends.connection import Connection
 from project.backends.ducklake.lake import Lake
 from project.backends.shelf import FolderShelf, Shelf, TableShelf
@@ -21,11 +22,7 @@ def connection(lake: Lake, schema: str) -> Connection:
         path = f"ducklake:postgres:{found.libpq(credentials.catalog)}"
     found.settings = {"database": path, "schema": schema}
     found.open_bucket(credentials.storage)
-    listed = ", ".join(
-        f"{key} {literal(value) if isinstance(value, str) else value}"
-        for key, value in options.items()
-        if key not in FOR_WRITERS
-    )
+    listed = as_options({key: options[key] for key in options if key not in FOR_WRITERS})
     found.duckdb += [f"set {key} = {literal(v)}" for key, v in lake.catalog.settings.items()]
     name = credentials.ducklake_name
     found.duckdb += [f"attach {literal(path)} as {identifier(name)} (read_only, {listed})"]

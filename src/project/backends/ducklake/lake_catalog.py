@@ -66,6 +66,13 @@ class Catalog(ABC):
         """One of DuckLake's tables, such as `column`, as DuckDB's SQL names it."""
         return f"{self.prefix}.ducklake_{name}"
 
+    def live(self, name: str, snapshot: int | None = None) -> str:
+        """The rows of such a table that hold now, or held at the snapshot."""
+        then = f"begin_snapshot <= {snapshot} and coalesce(end_snapshot > {snapshot}, true)"
+        holds = "end_snapshot is null" if snapshot is None else then
+        columns = "* exclude (begin_snapshot, end_snapshot)"
+        return f"(select {columns} from {self.table(name)} where {holds})"
+
     @abstractmethod
     def is_mended(self, connection: Connection) -> bool: ...
 

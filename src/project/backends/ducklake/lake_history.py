@@ -85,10 +85,7 @@ def versions(connection: Connection, catalog: Catalog, schema: str) -> dict[str,
     """For each table a hash of its files and columns, which tells a change with no scan."""
     if not exists(connection):
         return {}
-
-    def live(kind: str) -> str:
-        return f"(from {catalog.table(kind)} where end_snapshot is null)"
-
+    live = catalog.live
     inlined = r"unnest(regexp_extract_all(changes_made, '(?:^|,)inlined_\w+:(\d+)', 1))::bigint"
     found = connection.execute(
         f"with parts as (select table_id, path as part from {live('data_file')}"

@@ -4,6 +4,7 @@ Every function takes a connection whose current database is the lake.
 """
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 from uuid import uuid4
 
@@ -38,12 +39,7 @@ def contents(connection: Connection, catalog: Catalog, schema: str, snapshot: in
     def comment(kind: str, text: str | None, *name: str) -> list[str]:
         return [f"comment on {kind} {identifier(schema, *name)} is {literal(text)}"] if text else []
 
-    def live(kind: str) -> str:
-        return (
-            f"(select * exclude (begin_snapshot, end_snapshot) from {catalog.table(kind)}"
-            f" where begin_snapshot <= {snapshot} and coalesce(end_snapshot > {snapshot}, true))"
-        )
-
+    live = partial(catalog.live, snapshot=snapshot)
     tables = {
         name: Definition(comments=comment("table", text, name))
         for name, text in rows(f"select table_name, comment from duckdb_tables() where {HERE}")

@@ -39,10 +39,9 @@ def compact(connect: Connect, catalog: Catalog, schema: str | None) -> None:
     """
     with connect() as connection:
         _call(connection, "flush_inlined_data(current_database())")
-        live = "where end_snapshot is null"
         untidy = connection.execute(
-            f"select table_name, schema_name from (from {catalog.table('table')} {live})"
-            f" join (from {catalog.table('schema')} {live}) using (schema_id)"
+            f"select table_name, schema_name from {catalog.live('table')}"
+            f" join {catalog.live('schema')} using (schema_id)"
             " where schema_name = coalesce(?, schema_name) and table_id in"
             f" (select table_id from {catalog.table('data_file')} group by 1 having count(*) > 1"
             f" union select table_id from {catalog.table('delete_file')})",
@@ -69,21 +68,18 @@ def delete_earlier_states(connection: Connection) -> None:
 
 def rewrite_remnants(connection: Connection, catalog: Catalog) -> None:
     """After compaction: tables whose files hold a dropped column, or whose bounds a deleted row."""
-    live = {
-        kind: f"(from {catalog.table(kind)} where end_snapshot is null)"
-        for kind in ("schema", "table", "column", "data_file")
-    }
+    live = catalog.live
     found = connection.execute(
         f"with files as (from {catalog.table('file_column_stats')}"
-        f" semi join {live['data_file']} using (data_file_id)),"
+        f" semi join {live('data_file')} using (data_file_id)),"
         " bounds as (select table_id, column_id, unnest([min_value, max_value]) as bound"
         f" from {catalog.table('table_column_stats')}),"
         " real as (select table_id, column_id, unnest([min_value, max_value]) as bound from files),"
-        f" stale as (select table_id from files anti join {live['column']}"
+        f" stale as (select table_id from files anti join {live('column')}"
         " using (table_id, column_id) union select table_id from bounds anti join real"
         " using (table_id, column_id, bound) where bound is not null)"
-        f" select schema_name, table_name from stale join {live['table']} using (table_id)"
-        f" join {live['schema']} using (schema_id)"
+        f" select schema_name, table_name from stale join {live('table')} using (table_id)"
+        f" join {live('schema')} using (schema_id)"
     )
     for schema, name in found.fetchall():
         lake_restore.rewrite(connection, catalog, schema, name)

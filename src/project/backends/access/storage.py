@@ -1,12 +1,16 @@
-"""A bucket's credentials, written once for dlt, as DuckDB and dbt-duckdb want them."""
+"""Opens a lake's folder or bucket in DuckDB and dbt-duckdb, with the credentials written for dlt."""
 
+from collections.abc import Mapping
+from pathlib import Path
 from typing import cast
 
 from dlt.common.configuration.specs import AwsCredentials
 from dlt.common.storages import FilesystemConfiguration
+from duckdb import DuckDBPyConnection
 
-from project.backends.access.extensions import install
+from project.backends.access.extensions import connect_with, install, wheels
 from project.backends.dbt_target import DbtTarget
+from project.duck import Setting
 from project.errors import UsageError
 from project.sql import literal
 
@@ -39,14 +43,32 @@ def duckdb_secret(storage: FilesystemConfiguration) -> dict[str, object]:
     )
 
 
-def create_secret(storage: FilesystemConfiguration) -> str:
-    """SQL that lets a DuckDB connection read `storage`."""
-    options = ", ".join(f"{key} {literal(value)}" for key, value in duckdb_secret(storage).items())
-    return f"create secret ({options})" if options else ""
+def extensions_for(url: str, *of_tables: str) -> list[str]:
+    return [*(["httpfs"] if url.startswith("s3://") else []), *of_tables]
 
 
-def open_for_dbt(storage: FilesystemConfiguration, target: DbtTarget) -> None:
-    """Give a dbt-duckdb output its `secrets`."""
+def open_in_duckdb(
+    storage: FilesystemConfiguration,
+    extensions: list[str],
+    file: Path | str = ":memory:",
+    **settings: Setting,
+) -> DuckDBPyConnection:
+    options = as_options(duckdb_secret(storage))
+    secret = f"create secret ({options})" if options else ""
+    connection = connect_with(*extensions, file=file, **settings)
+    return connection.execute(f"set TimeZone = 'UTC'; {secret}")
+
+
+def open_in_dbt(storage: FilesystemConfiguration, extensions: list[str], target: DbtTarget) -> None:
     options = duckdb_secret(storage)
     hidden = {key: target.secret(options[key]) for key in HIDDEN if key in options}
     target.output["secrets"] = [{**options, **hidden}] if options else []
+    target.trust(wheels(*extensions))
+
+
+def as_options(options: Mapping[str, object]) -> str:
+    """As `attach` and `create secret` take them."""
+    return ", ".join(
+        f"{key} {literal(value) if isinstance(value, str) else value}"
+        for key, value in options.items()
+    )
