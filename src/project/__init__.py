@@ -1,6 +1,6 @@
 """A whole data platform in one dlt.yml."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from project.early_stop import stop_early
 from project.errors import ProjectError, RunError, UsageError
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 __all__ = ["Outcome", "Project", "ProjectError", "RunError", "UsageError", "stop_early"]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "type[Project]":
     # Late, so that `project --help` and dlt's plugin scan do not pay for pydantic and YAML.
     if name == "Project":
         from project.api.project import Project

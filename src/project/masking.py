@@ -102,7 +102,7 @@ def is_token(key: str, text: str) -> bool:
     )
 
 
-def remember_all(value: Any, key: str = "", *, confidential: bool = False) -> None:
+def remember_all(value: object, key: str = "", *, confidential: bool = False) -> None:
     """Remember every secret in nested settings."""
     if isinstance(value, Mapping):
         for name, item in value.items():
@@ -120,7 +120,7 @@ def _mask_log_records() -> None:
     """Mask at the record factory, which every logger passes, whoever set up its handlers."""
     make_record = logging.getLogRecordFactory()
 
-    def make_masked_record(*args: Any, **kwargs: Any) -> logging.LogRecord:
+    def make_masked_record(*args: object, **kwargs: object) -> logging.LogRecord:
         record = make_record(*args, **kwargs)
         try:
             message = record.getMessage()

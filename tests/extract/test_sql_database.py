@@ -8,7 +8,7 @@ from support.databases import Shop, only
 from support.servers import closed_port
 from support.sources import failure, mistakes, read
 
-from project.extract import build_source
+from project.extract import build
 
 
 @pytest.fixture(params=["sqlite", "duckdb", "postgres"])
@@ -163,7 +163,7 @@ def test_postgres_through_arrow_equals_postgres_row_by_row(shop):
     for settings, kind in [("", pa.Table), ("backend: sqlalchemy", dict)]:
         project = shop.declare(settings).api()
         with project.active():
-            assert {type(item) for item in build_source(project.context, "it")} == {kind}
+            assert {type(item) for item in build(project.context, "it").source} == {kind}
         project.run()
         select = "select * exclude (_dlt_id, _dlt_load_id) from t order by id"
         described = shop.project.rows(

@@ -13,13 +13,13 @@ destination = loads.destination
 
 def leave_pending(shop, rows):
     """As a run that died before its load."""
-    from project.extract import build_source
+    from project.extract import build
 
     shop.offer(rows)
     project = shop.api()
     with project.active():
         pipeline = project.pipeline("shop")
-        pipeline.extract(build_source(project.context, "feed"))
+        pipeline.extract(build(project.context, "feed").source)
         pipeline.normalize()
 
 

@@ -7,14 +7,14 @@ import dlt
 import pytest
 
 from project.errors import ProjectError
-from project.extract import build_source, source_mistakes
+from project.extract import build, outline
 
 
 def read(folder, name="it"):
     """The rows that the source gives, by resource."""
     project, rows = folder.api(), defaultdict(list)
     with project.active():
-        source = build_source(project.context, name)
+        source = build(project.context, name).source
         for resource in source.selected_resources.values():
             rows[resource.name] = kept = []
             resource.add_map(lambda row, meta=None, kept=kept: kept.append(row) or row)
@@ -34,4 +34,4 @@ def failure(folder, name="it"):
 
 
 def mistakes(folder, name="it"):
-    return "\n".join(map(str, source_mistakes(folder.api().context, name)))
+    return "\n".join(map(str, outline(folder.api().context, name).mistakes))

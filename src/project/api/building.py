@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterator, Sequence
 
 from project.api.monitor import Monitor
-from project.api.session import Session
-from project.errors import Interrupted, ProjectError, RunError
+from project.api.session import Session, raise_failures
+from project.errors import Interrupted, ProjectError
 from project.manifest import load_manifest
 from project.manifest.resolved import Step
 from project.masking import mask
@@ -26,9 +26,8 @@ class Building(Session):
         self._recall(steps)
         with self.active():
             made = preview(self.context, steps)
-        failures = [f"{o.kind} {o.name} failed: {o.error}" for o in made.steps if o.error]
-        if check and failures:
-            raise RunError("\n".join(failures))
+        if check:
+            raise_failures(made.steps)
         return made
 
     def publish(self) -> list[Outcome]:

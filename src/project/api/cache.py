@@ -1,13 +1,12 @@
 """A cache, from Python."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from project.api.session import Session
 from project.outcome import Outcome
 from project.transform.cache.flush import flush
 from project.transform.cache.populate import populate
-from project.transform.cache.store import Store
+from project.transform.cache.store import CacheInfo, Store
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class Cache:
         """Replace the output tables with the cache's."""
         return self.project.run_step("cache", self.name, flush, verb="flush", check=check)
 
-    def info(self) -> dict[str, Any]:
+    def info(self) -> CacheInfo:
         with self.project.active():
             return Store(self.project.context, self.name).info()
 

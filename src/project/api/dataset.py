@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
 import pyarrow as pa
 from sqlglot import exp
@@ -26,6 +26,19 @@ if TYPE_CHECKING:
 
 
 REJECTED = "_rejected"
+
+
+class Access(TypedDict):
+    """How other tools open a dataset."""
+
+    dataset: str
+    type: str
+    settings: dict[str, str | int]
+    python: str
+    note: str
+    # Where DuckDB can: its statements, and the environment variables that those read.
+    duckdb_sql: NotRequired[str]
+    variables: NotRequired[list[str]]
 
 
 @dataclass(frozen=True)
@@ -183,26 +196,26 @@ class Dataset:
                 raise self.project.not_loaded(self.name)
             return export(reader, queries, Path(file).expanduser(), raw)
 
-    def connect(self) -> dict[str, object]:
+    def connect(self) -> Access:
         """What opens the dataset from DuckDB, a notebook or a BI tool. It holds no secret."""
         manifest = self.project.manifest
         with self.project.active():
             self.backend.prepare()
             found = self.backend.connection(self.name)
         sql = "".join(f"{statement};\n" for statement in found.duckdb)
-        return {
+        access: Access = {
             "dataset": self.name,
             "type": self.backend.kind,
             "settings": found.settings,
-            **({"duckdb_sql": sql, "variables": found.variables} if sql else {}),
             "python": "from project import Project\n\n"
             f"project = Project.load({str(manifest.root)!r}, {manifest.profile!r})\n"
             f"dataset = project.dataset({self.name!r})\n",
             "note": found.note,
         }
+        return {**access, "duckdb_sql": sql, "variables": found.variables} if sql else access
 
     def save(
-        self, table: str, data: Any, write_disposition: str = "append", **hints: Any
+        self, table: str, data: object, write_disposition: str = "append", **hints: object
     ) -> Outcome:
         """Load rows, an Arrow table or a data frame into `table`, under the dataset's contract."""
         from project.load.save import save

@@ -2,8 +2,8 @@
 
 import json
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from project.api.validation import Validation
 from project.errors import UsageError, suggest
@@ -13,7 +13,7 @@ from project.manifest.loading import is_installed, raise_any
 from project.manifest.profiles import PIN, profile_names
 
 
-def add_entity(root: Path, section: str, name: str, entry: dict[str, Any]) -> None:
+def add_entity(root: Path, section: str, name: str, entry: Mapping[str, object]) -> None:
     """Add to dlt.yml, unless that would bring a mistake into it."""
     _refuse_installed(root)
     text = read_text(root)

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from project.api.session import Session
 from project.api.slots import slot_checks
@@ -13,9 +12,7 @@ from project.errors import ProjectError, RunError, UsageError
 from project.manifest.resolved import Step
 from project.run.history import History, Run
 from project.run.history.health import Check, check_health
-
-if TYPE_CHECKING:
-    from project.run.report.lineage import Tables
+from project.run.report.lineage import Rejects, Tables
 
 MOST_REASONS = 50
 # How the reason for a file's reject begins.
@@ -59,7 +56,6 @@ class Monitor:
         """Write the HTML report, by default into the profile's data folder."""
         from project.run.lineage.graph import Lineage
         from project.run.lineage.survey import survey
-        from project.run.report.lineage import Tables
         from project.run.report.page import render
 
         self.catch_up()
@@ -86,7 +82,7 @@ class Monitor:
             raise UsageError(f"{path} cannot be written: {error.strerror}", hint) from None
         return path
 
-    def _survey(self, name: str, tables: "Tables", unread: dict[str, str]) -> list[dict[str, Any]]:
+    def _survey(self, name: str, tables: Tables, unread: dict[str, str]) -> list[Rejects]:
         """Add a dataset's tables to `tables`, and return its rejected rows counted by reason."""
         with self.project.active(), home_of(self.project.context, name).reader(name) as reader:
             found = reader.tables()
@@ -108,4 +104,4 @@ class Monitor:
         ranked = sorted(totals.items(), key=lambda item: (-item[1], item[0]))
         if others := sum(total for _, total in ranked[MOST_REASONS:]):
             ranked[MOST_REASONS:] = [((name, "other reasons"), others)]
-        return [{"table": table, "error": why, "total": total} for (table, why), total in ranked]
+        return [Rejects(*reason, total) for reason, total in ranked]

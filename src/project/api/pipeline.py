@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from project.api.session import Session
 from project.load import repair
@@ -58,19 +58,19 @@ class Loads:
         self.project.run_step("pipeline", self.name, work, verb="verify --mend", typical=False)
         return self.verify(*resources)
 
-    def info(self) -> dict[str, Any]:
+    def info(self) -> dict[str, object]:
         return self._call(repair.info)
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> dict[str, object]:
         return self._call(repair.state)
 
-    def schema(self) -> dict[str, Any]:
+    def schema(self) -> dict[str, object]:
         return self._call(repair.schema)
 
-    def trace(self) -> list[dict[str, Any]]:
+    def trace(self) -> list[dict[str, object]]:
         return self._call(repair.trace)
 
-    def failed_jobs(self) -> list[dict[str, Any]]:
+    def failed_jobs(self) -> list[dict[str, object]]:
         return self._call(repair.failed_jobs)
 
     def pending(self) -> list[str]:
@@ -80,7 +80,7 @@ class Loads:
         """Discard the loads that wait, and rewind the cursors to before them."""
         return self._call(repair.drop_pending_packages)
 
-    def sync(self) -> dict[str, Any]:
+    def sync(self) -> dict[str, object]:
         """Replace the working folder with the destination's state. Returns the cursors."""
         return self._call(repair.sync)
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from project.api.monitor import Monitor
     from project.api.pipeline import Loads
     from project.api.transformation import Transformation
+    from project.extract.preview import TablePreview
     from project.run.lineage.graph import Stop
 
 
@@ -104,7 +105,7 @@ class Project(Building):
         with self.active():
             return build_pipeline(self.context, name)
 
-    def check_source(self, name: str, limit: int = 5) -> list[dict[str, Any]]:
+    def check_source(self, name: str, limit: int = 5) -> "list[TablePreview]":
         """Reach a source and store nothing. For each table: its `columns` and first `rows`."""
         self.manifest.entity("source", name)
         from project.extract.preview import preview

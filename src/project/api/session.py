@@ -74,7 +74,11 @@ class Session:
         if outcomes:
             note_affected_marts(self.context, outcomes)
             record(self.context, outcomes, mask(command), typical)
-        failures = [f"{o.kind} {o.name} failed: {o.error}" for o in outcomes if o.error]
-        if check and failures:
-            raise RunError("\n".join(failures))
+        if check:
+            raise_failures(outcomes)
         return outcomes
+
+
+def raise_failures(outcomes: Iterable[Outcome]) -> None:
+    if failures := [f"{o.kind} {o.name} failed: {o.error}" for o in outcomes if o.error]:
+        raise RunError("\n".join(failures))

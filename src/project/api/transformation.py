@@ -18,7 +18,7 @@ from project.outcome import Outcome
 from project.run.runner import transform
 from project.transform import transformation as step
 from project.transform.cache.populate import populate
-from project.transform.dbt.project import DbtProject
+from project.transform.dbt.project import DbtProject, Ended
 
 # After any other dbt command, the tables may not be those of the last successful run.
 READING = {"ls", "list", "parse", "compile", "show", "debug", "test", "docs", "source"}
@@ -66,14 +66,14 @@ class Transformation:
                     "For what is published, run: project dataset NAME query",
                 )
             with draft.drafted() as readers:
-                reader = readers(found.home.schema_name(found.entry.output))
+                reader = readers(found.home.schema_name(found.output))
                 reader.find_files_in([found.path])
                 return reader.query(sql).read_all()
 
     def dbt(self, *arguments: str, echo: Callable[[str], None] = print) -> int:
         """Run any dbt command, and return dbt's exit code. `echo` gets each line it prints."""
         given, rest = _split_vars(arguments or ["--help"])
-        ended = {}
+        ended: Ended = {}
         with suppress(_Failed), self._dbt(rest[0] if rest else "") as project:
             project.variables |= given
             ended = project.run(rest, lambda line: echo(mask(line)))
@@ -81,7 +81,7 @@ class Transformation:
                 raise _Failed
         if "error" in ended and not ended["logged"]:
             raise UsageError(f"dbt: {ended['error']}")
-        return int(ended["exit_code"])
+        return ended["exit_code"]
 
     def docs(self) -> Path:
         """Build dbt's documentation site, one HTML file, and return its path."""

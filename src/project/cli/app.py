@@ -4,7 +4,6 @@ import signal
 import sys
 import threading
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -35,7 +34,7 @@ class App(click.Group):
                 rest.append(word)
         return super().parse_args(ctx, front + rest)
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: click.Context) -> object:
         options = ctx.obj = Options(**ctx.params, stdout=sys.stdout)
         if threading.current_thread() is threading.main_thread():
             previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -69,7 +68,7 @@ class App(click.Group):
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 @click.option("--debug", is_flag=True, help="Show tracebacks.")
 @click.version_option(package_name="dlt-manifest")
-def app(**_: Any) -> None:
+def app(**_: object) -> None:
     """A whole data platform in one dlt.yml.
 
     The options below go anywhere on the line.

@@ -3,7 +3,7 @@
 from itertools import chain
 from pathlib import Path
 from textwrap import indent
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -85,7 +85,7 @@ def export(file: Path, tables: tuple[str, ...], sql: str | None, raw: bool) -> N
 @dataset.command()
 def connect() -> None:
     """Show how to open the dataset from DuckDB, a notebook or a BI tool."""
-    found: dict[str, Any] = named().connect()
+    found = named().connect()
     # All but the SQL is a comment, so that the whole text can be pasted or piped.
     needs = f", with {' and '.join(found['variables'])} set" if found.get("variables") else ""
     intro = [f"In DuckDB{needs}. {found['note']}"] if "duckdb_sql" in found else []

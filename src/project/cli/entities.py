@@ -1,9 +1,9 @@
 """`list` and `add` for every kind of entity, and `profile NAME pin`."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from textwrap import indent
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -15,7 +15,7 @@ from project.masking import masked
 if TYPE_CHECKING:
     from project.manifest import Manifest
 
-Row = dict[str, Any]
+Row = Mapping[str, object]
 
 # What `list` shows beside each name.
 COLUMNS: dict[click.Group, Callable[["Manifest", str], Row]] = {
@@ -60,7 +60,7 @@ for noun in COLUMNS:
     _add_list_command(noun)
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: object) -> object:
     if isinstance(value, bool):
         return "yes" if value else ""
     return ", ".join(value) if isinstance(value, list) else value
@@ -79,7 +79,9 @@ def _add(section: str, entry: Row) -> None:
     print_result(text.rstrip(), {"name": name, **masked(entry)})
 
 
-def _datasets_option(flag: str, name: str, summary: str) -> Any:
+def _datasets_option(
+    flag: str, name: str, summary: str
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
     complete = completer("dataset")
     return click.option(
         flag, name, multiple=True, metavar="DATASET", help=summary, shell_complete=complete

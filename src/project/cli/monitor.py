@@ -3,7 +3,6 @@
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -53,7 +52,7 @@ def report(output: Path | None) -> None:
     print_result(str(path), {"path": str(path)})
 
 
-def _row(step: Outcome) -> dict[str, Any]:
+def _row(step: Outcome) -> dict[str, object]:
     tables = step.tables.values()
     passed = [node for node in step.nodes if node.status in ("success", "pass")]
     remarks = [f"{len(passed)} of {len(step.nodes)} models and tests ok"] if step.nodes else []

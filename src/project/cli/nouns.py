@@ -1,7 +1,5 @@
 """The command groups that take a name before the verb."""
 
-from typing import Any
-
 import click
 from click.shell_completion import CompletionItem
 
@@ -21,7 +19,9 @@ class Noun(click.Group):
             raise UsageError(f"the name comes first: project {self.name} NAME {first} …")
         return super().parse_args(ctx, args)
 
-    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
         found = super().resolve_command(ctx, args)
         if found[0] != "list":
             ctx.info_name = f"{self.name} NAME"  # For the verb's usage line.

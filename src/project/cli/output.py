@@ -9,13 +9,16 @@ import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from decimal import Decimal
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, TextIO
 
 import click
 
 from project.api.export.text import json_text, plain, write_csv
 from project.cli.common import options
 from project.masking import mask
+
+if TYPE_CHECKING:
+    from rich.status import Status
 
 CONTROL_CHARACTERS = {code: repr(chr(code))[1:-1] for code in [*range(32), *range(127, 160)]}
 NARROWEST_LAST = 20
@@ -29,11 +32,11 @@ def print_csv(rows: Iterable[Sequence[object]], raw: bool) -> None:
     write_csv(options().stdout.write, rows, raw)
 
 
-def print_json(document: Any) -> None:
+def print_json(document: object) -> None:
     echo(json_text(document, indent=2))
 
 
-def print_result(text: str, document: Any) -> None:
+def print_result(text: str, document: object) -> None:
     """A sentence for people, or `document` under --json."""
     if options().as_json:
         print_json(document)
@@ -41,7 +44,7 @@ def print_result(text: str, document: Any) -> None:
         echo(text)
 
 
-def print_document(document: Any) -> None:
+def print_document(document: object) -> None:
     """Nested data, as YAML or JSON."""
     import simplejson
     import yaml
@@ -50,7 +53,7 @@ def print_document(document: Any) -> None:
     print_result(yaml.safe_dump(data, sort_keys=False, allow_unicode=True).rstrip(), document)
 
 
-def print_rows(rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()) -> None:
+def print_rows(rows: Sequence[Mapping[str, object]], columns: Sequence[str] = ()) -> None:
     """A table, or a list of objects."""
     if options().as_json:
         print_json(rows)
@@ -60,7 +63,7 @@ def print_rows(rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()) -
         click.echo("None.", err=True)
 
 
-def print_table(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+def print_table(names: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """Columns side by side or, where the terminal is too narrow for that, a block for each row."""
     lines = table_lines(names, rows)
     if rows and options().stdout.isatty() and len(lines[1]) > shutil.get_terminal_size().columns:
@@ -73,7 +76,7 @@ def print_table(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
     echo("\n".join(lines).rstrip())
 
 
-def print_fitted(rows: Sequence[Mapping[str, Any]], spared: Sequence[str]) -> None:
+def print_fitted(rows: Sequence[Mapping[str, object]], spared: Sequence[str]) -> None:
     """On a narrow terminal `spared` columns go, and a long last cell goes under its row."""
     from rich.cells import cell_len
 
@@ -93,11 +96,11 @@ def print_fitted(rows: Sequence[Mapping[str, Any]], spared: Sequence[str]) -> No
     return echo("\n".join(fitted))
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     return "" if value is None else str(value).translate(CONTROL_CHARACTERS)
 
 
-def table_lines(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[str]:
+def table_lines(names: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
     from rich.cells import cell_len
 
     columns = []
@@ -111,7 +114,7 @@ def table_lines(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[str
     return ["  ".join(line).rstrip() for line in zip(*columns, strict=True)]
 
 
-def _without_shared_zeros(values: Sequence[Any]) -> list[Any]:
+def _without_shared_zeros(values: Sequence[object]) -> list[object]:
     """Decimals are stored with many places: 1.500000000 and 2.250000000 show as 1.50 and 2.25."""
     decimals = [f"{value:f}" for value in values if isinstance(value, Decimal)]
     places = max((len(text.partition(".")[2].rstrip("0")) for text in decimals), default=0)
@@ -137,7 +140,7 @@ class Masked(io.TextIOWrapper):
 class Progress(logging.Handler):
     """Shows INFO records on the status line, if there is one, and prints the others."""
 
-    status: Any = None
+    status: "Status | None" = None
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno != logging.INFO:

@@ -1,7 +1,7 @@
 """`project pipeline NAME …`."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -27,7 +27,7 @@ def named() -> "Loads":
     return load_project().loads(entity_name())
 
 
-def split_names(_: Any, __: Any, given: tuple[str, ...]) -> list[str]:
+def split_names(_: object, __: object, given: tuple[str, ...]) -> list[str]:
     names = [name.strip() for word in given for name in word.split(",") if name.strip()]
     if given and not names:
         raise click.BadParameter("name a resource")

@@ -1,12 +1,15 @@
 """`project source NAME check`"""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
 from project.cli.common import entity_name, load_project, options
 from project.cli.nouns import source
 from project.cli.output import echo, print_json, print_rows, progress
+
+if TYPE_CHECKING:
+    from project.extract.preview import TablePreview
 
 MOST_FILES = 10
 
@@ -26,7 +29,7 @@ def check(limit: int) -> None:
     echo(f"Source {name} can be read. Nothing was stored.")
 
 
-def _print_table(table: dict[str, Any]) -> None:
+def _print_table(table: "TablePreview") -> None:
     echo(click.style(table["table"], bold=True))
     dialects = list(table.get("dialects", {}).items())
     for file, dialect in dialects[:MOST_FILES]:

@@ -5,7 +5,6 @@ Each type is a module here, found by its name, whose `TYPE` is a `SourceType`.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from dlt.extract import DltResource, DltSource
 
@@ -16,6 +15,7 @@ from project.extract.declaration import Declaration
 from project.extract.origins import origins
 from project.manifest.models import Pipeline
 from project.rows import Policy
+from project.rows.options import TableOptions
 from project.rows.spec import Origin
 
 
@@ -24,7 +24,7 @@ class Built:
     """A source, with its `tables` and what its type says of each resource."""
 
     source: DltSource
-    tables: dict[str, dict[str, Any]] = field(default_factory=dict)
+    tables: dict[str, TableOptions] = field(default_factory=dict)
     origins: dict[str, Origin] = field(default_factory=dict)
     # The source's own say in a load. The argument: whether it is neither limited nor a backfill.
     policies: Callable[[bool], list[Policy]] = lambda is_regular: []
@@ -43,10 +43,6 @@ def build(context: Context, name: str) -> Built:
     return Built(source, tables, origins(declared, source), declared.policies)
 
 
-def build_source(context: Context, name: str) -> DltSource:
-    return build(context, name).source
-
-
 def schema_name_of(context: Context, pipeline: Pipeline) -> str:
     """The dlt schema that a pipeline loads under."""
     own = pipeline.schema_
@@ -54,7 +50,7 @@ def schema_name_of(context: Context, pipeline: Pipeline) -> str:
     return given or Declaration(context, pipeline.source).schema_name
 
 
-def table_settings(context: Context, name: str) -> dict[str, dict[str, Any]]:
+def table_settings(context: Context, name: str) -> dict[str, TableOptions]:
     """The source's `tables`, with each `validate` as the class that it names."""
     declared = Declaration(context, name)
     tables = settings.tables(declared)
@@ -87,7 +83,3 @@ def outline(context: Context, name: str) -> Outline:
     if not declared.known_resources:
         found = {name: replace(origin, is_database=False) for name, origin in found.items()}
     return Outline([], Built(source, tables, found))
-
-
-def source_mistakes(context: Context, name: str) -> list[UsageError]:
-    return outline(context, name).mistakes

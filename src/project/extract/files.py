@@ -1,5 +1,6 @@
 """`type: files`: gives the files source its folder, credentials and tables."""
 
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,10 @@ def located(declared: Declaration, path: str) -> str:
 
 
 def read(
-    declared: Declaration, path: str, tables: dict[str, Any], credentials: dict[str, Any] | None
+    declared: Declaration,
+    path: str,
+    tables: Mapping[str, Mapping[str, object]],
+    credentials: dict[str, Any] | None,
 ) -> DltSource:
     from project.files import files
     from project.files.source import listing
@@ -50,7 +54,7 @@ def read(
 
     # The reader picks types and dispositions by the hints, so it must see those for all tables.
     hints = {k: v for k, v in settings.with_args(declared).items() if k in HINTS}
-    tables = {name: hints | table for name, table in tables.items()}
+    tables = {name: {**hints, **table} for name, table in tables.items()}
     named = files.clone(name=declared.schema_name, section=declared.name)
     return named(path=path, tables=tables or None, credentials=credentials, in_project=True)
 

@@ -108,7 +108,7 @@ def _readers(declared: Declaration, arguments: dict[str, Any], cursor: dict[str,
     selected = [reader for reader in READERS if names[reader]] or [_reader_for(pattern)]
     names["read_csv_duckdb"] = names["read_csv"]
     written = settings.tables(declared)
-    tables = {name: {"glob": names[name] or pattern} | written.get(name, {}) for name in names}
+    tables = {name: {"glob": names[name] or pattern, **written.get(name, {})} for name in names}
     source = files.read(declared, arguments["bucket_url"], tables, arguments.get("credentials"))
     source.resources.select(*selected)
     return source

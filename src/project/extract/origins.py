@@ -10,7 +10,6 @@ from typing import Any
 from dlt.extract import DltResource, DltSource
 
 from project.extract.declaration import DLT_SECTIONS, Declaration
-from project.manifest.document import Node
 from project.masking import SECRET_NAME
 from project.rows.convert import comparable
 from project.rows.fingerprint import fingerprint
@@ -26,8 +25,8 @@ TUNING = re.compile(
 
 
 def origins(declared: Declaration, source: DltSource) -> dict[str, Origin]:
-    entry = _written(declared.context.manifest.tree.find("sources", declared.name))
-    entry = entry if isinstance(entry, dict) else {}
+    written = declared.context.manifest.tree.find("sources", declared.name)
+    entry = mapping(written and written.plain())
     place = {key: value for key, value in entry.items() if key not in ("tables", "with_args")}
     deciding = declared.source_type.deciding or _of_function
     listing = cache(declared.list_files) if declared.list_files else None
@@ -43,14 +42,7 @@ def origins(declared: Declaration, source: DltSource) -> dict[str, Origin]:
     return found
 
 
-def _written(node: Node | None) -> Any:
-    value = node.value if node else None
-    if isinstance(value, dict):
-        return {key: _written(item) for key, item in value.items()}
-    return list(map(_written, value)) if isinstance(value, list) else value
-
-
-def mapping(value: Any) -> dict[str, Any]:
+def mapping(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 

@@ -2,7 +2,7 @@
 
 import secrets
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 import dlt
 import duckdb
@@ -16,7 +16,17 @@ from project.masking import mask_all
 from project.sql import identifier
 
 
-def preview(context: Context, name: str, limit: int) -> list[dict[str, Any]]:
+class TablePreview(TypedDict):
+    table: str
+    columns: dict[str, str]
+    rows: list[dict[str, Any]]
+    notes: list[str]
+    # From the `files` source: its files, and how each was read.
+    files: NotRequired[list[str]]
+    dialects: NotRequired[dict[str, dict[str, object]]]
+
+
+def preview(context: Context, name: str, limit: int) -> list[TablePreview]:
     """Masked, since a source may echo its key in a row."""
     declared, tables = Declaration(context, name), table_settings(context, name)
     if declared.type == "files":
@@ -60,7 +70,7 @@ def preview(context: Context, name: str, limit: int) -> list[dict[str, Any]]:
 def _with_few_parents(source: DltSource, limit: int) -> DltSource:
     """A dependent resource would make a request for every row of its parent's first page."""
 
-    def first_rows(page: Any, meta: Any = None) -> Any:
+    def first_rows(page: object, meta: object = None) -> object:
         return page[:limit] if type(page) is list else page
 
     for resource in source.resources.extracted:
@@ -70,9 +80,9 @@ def _with_few_parents(source: DltSource, limit: int) -> DltSource:
 
 def _table(
     database: duckdb.DuckDBPyConnection, schema: dlt.Schema, name: str, limit: int
-) -> dict[str, Any]:
+) -> TablePreview:
     hints = schema.get_table_columns(name) if name in schema.tables else {}
-    columns = {key: hints[key]["data_type"] for key in hints if not key.startswith("_dlt_")}
+    columns = {key: str(hints[key]["data_type"]) for key in hints if not key.startswith("_dlt_")}
     found = []
     if columns:
         table = database.table(identifier("rows", name)).limit(limit).to_arrow_table()

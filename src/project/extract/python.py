@@ -65,11 +65,11 @@ def build(declared: Declaration) -> DltSource:
     return source
 
 
-def _error_check(table: str) -> Callable[..., Any]:
+def _error_check(table: str) -> Callable[..., object]:
     """`yield response.json()` hands on an API's error too, where a list of rows was meant."""
     pages = count()
 
-    def check_first(page: Any, meta: Any = None) -> Any:
+    def check_first(page: Any, meta: object = None) -> object:
         if next(pages) or not (reports_failure(page) and is_bare(page)):
             return page
         # With only a `status` it may be a line of a log, but no table is replaced on that guess.
@@ -83,7 +83,9 @@ def _error_check(table: str) -> Callable[..., Any]:
     return check_first
 
 
-def _call(declared: Declaration, target: Any, arguments: dict[str, Any]) -> DltSource:
+def _call(
+    declared: Declaration, target: Callable[..., object], arguments: dict[str, Any]
+) -> DltSource:
     if _returns_source(target):
         target = dlt.source(target)
     if isinstance(target, SourceFactory):
@@ -99,7 +101,7 @@ def _call(declared: Declaration, target: Any, arguments: dict[str, Any]) -> DltS
     return declared.source_of([resource if resource.args_bound else resource(**arguments)])
 
 
-def _find(declared: Declaration) -> Any:
+def _find(declared: Declaration) -> Callable[..., object]:
     """`github.source` in sources/github.py; plain `github` is its `github`, else its `source`."""
     reference = declared.type
     folder = declared.context.manifest.project.project_dir / "sources"
@@ -128,7 +130,9 @@ def _find(declared: Declaration) -> Any:
     return target
 
 
-def _typed_arguments(declared: Declaration, target: Any, given: dict[str, Any]) -> dict[str, Any]:
+def _typed_arguments(
+    declared: Declaration, target: Callable[..., object], given: dict[str, Any]
+) -> dict[str, Any]:
     parameters = _parameters(target)
     hints = {name: _annotation(target, parameter) for name, parameter in parameters.items()}
     # dlt hands the resources of a source their arguments from the same section.
@@ -158,7 +162,7 @@ def _cursor(declared: Declaration, default: Incremental, value: Any, name: str) 
     return cursor
 
 
-def _parameters(target: Any) -> dict[str, inspect.Parameter]:
+def _parameters(target: Callable[..., object]) -> dict[str, inspect.Parameter]:
     if isinstance(target, DltResource) and target.args_bound:
         return {}
     parameters = list(inspect.signature(target).parameters.values())
@@ -167,13 +171,13 @@ def _parameters(target: Any) -> dict[str, inspect.Parameter]:
     return {p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
 
 
-def _annotation(target: Any, parameter: inspect.Parameter) -> Any:
+def _annotation(target: Callable[..., object], parameter: inspect.Parameter) -> Any:
     if parameter.annotation is parameter.empty:
         return type_like(parameter.default)
     return _evaluated(target, parameter.annotation)
 
 
-def _evaluated(target: Any, annotation: Any) -> Any:
+def _evaluated(target: Callable[..., object], annotation: Any) -> Any:
     """One annotation at a time: another may name a type that is imported only for checkers."""
     if not isinstance(annotation, str):
         return annotation
@@ -183,20 +187,20 @@ def _evaluated(target: Any, annotation: Any) -> Any:
         return Any
 
 
-def _returns_source(target: Any) -> bool:
+def _returns_source(target: Callable[..., object]) -> bool:
     if isinstance(target, SourceFactory | DltResource):
         return False
     returned = _evaluated(target, inspect.signature(target).return_annotation)
     return is_subclass(returned, DltSource) or is_subclass(returned, DltResource)
 
 
-def _yielding(function: Callable[..., Any]) -> Callable[..., Any]:
+def _yielding(function: Callable[..., object]) -> Callable[..., object]:
     """`function` as a generator, so that it runs during extraction, where dlt's state is."""
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         return function
 
     @wraps(function)
-    def rows(*args: Any, **kwargs: Any) -> Iterator[Any]:
+    def rows(*args: object, **kwargs: object) -> Iterator[object]:
         result = function(*args, **kwargs)
         if isinstance(result, DltSource | DltResource):
             raise UsageError(
@@ -216,14 +220,16 @@ def _yielding(function: Callable[..., Any]) -> Callable[..., Any]:
     return rows
 
 
-def _module_text(target: Any) -> str:
+def _module_text(target: Callable[..., object]) -> str:
     try:
         return inspect.getsource(inspect.getmodule(inspect.unwrap(target)))  # type: ignore[arg-type]
     except (OSError, TypeError):
         return ""
 
 
-def _resource_functions(target: Any) -> list[ast.FunctionDef | ast.AsyncFunctionDef]:
+def _resource_functions(
+    target: Callable[..., object],
+) -> list[ast.FunctionDef | ast.AsyncFunctionDef]:
     """The resources that the module defines, those inside a source's function too."""
     return [
         node

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from contextlib import suppress
 from copy import deepcopy
-from typing import Any
+from typing import Any, cast
 
 from dlt.common.typing import is_subclass
 from dlt.extract import DltSource
@@ -15,6 +15,7 @@ from project.errors import UsageError, suggest
 from project.extract.declaration import Declaration
 from project.extract.hints import HINTS, with_hints
 from project.rows.naming import fold
+from project.rows.options import TableOptions
 
 SOURCE_SETTINGS = {"max_table_nesting": int, "schema_contract": Any, "root_key": bool}
 FILES_ONLY = (
@@ -25,10 +26,10 @@ DATABASES_ONLY = ("where", "query", "deletes")
 FOR_A_CURSOR = ("incremental", "write_disposition", "primary_key", "merge_key")
 
 
-def tables(declared: Declaration) -> dict[str, dict[str, Any]]:
+def tables(declared: Declaration) -> dict[str, TableOptions]:
     found = {}
     for name, written in declared.entity.tables.items():
-        table = found[name] = with_hints(declared, deepcopy(written), "tables", name)
+        table = found[name] = with_hints(declared, dict(deepcopy(written)), "tables", name)
         if declared.type not in ("files", "filesystem.readers"):
             for key in (key for key in table if key in FILES_ONLY):
                 message = f"'{key}' is only for a source of type files"
@@ -42,7 +43,7 @@ def tables(declared: Declaration) -> dict[str, dict[str, Any]]:
                 table["validate"] = import_object(declared.context, reference)
                 if not is_subclass(table["validate"], BaseModel):
                     raise UsageError(f"'{reference}' is not a pydantic model")
-    return found
+    return cast(dict[str, TableOptions], found)
 
 
 def check_tables(declared: Declaration, known: Collection[str]) -> None:
@@ -68,7 +69,7 @@ def apply(declared: Declaration, source: DltSource, with_args: dict[str, Any]) -
             key: with_args[key] for key in with_args if key in HINTS and key not in spared
         }:
             resource.apply_hints(**deepcopy(hints))
-        table = with_args | declared.entity.tables.get(resource.name, {})
+        table = {**with_args, **declared.entity.tables.get(resource.name, {})}
         if table.get("parallelized") and not declared.source_type.parallelizes:
             with suppress(InvalidParallelResourceDataType):
                 resource.parallelize()

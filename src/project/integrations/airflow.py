@@ -1,18 +1,21 @@
 """The graph as an Airflow DAG."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from project.api.project import Project
 from project.integrations.steps import identifier, require, run_alone, totals
 from project.manifest.resolved import Step
 
+if TYPE_CHECKING:
+    from airflow.sdk import DAG, XComArg
 
-def airflow_dag(project: Project, **settings: Any) -> Any:
+
+def airflow_dag(project: Project, **settings: Any) -> "DAG":
     """A DAG with a task `kind.name` for each step. `settings` go to Airflow's DAG."""
     require("airflow", "apache-airflow")
     from airflow.sdk import DAG, task
 
-    def operator(step: Step) -> Any:
+    def operator(step: Step) -> "XComArg":
         @task(task_id=".".join(map(identifier, step)))
         def run() -> dict[str, int]:
             return totals(run_alone(project, step))

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, fields
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import dlt
 import tenacity
@@ -24,6 +24,7 @@ from project.load.schema_changes import changes, column_types
 from project.load.turns import Overtaken, StepAside, Turn
 from project.manifest.models import RunConfig
 from project.outcome import Outcome, TableCounts
+from project.rows.options import TableOptions
 
 log = logging.getLogger("project")
 
@@ -150,7 +151,7 @@ class Loader:
             self.pipeline.extract(extraction.source, refresh=refresh)
         return extraction
 
-    def _hash_key(self, source: str, tables: dict[str, dict[str, Any]]) -> str | None:
+    def _hash_key(self, source: str, tables: dict[str, TableOptions]) -> str | None:
         if not any(table.get("hash") for table in tables.values()):
             return None
         if not (key := self.context.value("hash_key", "sources", source)):

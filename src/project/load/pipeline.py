@@ -28,6 +28,7 @@ from project.load.trace import trace_steps
 from project.load.turns import Turn
 from project.outcome import Outcome
 from project.rows import incremental_of
+from project.rows.options import TableOptions
 
 # `progress: log` works without it.
 warnings.filterwarnings("ignore", "psutil dependency is not installed")
@@ -77,7 +78,7 @@ def write(
     outcome: Outcome,
     pipeline: dlt.Pipeline,
     source: DltSource | Callable[[], DltSource],
-    tables: dict[str, dict[str, Any]] | None = None,
+    tables: dict[str, TableOptions] | None = None,
     refresh: TRefreshMode | Callable[[], TRefreshMode | None] | None = None,
 ) -> None:
     """Load through a pipeline that dlt.yml does not declare. A failure leaves nothing pending.

@@ -1,6 +1,6 @@
 """Saves a table from Python into a dataset, by the same path as any load."""
 
-from typing import Any
+from typing import Any, cast
 
 import dlt
 from dlt.extract import DltSource
@@ -9,6 +9,7 @@ from project.environment.context import Context
 from project.load.dlt_pipelines import writer
 from project.load.pipeline import write
 from project.outcome import Outcome
+from project.rows.options import TableOptions
 
 
 def save(
@@ -23,7 +24,13 @@ def save(
     hints: dict[str, Any],
 ) -> None:
     pipeline = writer(context, name, dataset, destination)
-    write(context, outcome, pipeline, lambda: _source(pipeline, table, data), {table: hints})
+    write(
+        context,
+        outcome,
+        pipeline,
+        lambda: _source(pipeline, table, data),
+        {table: cast(TableOptions, hints)},
+    )
 
 
 def _source(pipeline: dlt.Pipeline, table: str, data: Any) -> DltSource:

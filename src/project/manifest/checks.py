@@ -5,6 +5,7 @@ from difflib import get_close_matches
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
 from project.errors import UsageError, suggest
 from project.manifest import models
@@ -45,7 +46,7 @@ class Checker:
     def refuse(self, keys: Keys, message: str, hint: str | None, at_key: bool = False) -> None:
         self.mistakes.append(self.document.error(self.tree.place_of(keys, at_key), message, hint))
 
-    def mapping(self, value: Any, keys: Keys) -> dict[str, Any]:
+    def mapping(self, value: object, keys: Keys) -> dict[str, Any]:
         if value is not None and not isinstance(value, dict):
             hint = "Below it go indented 'name: value' lines: a space after ':', and no '-'."
             self.refuse(keys, f"{_dotted(keys)} must be {EXPECTED['dict']}", hint)
@@ -58,7 +59,7 @@ class Checker:
             if not is_pipeline and (hint := _misplaced(name, self.tree.value[name])):
                 self.refuse((name,), f"unknown section '{name}'", hint, at_key=True)
 
-    def named(self, section: str, entries: Any) -> Iterator[tuple[str, dict[str, Any]]]:
+    def named(self, section: str, entries: object) -> Iterator[tuple[str, dict[str, Any]]]:
         for name, entry in self.mapping(entries, (section,)).items():
             if not NAME.fullmatch(name):
                 self.refuse((section, name), f"'{name}' cannot be a name", NAME_RULE, at_key=True)
@@ -78,7 +79,7 @@ class Checker:
             self._explain(fault, model, keys)
         return model.model_validate(_without(entry, {fault["loc"] for fault in faults}))
 
-    def _explain(self, fault: Any, model: type[M], base: Keys) -> None:
+    def _explain(self, fault: ErrorDetails, model: type[M], base: Keys) -> None:
         keys, kind = base, fault["type"]
         # pydantic's path has steps that were not written: a union's arm, a lone item's index.
         for key in fault["loc"]:
@@ -138,14 +139,14 @@ def _misplaced(name: str, node: Node) -> str | None:
     return None
 
 
-def _model_at(model: Any, keys: Keys) -> Any:
+def _model_at(model: type, keys: Keys) -> type:
     if keys[0] == "tables" and len(keys) > 1:
         return models.TableEntry
     return next((NESTED[str(key)] for key in reversed(keys[:-1]) if key in NESTED), model)
 
 
-def _keys_of(model: Any) -> list[str]:
-    if model is models.TableEntry:
+def _keys_of(model: type) -> list[str]:
+    if not issubclass(model, models.Model):
         return list(model.__annotations__)
     return [field.alias or name for name, field in model.model_fields.items()]
 

@@ -63,6 +63,14 @@ class Node:
         in_list = isinstance(key, int) and isinstance(self.value, list) and key < len(self.value)
         return self.value[key].find(*keys[1:]) if in_list or key in self.entries else None
 
+    def plain(self) -> Any:
+        """As it is written: every value is text or None."""
+        if isinstance(self.value, list):
+            return [item.plain() for item in self.value]
+        if isinstance(self.value, dict):
+            return {key: item.plain() for key, item in self.value.items()}
+        return self.value
+
     def place_of(self, keys: Keys, at_key: bool = False) -> Place:
         """Where a value is, or else the nearest thing around it that was written."""
         node, parent = self.find(*keys), self.find(*keys[:-1])

@@ -1,6 +1,7 @@
 """Adding an entity to the text of dlt.yml. Lines are only inserted, so the rest stays as typed."""
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from textwrap import indent
 from typing import Any
@@ -8,10 +9,10 @@ from typing import Any
 import yaml
 
 from project.errors import UsageError
-from project.manifest.document import Document, Node
+from project.manifest.document import Document
 
 
-def with_entry(text: str, section: str, name: str, entry: dict[str, Any]) -> str:
+def with_entry(text: str, section: str, name: str, entry: Mapping[str, object]) -> str:
     document = Document(text)
     if document.root.find(section, name):
         place = document.root.place_of((section, name), at_key=True)
@@ -20,7 +21,7 @@ def with_entry(text: str, section: str, name: str, entry: dict[str, Any]) -> str
     edited = newline.join(_inserted(document, section, {name: entry}))
     # Aliases and rare layouts could make the lines mean more, or less, than one new entry.
     with suppress(UsageError, KeyError, TypeError):
-        old, new = _plain(document.root), _plain(Document(edited).root)
+        old, new = document.root.plain(), Document(edited).root.plain()
         del new[section][name]
         if new == old | {section: old.get(section) or {}}:
             return edited
@@ -28,7 +29,7 @@ def with_entry(text: str, section: str, name: str, entry: dict[str, Any]) -> str
     raise UsageError(f"'{section}' is written in a way that cannot be edited safely", hint)
 
 
-def _inserted(document: Document, section: str, addition: dict[str, Any]) -> list[str]:
+def _inserted(document: Document, section: str, addition: Mapping[str, object]) -> list[str]:
     root, lines = document.root, list(document.lines)
     node = root.find(section)
     if node and node.value and node.closing_brace:
@@ -57,13 +58,5 @@ def _before(trailing: str, lines: list[str], end: int) -> int:
     return end
 
 
-def _dump(data: dict[str, Any], **style: Any) -> str:
+def _dump(data: Mapping[str, object], **style: Any) -> str:
     return yaml.safe_dump(data, sort_keys=False, allow_unicode=True, width=999, **style).rstrip()
-
-
-def _plain(node: Node) -> Any:
-    if isinstance(node.value, list):
-        return [_plain(item) for item in node.value]
-    if isinstance(node.value, dict):
-        return {key: _plain(item) for key, item in node.value.items()}
-    return node.value

@@ -17,38 +17,38 @@ SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 DURATION = re.compile(r"(\d{1,7}(?:\.\d+)?) *(s|m|h|d|w|(?:sec|second|min|minute|hour|day|week)s?)")
 
 
-def _choice(value: Any, known: tuple[str, ...]) -> Any:
+def _choice(value: object, known: tuple[str, ...]) -> str:
     if value not in known:
-        raise ValueError(f"'{value}' is not allowed here", suggest(value, known))
-    return value
+        raise ValueError(f"'{value}' is not allowed here", suggest(str(value), known))
+    return str(value)
 
 
-def _contract(value: Any) -> Any:
+def _contract(value: object) -> object:
     if isinstance(value, dict):
         return {_choice(part, CONTRACT_PARTS): _mode(mode) for part, mode in value.items()}
     return _mode(value)
 
 
-def _mode(value: Any) -> str:
+def _mode(value: object) -> str:
     return _choice(MODE_ALIASES.get(str(value), value), get_args(Mode))
 
 
-def _disposition(value: Any) -> Any:
+def _disposition(value: object) -> object:
     _choice(value.get("disposition") if isinstance(value, dict) else value, get_args(Disposition))
     return value
 
 
-def _duration(value: Any) -> timedelta:
+def _duration(value: object) -> timedelta:
     if found := DURATION.fullmatch(str(value).lower()):
         return timedelta(seconds=float(found[1]) * SECONDS[found[2][0]])
     raise ValueError(f"'{value}' is not a length of time", "Write it like 90s, 30m, 24h or 7d.")
 
 
-def _seconds(value: Any) -> Any:
+def _seconds(value: object) -> object:
     return _duration(value).total_seconds() if str(value)[-1:].isalpha() else value
 
 
-def _reject_limit(value: Any) -> int | str:
+def _reject_limit(value: object) -> int | str:
     text = str(value).replace(" ", "")
     if text.isdecimal():
         return int(text)
@@ -57,7 +57,7 @@ def _reject_limit(value: Any) -> int | str:
     raise ValueError(f"'{value}' is neither a count nor a share", "Write it like 25 or 10%.")
 
 
-def listed(item: Any) -> Any:
+def listed(item: Any) -> BeforeValidator:
     """A list, where one item alone will do."""
     return BeforeValidator(
         lambda value: value if isinstance(value, list) else [value],
@@ -65,7 +65,7 @@ def listed(item: Any) -> Any:
     )
 
 
-def _table_map(value: Any) -> Any:
+def _table_map(value: object) -> object:
     names = [value] if isinstance(value, str) else value
     if isinstance(names, list):
         return {str(name): name for name in names}

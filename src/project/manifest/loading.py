@@ -1,7 +1,7 @@
 """From a folder to a Manifest."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -58,7 +58,7 @@ def is_installed(root: Path) -> bool:
 def load_manifest(
     start: Path | str | None = None,
     profile: str | None = None,
-    settings: dict[str, Any] | None = None,
+    settings: Mapping[str, str | Path] | None = None,
 ) -> Manifest:
     """The project at or above `start`. `settings` override keys of its `project` section."""
     root = find_root(start)
@@ -85,7 +85,7 @@ def raise_any(mistakes: Iterable[ProjectError]) -> None:
 
 
 def resolve(
-    root: Path, document: Document, profile: str, overrides: dict[str, Any] | None = None
+    root: Path, document: Document, profile: str, overrides: Mapping[str, str | Path] | None = None
 ) -> Resolution:
     tree = apply_profile(document, profile)
     checker, unset = Checker(document, tree), {}
@@ -130,7 +130,9 @@ def _profile_mistakes(document: Document) -> list[UsageError]:
     return checker.mistakes
 
 
-def _settings(root: Path, values: Values, checker: Checker, overrides: dict[str, Any]) -> Settings:
+def _settings(
+    root: Path, values: Values, checker: Checker, overrides: Mapping[str, str | Path]
+) -> Settings:
     """The `project` section. Its settings may name each other, and become variables."""
     section = checker.tree.find("project") or Node(None, (0, 0))
     pending: dict[str, str] = {

@@ -91,7 +91,7 @@ class TableEntry(TypedDict, total=False):
     drop: Annotated[Names, Field(description="Columns to leave out.")]
 
 
-def _without_nulls(value: Any) -> Any:
+def _without_nulls(value: object) -> object:
     if isinstance(value, dict):
         return {key: item for key, item in value.items() if item is not None}
     return {} if value is None else value

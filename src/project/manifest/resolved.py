@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, overload
 
 from project.errors import Location, UsageError, suggest
 from project.manifest.document import Document, Keys, Node
@@ -12,14 +12,16 @@ from project.manifest.models import (
     Cache,
     Dataset,
     Destination,
+    Model,
     Pipeline,
     Settings,
     Source,
     Transformation,
 )
 from project.manifest.values import fit
+from project.outcome import Kind
 
-Step = tuple[str, str]
+Step = tuple[Kind, str]
 
 
 def undeclared(origin: Keys, section: str, name: str) -> str:
@@ -75,7 +77,19 @@ class Manifest:
         """The argument at `keys` as the annotation `wanted`: `no` as False, 1.10 as "1.10"…"""
         return fit(value, wanted, self.tree.find(*keys))
 
-    def entity(self, kind: str, name: str) -> Any:
+    @overload
+    def entity(self, kind: Literal["source"], name: str) -> Source: ...
+    @overload
+    def entity(self, kind: Literal["destination"], name: str) -> Destination: ...
+    @overload
+    def entity(self, kind: Literal["pipeline"], name: str) -> Pipeline: ...
+    @overload
+    def entity(self, kind: Literal["dataset"], name: str) -> Dataset: ...
+    @overload
+    def entity(self, kind: Literal["cache"], name: str) -> Cache: ...
+    @overload
+    def entity(self, kind: Literal["transformation"], name: str) -> Transformation: ...
+    def entity(self, kind: str, name: str) -> Model:
         """As in `entity("pipeline", "orders")`; an unknown name is an error with a suggestion."""
         known = getattr(self, f"{kind}s")
         if name not in known:
@@ -90,6 +104,11 @@ class Manifest:
             message = f"dataset '{dataset}' has no destination, and nothing writes to it"
             raise self.error(("datasets", dataset), message, "Give it a 'destination'.")
         return self.homes[dataset]
+
+    def destination_for(self, step: Step, dataset: str) -> str:
+        """Where a step puts the dataset: a pipeline has a destination of its own."""
+        pipeline = self.pipelines.get(step[1]) if step[0] == "pipeline" else None
+        return pipeline.destination if pipeline else self.destination_of(dataset)
 
     def reads(self, transformation: str) -> list[str]:
         """The datasets that a transformation reads."""
@@ -114,7 +133,7 @@ class Manifest:
             for dataset in self.writes(name):
                 writers.setdefault(dataset, set()).add(("transformation", name))
         for name in self.transformations:
-            step = ("transformation", name)
+            step: Step = ("transformation", name)
             graph[step] = {w for read in self.reads(name) for w in writers.get(read, ())} - {step}
         return graph
 

@@ -93,16 +93,12 @@ def drop_dataset(context: Context, dataset: str, destination: str) -> None:
         home.drop_dataset(dataset)
         home.note_run(dataset, "drop", began)
 
-    def place(kind: str, name: str) -> str:
-        pipeline = manifest.pipelines.get(name) if kind == "pipeline" else None
-        return pipeline.destination if pipeline else manifest.destination_of(dataset)
-
     # For `status`: each step that wrote the dataset has now lost its tables.
     history, change = History(manifest), f"dropped dataset {dataset}"
     lost = [
         Outcome(kind, name, dataset=dataset, schema_changes=[change])
         for kind, name in writers(manifest, dataset)
-        if place(kind, name) == destination
+        if manifest.destination_for((kind, name), dataset) == destination
         if (kind, name) in manifest.graph() or history.last_success(kind, name)
     ]
     record(context, lost, f"dataset {dataset} drop", typical=False)

@@ -12,7 +12,6 @@ from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 from project.environment.context import Context
 from project.errors import Interrupted, RunError
@@ -126,7 +125,7 @@ def _is_free(context: Context, step: Step) -> bool:
     return not any(a.startswith(b) or b.startswith(a) for a in ours for b in theirs)
 
 
-def _texts(value: Any) -> Iterator[str]:
+def _texts(value: object) -> Iterator[str]:
     """The values that may name a place."""
     if isinstance(value, dict):
         for key, item in value.items():

@@ -65,7 +65,7 @@ def preview(context: Context, planned: Sequence[Step]) -> Preview:
         waiting.forget(manifest)
         for step in {step.home.name: step for step in able.values()}.values():
             step.draft(PREVIEW).discard()
-        chosen = [("transformation", step.name) for step in steps]
+        chosen: list[Step] = [("transformation", step.name) for step in steps]
         shown.steps = list(in_turn(context, chosen, partial(measured, context, work=work)))
         if shown.is_waiting:
             waiting.save(manifest, shown, TypeAdapter(Kept).dump_json(kept))
@@ -100,7 +100,7 @@ def publish(context: Context) -> list[Outcome]:
             transforms.publish(home.draft(PREVIEW), built)
             for name in names:
                 steps[name].touched.unlink(missing_ok=True)
-                home.note_run(steps[name].entry.output, f"transformation {name}", began)
+                home.note_run(steps[name].output, f"transformation {name}", began)
         waiting.forget(manifest)
     for outcome in outcomes.values():
         outcome.seconds = (datetime.now(UTC) - began).total_seconds()

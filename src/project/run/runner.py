@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import cast
 
 from project.backends import backend
 from project.environment.context import Context
@@ -92,7 +91,7 @@ def in_turn(
     """`failed` has the steps that have failed so far, and gains these."""
     schedule = Schedule(context.manifest, steps, set() if failed is None else failed)
     while step := schedule.take():
-        outcome = schedule.skipped(step) or run(cast(Kind, step[0]), step[1])
+        outcome = schedule.skipped(step) or run(*step)
         yield schedule.ended(outcome)
         if outcome.exit_code == Interrupted.exit_code:
             return
@@ -152,12 +151,6 @@ def last_build(context: Context, name: str) -> Outcome | None:
 def _note_run(context: Context, outcome: Outcome, remark: str = "") -> None:
     if not outcome.dataset or outcome.held_back or not (outcome.load_ids or outcome.nodes):
         return
-    manifest = context.manifest
-    is_load = outcome.kind == "pipeline" and outcome.name in manifest.pipelines
-    destination = (
-        manifest.pipelines[outcome.name].destination
-        if is_load
-        else manifest.destination_of(outcome.dataset)
-    )
+    destination = context.manifest.destination_for((outcome.kind, outcome.name), outcome.dataset)
     step = f"{outcome.kind} {outcome.name}{remark}"
     backend(context, destination).note_run(outcome.dataset, step, outcome.started_at)

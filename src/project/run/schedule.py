@@ -1,11 +1,10 @@
 """Which step may start, as others end."""
 
 from collections.abc import Sequence
-from typing import cast
 
 from project.manifest import Manifest
 from project.manifest.resolved import Step
-from project.outcome import Kind, Outcome
+from project.outcome import Outcome
 from project.run.graph import reachable
 
 
@@ -41,7 +40,7 @@ class Schedule:
             return None
         because = ", ".join(sorted(name for _, name in blockers))
         notes = [f"it needs {because}, which failed"]
-        return Outcome(cast(Kind, step[0]), step[1], "skipped", notes=notes)
+        return Outcome(*step, "skipped", notes=notes)
 
     def ended(self, outcome: Outcome) -> Outcome:
         step = (outcome.kind, outcome.name)

@@ -127,9 +127,7 @@ def erase_messages(context: Context, destination: str) -> None:
 def _written(manifest: Manifest) -> dict[Step, list[tuple[str, str]]]:
     """For each step, the destinations and datasets that it writes."""
     found: dict[Step, list[tuple[str, str]]] = {}
-    for dataset, home in manifest.homes.items():
-        for kind, name in writers(manifest, dataset):
-            pipeline = manifest.pipelines.get(name) if kind == "pipeline" else None
-            place = (pipeline.destination if pipeline else home, dataset)
-            found.setdefault((kind, name), []).append(place)
+    for dataset in manifest.homes:
+        for step in writers(manifest, dataset):
+            found.setdefault(step, []).append((manifest.destination_for(step, dataset), dataset))
     return found

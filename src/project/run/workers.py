@@ -16,20 +16,24 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
-from multiprocessing.connection import wait
-from typing import Any, BinaryIO, cast
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from typing import BinaryIO
 
 from project.backends import context_of
 from project.errors import Interrupted
 from project.manifest import Manifest
 from project.manifest.resolved import Step
 from project.masking import mask
-from project.outcome import Kind, Outcome
+from project.outcome import Outcome
 from project.run.history import History
 from project.run.runner import Runner
 from project.run.schedule import Schedule
 
-PROCESSES: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+if sys.platform == "linux":
+    PROCESSES = multiprocessing.get_context("fork")
+else:
+    PROCESSES = multiprocessing.get_context("spawn")
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,7 @@ class _Lines(io.TextIOBase):
         self.write("\n" if self._rest else "")
 
 
-def _work(order: Order, step: Step, connection: Any) -> None:
+def _work(order: Order, step: Step, connection: Connection) -> None:
     turn = threading.RLock()
 
     def send(message: Message) -> None:
@@ -89,7 +93,7 @@ def _work(order: Order, step: Step, connection: Any) -> None:
     log.setLevel(order.log_level)
     log.addHandler(_Sending(send))
     with suppress(KeyboardInterrupt):
-        outcome = order.run(context_of(order.manifest), cast(Kind, step[0]), step[1])
+        outcome = order.run(context_of(order.manifest), *step)
         printed.end()
         send(outcome)
         History(order.manifest).journal.forget([outcome])  # The caller has it now.
@@ -97,7 +101,7 @@ def _work(order: Order, step: Step, connection: Any) -> None:
 
 def _serve(order: Order, caller: BinaryIO, answers: BinaryIO) -> None:
     schedule, interrupted = order.schedule, False
-    running: dict[Any, tuple[Step, Any]] = {}
+    running: dict[Connection, tuple[Step, BaseProcess]] = {}
 
     def tell(message: Message) -> None:
         pickle.dump(message, answers)
@@ -113,35 +117,32 @@ def _serve(order: Order, caller: BinaryIO, answers: BinaryIO) -> None:
             process.start()
             theirs.close()
             running[ours] = step, process
-        waited: list[Any] = [caller, *running]
-        heard: list[Any] = wait(waited) if running else []
-        for ready in heard:
-            if ready is caller:
+        for ready in wait([caller.fileno(), *running]) if running else []:
+            if not isinstance(ready, Connection):
                 # A byte asks the steps to stop. With none, the caller has been killed.
                 interrupted = bool(os.read(caller.fileno(), 1))
-                for _, process in running.values():
-                    process.terminate() if interrupted else process.kill()
+                for _, each in running.values():
+                    each.terminate() if interrupted else each.kill()
                 if not interrupted:
                     return
                 continue
-            step, process = running[ready]
+            step, ended = running[ready]
             try:
                 message = ready.recv()
             except EOFError:
-                process.join()
-                message = _lost(step, process.exitcode, interrupted)
+                ended.join()
+                message = _lost(step, ended.exitcode, interrupted)
             if isinstance(message, Outcome):
                 del running[ready]
                 schedule.ended(message)
             tell(message)
 
 
-def _lost(step: Step, exit_code: int, interrupted: bool) -> Outcome:
-    kind = cast(Kind, step[0])
+def _lost(step: Step, exit_code: int | None, interrupted: bool) -> Outcome:
     if interrupted:
-        return Outcome(kind, step[1], "failed", error=str(Interrupted()), exit_code=130)
+        return Outcome(*step, "failed", error=str(Interrupted()), exit_code=130)
     error = f"its process ended with code {exit_code}\nIf memory ran out, run with --jobs 1."
-    return Outcome(kind, step[1], "failed", error=error, exit_code=1)
+    return Outcome(*step, "failed", error=error, exit_code=1)
 
 
 def main() -> None:

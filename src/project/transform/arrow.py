@@ -8,7 +8,6 @@ from collections.abc import Callable
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -20,7 +19,7 @@ from project.outcome import NodeResult, Outcome
 from project.sql import identifier
 from project.transform.cache.store import INPUTS, LOADS, OUTPUTS, Store, TableName
 
-Function = Callable[..., Any]
+Function = Callable[..., object]
 
 
 def run_functions(context: Context, outcome: Outcome, store: Store, path: Path) -> list[TableName]:
@@ -127,7 +126,7 @@ def _make(
     node.status, node.seconds = "success", time.perf_counter() - started
 
 
-def _as_table(result: Any) -> pa.Table:
+def _as_table(result: object) -> pa.Table:
     if not hasattr(result, "__arrow_c_stream__"):
         raise RunError(f"it returned {type(result).__name__}, and must return an Arrow table")
     table = pa.table(result)

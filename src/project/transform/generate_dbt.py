@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import TypedDict, cast
 
 import dlt
 import yaml
+from dlt.common.schema.typing import TTableSchema
 from dlt.common.schema.utils import get_root_table
 
 from project import duck
@@ -34,13 +35,24 @@ models:
 """
 
 
+class Link(TypedDict):
+    """A foreign key of the source's."""
+
+    columns: list[str]
+    parent: str
+    keys: list[str]
+
+
 @dataclass
 class SourceTable:
     source: str
     name: str
     columns: list[str]
-    # dlt's schema of the table, with `parent` as it is called here. Empty for a dbt model.
-    hints: dict[str, Any]
+    # dlt's schema of the table. Empty for a dbt model.
+    hints: TTableSchema
+    # As they are called here.
+    parent: str | None
+    links: list[Link]
     keeps_history: bool
 
     @property
@@ -66,7 +78,7 @@ def generate(step: Transformation) -> dict[str, str]:
     texts = {macros / "dlt.sql": files(dbt).joinpath("macros.sql").read_text("utf-8")}
     if not (folder / "dbt_project.yml").exists():
         texts[folder / "dbt_project.yml"] = SETTINGS.format(name=_plain(f"dlt_{step.name}"))
-    if any(_needs_macro(link) for table in tables for link in table.hints[FOREIGN_KEYS]):
+    if any(_needs_macro(link) for table in tables for link in table.links):
         macro = files(dbt).joinpath("foreign_key.sql")
         texts[macros / "dlt_foreign_key.sql"] = macro.read_text("utf-8")
     taken = _taken(models)
@@ -99,28 +111,35 @@ def _tables(step: Transformation, dataset: str) -> Iterator[SourceTable]:
         schemas = [dlt.dataset(*place, schema=name).schema for name in stored]
     known = {name: table for schema in schemas for name, table in schema.tables.items()}
     for there, here in names.items():
-        hints: dict[str, Any] = {**known.get(there, {})}
-        hints["parent"] = names.get(str(hints.get("parent")))
-        links = (_link(link, there, names, columns) for link in hints.get(FOREIGN_KEYS, []))
-        hints[FOREIGN_KEYS] = list(filter(None, links))
+        hints = known.get(there, {})
+        parent, stated = (
+            names.get(str(hints.get("parent"))),
+            cast(list[Link], hints.get(FOREIGN_KEYS, [])),
+        )
+        links = [each for link in stated if (each := _link(link, there, names, columns))]
         root = get_root_table(known, there) if there in known else {}
         yield SourceTable(
-            dataset, here, columns[there], hints, root.get("x-merge-strategy") == "scd2"
+            dataset,
+            here,
+            columns[there],
+            hints,
+            parent,
+            links,
+            root.get("x-merge-strategy") == "scd2",
         )
 
 
 def _link(
-    link: dict[str, Any], child: str, names: dict[str, str], columns: dict[str, list[str]]
-) -> dict[str, Any] | None:
+    link: Link, child: str, names: dict[str, str], columns: dict[str, list[str]]
+) -> Link | None:
     """A source's foreign key under the names here. None if a part of it is not loaded."""
 
-    def stored(table: str, fields: list[str]) -> list[str | None]:
-        return list(
-            map({fold(name): name for name in columns.get(table, [])}.get, map(fold, fields))
-        )
+    def stored(table: str, fields: list[str]) -> list[str]:
+        known = {fold(name): name for name in columns.get(table, [])}
+        return [known.get(fold(name), "") for name in fields]
 
     own, keys = stored(child, link["columns"]), stored(link["parent"], link["keys"])
-    if None in (*own, *keys):
+    if "" in (*own, *keys):
         return None
     return {"columns": own, "parent": names[link["parent"]], "keys": keys}
 
@@ -131,7 +150,7 @@ def _table_files(
     """A table has files of its own, so a new one can be added however the others were edited."""
     sql = models / "staging" / _plain(table.source) / f"{table.model}.sql"
     properties = sql.with_suffix(".yml") if table.name != LOADS else sql.with_name(f"{LOADS}.yml")
-    texts, document = {}, {}
+    texts, document = {}, dict[str, object]()
     if taken.get((table.source, table.name), properties) == properties:
         entry = {"name": table.source, "schema": schema, "tables": [{"name": table.name}]}
         document["sources"] = [entry]
@@ -157,14 +176,14 @@ def _taken(models: Path) -> dict[object, Path]:
     return taken
 
 
-def _tests(table: SourceTable) -> dict[str, Any]:
+def _tests(table: SourceTable) -> dict[str, object]:
     hints = table.hints.get("columns", {})
     key = [name for name, column in hints.items() if column.get("primary_key")]
-    tests: dict[str, list[Any]] = {name: ["not_null"] for name in key}
-    found: dict[str, Any] = {}
+    tests: dict[str, list[object]] = {name: ["not_null"] for name in key}
+    found: dict[str, list[object]] = {}
     if "_dlt_id" in hints:
         tests["_dlt_id"] = ["not_null"] if table.keeps_history else ["not_null", "unique"]
-    if parent := table.hints.get("parent"):
+    if parent := table.parent:
         to = f"source({table.source!r}, {parent!r})"
         tests["_dlt_parent_id"] = [{"relationships": {"arguments": {"to": to, "field": "_dlt_id"}}}]
     # Appended rows and history may repeat a key.
@@ -173,7 +192,7 @@ def _tests(table: SourceTable) -> dict[str, Any]:
             tests[key[0]].append("unique")
         else:
             found["data_tests"] = [{"dlt_unique_key": {"arguments": {"columns": key}}}]
-    for link in table.hints[FOREIGN_KEYS]:
+    for link in table.links:
         to = f"ref({_model(table.source, link['parent'])!r})"
         if _needs_macro(link):
             arguments = {"columns": link["columns"], "to": to, "keys": link["keys"]}
@@ -189,7 +208,7 @@ def _tests(table: SourceTable) -> dict[str, Any]:
     return {**found, "columns": columns}
 
 
-def _needs_macro(link: dict[str, Any]) -> bool:
+def _needs_macro(link: Link) -> bool:
     return len(link["keys"]) > 1 or not _is_bare(link["keys"][0])
 
 

@@ -65,7 +65,7 @@ def build_in(
 
     A preview gives its `token`, and the builds that are in its draft already.
     """
-    outcome.dataset, outcome.location = step.entry.output, step.home.location
+    outcome.dataset, outcome.location = step.output, step.home.location
     memory = last.memory if last and last.memory else Memory()
     if step.touched.exists():
         memory, last = replace(memory, nodes={}), None

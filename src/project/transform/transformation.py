@@ -24,6 +24,8 @@ class Transformation:
         self.context = context
         self.name = name
         self.entry = manifest.entity("transformation", name)
+        # The dataset that it writes, if it has no cache.
+        self.output = self.entry.output or name
         self.path = manifest.transformation_path(name)
         self.work_dir = manifest.project.data_dir / "transformations" / quote(name, safe="")
         self.cache = Store(context, self.entry.cache) if self.entry.cache else None
@@ -37,7 +39,7 @@ class Transformation:
 
     @property
     def home(self) -> Backend:
-        return self.backend(self.entry.output)
+        return self.backend(self.output)
 
     @property
     def writes_elsewhere(self) -> bool:
@@ -62,7 +64,7 @@ class Transformation:
             source, schema, target = INPUTS, OUTPUTS, self.cache.dbt_target()
         else:
             home = self.home
-            schema = home.schema_name(self.entry.output)
+            schema = home.schema_name(self.output)
             source = home.schema_name(self.entry.inputs[0]) if self.entry.inputs else schema
             target = destination_target(home, schema, draft)
         variables = {"source_dataset_name": source, "destination_dataset_name": schema}

@@ -1,4 +1,4 @@
-"""Opens a lake's folder or bucket in DuckDB and dbt-duckdb, with the credentials written for dlt."""
+"""Opens a lake's folder or bucket in DuckDB and dbt-duckdb, with dlt's credentials."""
 
 from collections.abc import Mapping
 from pathlib import Path

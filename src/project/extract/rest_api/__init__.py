@@ -5,7 +5,7 @@ from graphlib import CycleError
 from typing import Any
 
 from dlt.extract import DltResource, DltSource
-from dlt.sources.helpers.rest_client.paginators import SinglePagePaginator
+from dlt.sources.helpers.rest_client.paginators import BasePaginator, SinglePagePaginator
 from dlt.sources.rest_api import create_resources
 from dlt.sources.rest_api.config_setup import build_resource_dependency_graph, create_paginator
 from jsonpath_ng.exceptions import JSONPathError
@@ -88,9 +88,11 @@ def _settings_by_resource(declared: Declaration, entries: list[Any]) -> dict[str
     tables = {fold(name): table for name, table in settings.tables(declared).items()}
     shared = settings.with_args(declared)
     return {
-        entry["name"]: shared
-        | tables.get(fold(entry.get("table_name", "")), {})
-        | tables.get(fold(entry["name"]), {})
+        entry["name"]: {
+            **shared,
+            **tables.get(fold(entry.get("table_name", "")), {}),
+            **tables.get(fold(entry["name"]), {}),
+        }
         for entry in entries
     }
 
@@ -105,6 +107,7 @@ def _guard(resource: Any, client: dict[str, Any], table: dict[str, Any]) -> None
     endpoint = resource["endpoint"]
     _remember_keys(*map(endpoint.get, ("path", "params", "headers", "json", "data")))
     own = endpoint.get("paginator") or {}
+    paginator: BasePaginator | None
     if isinstance(own, SinglePagePaginator):  # dlt's choice for a path that ends in an id.
         is_confirmed = client.get("paginator", {}).get("type") == "single_page"
         paginator, written = own, {"type"} if is_confirmed else set()
@@ -141,7 +144,7 @@ def _share_tokens(endpoints: dict[str, Any], client: dict[str, Any]) -> None:
             endpoint["auth"] = logins.setdefault(repr(auth), login)
 
 
-def _paginator(paging: dict[str, Any]) -> Any:
+def _paginator(paging: dict[str, Any]) -> BasePaginator | None:
     """None for `auto`. dlt's own take `total_path` only if they count."""
     counts = paging.get("type") in ("offset", "page_number")
     given: Any = {key: value for key, value in paging.items() if counts or key != "total_path"}
@@ -161,7 +164,7 @@ def _hide_paths(endpoints: dict[str, Any], tables: dict[str, dict[str, Any]]) ->
             HIDDEN_PATHS.add("".join("(.+)" if p[:1] == "{" else re.escape(p) for p in parts))
 
 
-def _remember_keys(*request_parts: Any) -> None:
+def _remember_keys(*request_parts: object) -> None:
     """A key may go under any name, or in the path: mask whatever looks like one."""
     for key in KEY_LIKE.findall(str(request_parts)):
         masking.remember(key)

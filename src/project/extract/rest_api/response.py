@@ -83,7 +83,7 @@ class BoundedAdapter(HTTPAdapter):
 class ExactResponse(Response):
     parsed: tuple[bytes | None, Any] = (None, None)
 
-    def json(self, **_: Any) -> Any:
+    def json(self, **_: object) -> Any:
         # A response action may have replaced the content since it was last parsed.
         if self.parsed[0] is not self.content and self.status_code != 204:
             self.parsed = self.content, self._parse()

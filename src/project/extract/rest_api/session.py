@@ -64,7 +64,7 @@ class PoliteSession(Session):
     def prepare_request(self, request: Request) -> PreparedRequest:
         return Unsigned(request)
 
-    def resolve_redirects(self, *_: Any, **__: Any) -> Iterator[Response]:
+    def resolve_redirects(self, *_: object, **__: object) -> Iterator[Response]:
         """`send` follows them: requests would take every header but two to another server."""
         return iter(())
 
@@ -160,7 +160,7 @@ class PoliteSession(Session):
         return asked if asked <= longest else None
 
 
-def _raise_if_passing(may_renew: bool, response: Response, **_: Any) -> None:
+def _raise_if_passing(may_renew: bool, response: Response, **_: object) -> None:
     """Comes before response_actions: to ignore what is forbidden is not to ignore a rate limit."""
     status = response.status_code
     if (status == 401 and may_renew) or (status == 403 and _is_rate_limit(response)):

@@ -7,7 +7,8 @@ from typing import Literal
 from humanize import naturaldelta, precisedelta
 
 from project.manifest import Manifest
-from project.outcome import Kind, Outcome
+from project.manifest.resolved import Step
+from project.outcome import Outcome
 from project.run.history.store import History
 
 
@@ -67,7 +68,7 @@ def _dataset(history: History, name: str, limit: timedelta) -> Check:
     return Check("dataset", name, "stale" if age > limit else "ok", max(ends), detail)
 
 
-def writers(manifest: Manifest, dataset: str) -> list[tuple[Kind, str]]:
+def writers(manifest: Manifest, dataset: str) -> list[Step]:
     return [
         ("pipeline", f"save_{dataset}"),  # Tables saved from Python are recorded under this name.
         *(("pipeline", n) for n, p in manifest.pipelines.items() if p.dataset_name == dataset),

@@ -105,7 +105,7 @@ def _compile(step: Transformation) -> dict[str, Any]:
 def _locator(graph: Lineage, step: Transformation) -> Locate:
     manifest = step.context.manifest
     if not step.cache:
-        home = step.backend(step.entry.output)
+        home = step.backend(step.output)
         datasets = {home.schema_name(name).lower(): name for name in manifest.datasets}
         return lambda schema, table: Place.of(datasets.get(schema, schema), table)
     copies: dict[tuple[str, str], Place] = {}

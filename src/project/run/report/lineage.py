@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
+from typing import NamedTuple
 
 from project.manifest import Manifest
 from project.outcome import Outcome
@@ -34,6 +35,14 @@ class ShownTable:
             self.parents.append(parent)
             parent.children.append(self)
             self.x = max(self.x, parent.x + 1)
+
+
+class Rejects(NamedTuple):
+    """The rows that one table turned away for one reason."""
+
+    table: str
+    error: str
+    total: int
 
 
 class Tables(dict[tuple[str, str], ShownTable]):

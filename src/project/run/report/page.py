@@ -4,18 +4,17 @@ from base64 import b64encode
 from dataclasses import replace
 from datetime import UTC, datetime
 from hashlib import sha256
-from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from project.masking import mask
-from project.outcome import Outcome
+from project.outcome import Outcome, TableCounts
 from project.run import waiting
 from project.run.history import History
 from project.run.history.health import check_health
 from project.run.lineage.graph import Lineage, Place
-from project.run.report.lineage import Tables, trace
+from project.run.report.lineage import Rejects, ShownTable, Tables, trace
 from project.run.report.ways import stops
 
 RUNS_SHOWN = 40
@@ -24,7 +23,7 @@ RUNS_SHOWN = 40
 def render(
     history: History,
     tables: Tables,
-    rejects: list[dict[str, Any]],
+    rejects: list[Rejects],
     unread: dict[str, str],
     columns: Lineage,
 ) -> str:
@@ -36,7 +35,7 @@ def render(
     latest = [_completed(step, before) for step, before in zip(latest, good, strict=True)]
     recent = [step for run in runs for step in run.steps]
     boxes = trace(manifest, tables, [step for step in [*latest, *recent, *good] if step])
-    loads: dict[Any, list[Any]] = {}
+    loads: dict[ShownTable, list[tuple[Outcome, TableCounts]]] = {}
     for step in reversed(recent):
         for name, counts in step.tables.items():
             if table := tables.get((str(step.dataset).lower(), name.lower())):

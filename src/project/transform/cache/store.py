@@ -7,7 +7,7 @@ them as views, all in `_inputs` and each in a schema named for its dataset, and 
 import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from typing import TypedDict
 from urllib.parse import quote
 
 import duckdb
@@ -31,6 +31,14 @@ MIRRORS = (
 
 # A schema or a dataset, and a name in it.
 TableName = tuple[str, str]
+
+
+class CacheInfo(TypedDict):
+    cache: str
+    location: str
+    bytes: int
+    # Each with its `table`, `role`, `schema` and `rows`.
+    tables: list[dict[str, str | int]]
 
 
 class Store:
@@ -111,8 +119,8 @@ class Store:
         )
         return [table for table in found.fetchall() if table[0] != COPIES and table not in aliases]
 
-    def info(self) -> dict[str, Any]:
-        tables = []
+    def info(self) -> CacheInfo:
+        tables: list[dict[str, str | int]] = []
         if self.path.exists():
             with self.connect() as connection:
                 for schema, table in self.tables(connection):

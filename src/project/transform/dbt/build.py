@@ -181,7 +181,7 @@ def run(build: Build, project: DbtProject, schemas: dict[str, str], options: Opt
     if not options.writes_json:
         arguments.append("--no-write-json")
         (project.work_dir / "target/manifest.json").unlink(missing_ok=True)
-    nodes: list[Ran] = project.run_quietly(arguments, build=orders).get("nodes", [])
+    nodes = project.run_quietly(arguments, build=orders).get("nodes", [])
     hooks = [node["sql"] for node in nodes if node["sql"] and "-on-run-end-" in node["name"]]
     build.last_hooks = [sql for sql in hooks if mask(sql) == sql]  # A preview saves them.
     return nodes

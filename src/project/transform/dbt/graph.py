@@ -6,9 +6,9 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 from project.backends.draft import Relation
+from project.transform.cache.store import LOADS
 from project.transform.digest import Stamps, text_digest
 
-LOADS = "_dlt_loads"
 # These take nothing from what they made before.
 REBUILT = ("table", "view", "materialized_view", "seed", "external", "test")
 

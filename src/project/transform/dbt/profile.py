@@ -67,7 +67,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return found if isinstance(found, dict) else {}
 
 
-def _adopt_features(target: DbtTarget, own_profile: Any, target_name: str) -> None:
+def _adopt_features(target: DbtTarget, own_profile: object, target_name: str) -> None:
     names = (target_name, str(dig(own_profile, ["target"])), "dev")
     own = next(filter(None, (dig(own_profile, ["outputs", name]) for name in names)), None)
     if dig(own, ["type"]) != target.adapter:

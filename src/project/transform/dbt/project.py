@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TypedDict, cast
 
 from project.backends.dbt_target import DbtTarget
 from project.environment.config import dig
@@ -39,6 +39,18 @@ class Ran(TypedDict):
     file: str | None
 
 
+class Ended(TypedDict, total=False):
+    """What dbt's process has reported of a command."""
+
+    exit_code: int
+    nodes: list[Ran]
+    # The fields of each `graph.Node`, if a `plan` was asked for.
+    graph: list[object]
+    error: str
+    # Whether dbt has printed that error itself.
+    logged: bool
+
+
 @dataclass
 class DbtProject:
     name: str
@@ -46,7 +58,7 @@ class DbtProject:
     work_dir: Path
     target_name: str
     target: DbtTarget
-    variables: dict[str, Any]
+    variables: dict[str, object]
     # Set for commands that follow on from each other in one process.
     worker: process.Worker | None = None
     # Where missing packages go. It stays when `work_dir` is replaced.
@@ -69,7 +81,7 @@ class DbtProject:
             failed[MOST_FAILURES_SHOWN:] = [f"and {more} more"]
         return self._failure("\n".join(failed)) if failed else None
 
-    def run_quietly(self, arguments: Sequence[str], **more: object) -> dict[str, Any]:
+    def run_quietly(self, arguments: Sequence[str], **more: object) -> Ended:
         """As `run`, and raises if dbt fails with no node that says why."""
         last_lines: deque[str] = deque(maxlen=20)
         ended = self.run([*arguments, "--quiet", "--no-use-colors"], last_lines.append, **more)
@@ -79,9 +91,7 @@ class DbtProject:
             raise self._failure(f"dbt stopped: {cause}")
         return ended
 
-    def run(
-        self, arguments: Sequence[str], echo: Callable[[str], None], **more: object
-    ) -> dict[str, Any]:
+    def run(self, arguments: Sequence[str], echo: Callable[[str], None], **more: object) -> Ended:
         """Run any dbt command. Returns `exit_code` and, where there are any, `nodes`, `error`."""
         is_plain = "packages" in more or set(arguments[:1]) & WITHOUT_PACKAGES
         if not is_plain and self.packages_dir and packages.are_missing(self.folder):
@@ -92,12 +102,12 @@ class DbtProject:
         log.info("%s: starting dbt", self.name)
         request = {"arguments": arguments, "variables": self.variables, "folder": self.folder}
         more["is_stateless"] = self.target.is_stateless
-        ended: dict[str, Any] = {}
+        ended: Ended = {}
         with nullcontext(self.worker) if self.worker else process.worker() as worker:
             for report in worker.ask({**request, "env": self._environment(), **more}, echo):
                 if "started" in report:
                     log.info("%s: %s", self.name, report["started"])
-                ended |= report
+                ended |= cast(Ended, report)
         return ended
 
     def write_profile(self) -> dict[str, str]:
@@ -121,7 +131,7 @@ class DbtProject:
         return RunError(cause, f"dbt's log: {self.work_dir / 'logs' / 'dbt.log'}")
 
 
-def _texts(value: Any) -> Iterator[str]:
+def _texts(value: object) -> Iterator[str]:
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _texts(item)

@@ -15,7 +15,8 @@ from project.backends.draft import Relation
 from project.backends.readers.base import Reader, Readers, python_rows
 from project.backends.readers.schemas import stored_schemas
 from project.outcome import Mark
-from project.transform.dbt.graph import LOADS, Graph, Node, ancestors
+from project.transform.cache.store import LOADS
+from project.transform.dbt.graph import Graph, Node, ancestors
 
 LOAD_ID, DELETED_AT, FILE = "_dlt_load_id", "_deleted_at", "_file"
 
