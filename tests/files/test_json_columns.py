@@ -9,7 +9,9 @@ from support.stores import Store
 
 from project.errors import RunError
 from project.files import documents, files, table
+from project.files.content import File
 from project.files.json_columns import JsonColumns
+from project.files.places import Place
 
 USUAL = {
     "n": ["1", "-0", "9007199254740993", "null"],
@@ -124,3 +126,41 @@ def test_text_is_never_taken_for_a_number_nor_a_number_for_text():
     assert columns.parse('{"a": 2.50, "b": "y"}\n') is not None
     assert columns.parse('{"a": "2.50"}\n') is None
     assert columns.parse('{"b": 2}\n') is None
+
+
+DOCUMENTS = [
+    "[{}]",
+    '{{"note": "[{{", "ids": [1],\n"data": [\n{}\n]}}',
+    '{{"status": "ok", "data": [{}], "more": [{{"a": 1}}]}}',
+    '{{"data": [{}]}}\n{{"data": [{{"id": -1}}]}}',
+    "[{}, 5]",
+    "[[{}]]",
+    '[{}, {{"name": "two\nlines"}}]',
+    '[{}, {{"id": 1, "id": 2}}]',
+    '[{}, {{"id": 1]]',
+    '[{}, {{"id": nope}}]',
+    "[{},]",
+    "[{}] x",
+]
+
+
+@pytest.mark.parametrize("document", DOCUMENTS)
+def test_a_list_that_is_cut_out_of_its_document_gives_the_same_rows(
+    tmp_path, parsed, monkeypatch, document
+):
+    def outcome():
+        part = documents.parts(File(place, place.entries(1)[0], {"records": records}))[0]
+        try:
+            return [row for b in part.read(part) for row in documents.batch_of(part, b).rows()]
+        except RunError as error:
+            return str(error)
+
+    objects = (line.replace(', "', ',\n  "', n % 3) for n, line in enumerate(lines(Random(2), 70)))
+    place = Place(fill(tmp_path, {"a.json": document.format(",\n".join(objects))}), None)
+    records = "data" if "data" in document else None
+    fast = outcome()
+    assert (True in parsed) >= (document in DOCUMENTS[:3])
+    monkeypatch.setattr(documents, "cut_out", lambda _: None)
+    whole = outcome()
+    # A key that comes twice is now found on its own line.
+    assert fast == whole or ("twice" in fast and "twice" in whole)

@@ -49,6 +49,13 @@ def parse(values: pa.Array, shapes: Collection[str], order: str) -> pa.Array:
         zoned = any(re.search("[Z+]|:.*-", shape) for shape in shapes)
         with suppress(pa.ArrowInvalid):
             return _in_range(values.cast(pa.timestamp("us", "UTC" if zoned else None)))
+    if len(values) > TRIED and not any(":" in shape for shape in shapes):
+        days = pc.dictionary_encode(values)  # A table has far fewer of them than rows.
+        return _respelled(days.dictionary, shapes, order).take(days.indices)
+    return _respelled(values, shapes, order)
+
+
+def _respelled(values: pa.Array, shapes: Collection[str], order: str) -> pa.Array:
     if order in ("dmy", "mdy") and all(map(PADDED.fullmatch, shapes)):
         with suppress(pa.ArrowInvalid):
             _as_iso(values[:TRIED], order).cast(MICROSECONDS)  # Arrow is slow to fail.

@@ -192,7 +192,9 @@ class _Reader:
 
 def _tidy(text: str) -> str:
     """Exports that were joined end to end each bring a byte order mark."""
-    return unicodedata.normalize("NFC", text).replace("\n\ufeff", "\n").removeprefix("\ufeff")
+    if "\ufeff" in text:
+        text = text.replace("\n\ufeff", "\n").removeprefix("\ufeff")
+    return unicodedata.normalize("NFC", text)
 
 
 def _is_well_quoted(data: bytes, delimiter: str) -> bool:

@@ -4,12 +4,14 @@ import json
 import math
 import re
 import unicodedata
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from decimal import Decimal
 from io import StringIO
 from itertools import accumulate, islice
-from operator import indexOf
+from operator import indexOf, methodcaller
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +19,7 @@ import pyarrow as pa
 from project.errors import RunError, suggest
 from project.files.content import MAX_IN_MEMORY, MAX_LINE, File
 from project.files.json_columns import LINE_TEXT, JsonColumns
+from project.files.json_lists import STAND_IN, CutOut, cut_out
 from project.files.part import Part, numbered
 from project.rows.batch import Batch, ColumnBatch, DictBatch
 from project.rows.values import LINE, whole
@@ -32,6 +35,7 @@ NOT_SPACE = re.compile(r"\S")
 RESERVED = {"_file", "_line", "_error", "_dlt_line", "_dlt_error"}
 # Characters of JSON Lines: in the first block, which Python parses, and in each later one.
 FIRST_BLOCK, BLOCK = 2**17, 2**22
+BLOCK_OBJECTS = 10_000
 MAX_DEPTH = 100
 MAX_VALUE = 64 * 2**20
 STEPS = dict(zip(b"[{]}\n", (1, 1, -1, -1, 0), strict=True))
@@ -43,7 +47,9 @@ def parts(file: File) -> list[Part]:
     entire = Part(file, _read)
     if file.extension != "json" or file.settings.get("records") or file.start.startswith(b"["):
         return [entire]
-    documents = [document for _, document in _document_file(file, {})]
+    text = _text(file)
+    outline, _ = _outline(file, text)
+    documents = [document for _, document in outline or _Parser(file).parse(text, 1)]
     if len(documents) != 1 or not isinstance(documents[0], dict):
         return [entire]
     lists = dict(_lists(documents[0]))
@@ -74,7 +80,7 @@ def batch_of(part: Part, block: pa.Table | list[Record]) -> Batch:
     def originals(some: list[int] | None) -> list[Record]:
         both = (texts, numbers) if some is None else (texts.take(some), numbers.take(some))
         lines = zip(both[1].to_pylist(), map(bytes.decode, both[0].to_pylist()), strict=True)
-        return list(_records(part, _Parser(part.file).lines(lines), {}))
+        return [_record(item, line) for line, item in _Parser(part.file).lines(lines)]
 
     fields = (name for name in block.column_names if name != LINE_TEXT)
     return ColumnBatch(((name, whole(block[name])) for name in fields), len(block), originals)
@@ -83,9 +89,56 @@ def batch_of(part: Part, block: pa.Table | list[Record]) -> Batch:
 def _read(part: Part) -> Iterator[pa.Table | list[Record]]:
     if part.file.extension != "json":
         return _line_blocks(part)
-    lines: dict[int, int] = {}
-    records = _records(part, _document_file(part.file, lines), lines)
-    return iter(lambda: list(islice(records, 10_000)), [])
+    text, parser = _text(part.file), _Parser(part.file)
+    outline, cut = _outline(part.file, text)
+    if cut and [found.keys() for found in _records(part, outline, {})] == [{*STAND_IN, LINE}]:
+        return _object_blocks(part, cut)
+    documents = list(parser.parse(text, 1))
+    lines = dict(zip(map(id, parser.objects), _object_lines(text), strict=True))
+    records = _records(part, documents, lines)
+    return iter(lambda: list(islice(records, BLOCK_OBJECTS)), [])
+
+
+def _text(file: File) -> str:
+    with file.text() as stream:
+        file.refuse_over(file.size, MAX_IN_MEMORY // 2)
+        return stream.read().replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _outline(file: File, text: str) -> tuple[list[tuple[int, Any]], CutOut | None]:
+    """A large text's documents without their list of objects, and that list. Else nothing."""
+    if len(text) > FIRST_BLOCK and (cut := cut_out(text)):
+        with suppress(RunError):  # Only the whole text has the fault's column.
+            return list(_Parser(file).parse(cut.rest, 1)), cut
+    return [], None
+
+
+def _object_blocks(part: Part, cut: CutOut) -> Iterator[pa.Table | list[Record]]:
+    """As `_line_blocks`, with each object put on one line."""
+    parser, columns, end = _Parser(part.file), JsonColumns(), 0
+    sizes = list(accumulate(map(len, cut.objects), initial=0))
+    while (start := end) < len(cut.objects):
+        end = bisect_left(sizes, sizes[start] + (BLOCK if start else FIRST_BLOCK))
+        objects, lines = cut.objects[start:end], cut.lines[start:end]
+        text = "\n".join(map(methodcaller("replace", "\n", " "), objects))
+        block = columns.parse(unicodedata.normalize("NFC", text)) if len(text) < MAX_LINE else None
+        if block is not None:
+            yield block.append_column(LINE, pa.array(lines))
+            continue
+        try:
+            parsed = [
+                item for each in zip(objects, lines, strict=True) for _, item in parser.parse(*each)
+            ]
+        except RunError:
+            list(parser.parse(_text(part.file), 1))  # Its error has the right column too.
+            raise
+        _learn(columns, parsed)
+        yield list(map(_record, parsed, lines))
+
+
+def _learn(columns: JsonColumns, objects: list[Any]) -> None:
+    if all(type(each) is dict and RESERVED.isdisjoint(each) for each in objects):
+        columns.learn(objects)
 
 
 def _line_blocks(part: Part) -> Iterator[pa.Table | list[Record]]:
@@ -103,10 +156,8 @@ def _line_blocks(part: Part) -> Iterator[pa.Table | list[Record]]:
             lines = StringIO(text, newline="").readlines()
             documents = list(parser.lines(enumerate(lines, first)))
             first += len(lines)
-            objects = [document for _, document in documents]
-            is_plain = all(type(each) is dict and RESERVED.isdisjoint(each) for each in objects)
-            if is_plain and len(text) > FIRST_BLOCK and not part.file.settings.get("records"):
-                columns.learn(objects)
+            if len(text) > FIRST_BLOCK and not part.file.settings.get("records"):
+                _learn(columns, [document for _, document in documents])
             if records := list(_records(part, documents, {})):
                 yield records
 
@@ -121,11 +172,15 @@ def _records(
             part.dialect.update(encoding=part.file.encoding, **({"records": path} if path else {}))
         found = _follow(part, document, path, line) if path else document
         for item in found if isinstance(found, list) else [found]:
-            record = item if isinstance(item, dict) else {"value": item}
-            for key in record.keys() & RESERVED:
-                record[f"{key}_2"] = record.pop(key)
-            record[LINE] = lines.get(id(item), line)
-            yield record
+            yield _record(item, lines.get(id(item), line))
+
+
+def _record(item: Any, line: int) -> Record:
+    record = item if isinstance(item, dict) else {"value": item}
+    for key in record.keys() & RESERVED:
+        record[f"{key}_2"] = record.pop(key)
+    record[LINE] = line
+    return record
 
 
 def _follow(part: Part, document: Any, path: str, line: int) -> Any:
@@ -137,17 +192,6 @@ def _follow(part: Part, document: Any, path: str, line: int) -> Any:
     if not isinstance(document, list | dict | None):
         raise part.error(f"'{path}' is not a list", "Correct the table's `records`.", line)
     return document or []
-
-
-def _document_file(file: File, lines: dict[int, int]) -> Iterator[tuple[int, Any]]:
-    """Each document of a .json file with its line. `lines` gets the line of each object."""
-    with file.text() as stream:
-        file.refuse_over(file.size, MAX_IN_MEMORY // 2)
-        text = stream.read().replace("\r\n", "\n").replace("\r", "\n")
-    parser = _Parser(file)
-    documents = list(parser.parse(text, 1))
-    lines.update(zip(map(id, parser.objects), _object_lines(text), strict=True))
-    yield from documents
 
 
 class _Parser:

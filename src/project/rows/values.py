@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import date, datetime, time
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from enum import Enum
 from math import isfinite, isnan
@@ -27,6 +27,7 @@ FILE, SHEET, LINE, ERROR = "_file", "_sheet", "_dlt_line", "_dlt_error"
 BATCH_ROWS = 122_880
 PLAIN_TYPES = {str, int, float, bool, bytes, Decimal, datetime, date, time, dict, list, NoneType}
 _PARSERS = {"date32[day]": date.fromisoformat, "timestamp[us]": datetime.fromisoformat}
+_INSTANTS = pa.timestamp("us", "UTC")
 # How Arrow says that Python cannot hold a value, such as a date in the year 10000.
 _NO_OBJECT = (OverflowError, ValueError, KeyError)
 # Python prints no integer of more than 4,300 digits.
@@ -62,6 +63,9 @@ def _objects(values: pa.Array | pa.Table) -> list[Any]:
         return values.to_pylist(maps_as_pydicts="strict")
     if values.type == numerals.NUMERALS:
         return numerals.to_list(values)
+    if values.type == _INSTANTS:
+        moments = _objects(values.view(pa.timestamp("us")))
+        return [moment and moment.replace(tzinfo=UTC) for moment in moments]
     parse = Decimal if pa.types.is_decimal(values.type) else _PARSERS.get(str(values.type))
     if not parse:
         return values.to_pylist()
