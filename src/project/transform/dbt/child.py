@@ -12,7 +12,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from functools import partial
+from functools import lru_cache, partial
 from importlib import import_module
 from pathlib import Path
 from queue import SimpleQueue
@@ -22,6 +22,7 @@ from unittest.mock import patch
 from project.transform.dbt import inspection
 
 MARK = "\x1e\x1edbt\x1e"
+MOST_MACROS_KEPT = 2000
 
 
 def report(**fields: Any) -> None:
@@ -40,6 +41,15 @@ def import_dbt() -> None:
     gc.enable()
     # `--version` would ask a package index for newer releases.
     dbt.version.get_latest_version = lambda version_url="": None
+    _parse_each_macro_once()
+
+
+def _parse_each_macro_once() -> None:
+    """dbt parses each of its own 500 macros twice, for every project, and only reads the trees."""
+    from dbt_common.clients.jinja import MacroFuzzEnvironment, get_environment
+
+    parse = lru_cache(MOST_MACROS_KEPT)(get_environment().parse)
+    patch.object(MacroFuzzEnvironment, "parse", staticmethod(parse)).start()
 
 
 class Server:
