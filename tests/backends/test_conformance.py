@@ -18,6 +18,8 @@ MART = """
     from mart_newsapi__articles order by 1, 2
 """
 MERGE = {"write_disposition": "merge", "primary_key": "id"}
+# A merge is planned alike in every place and catalog, so each format takes its hardest one.
+FORMATS = ["filesystem", "ducklake", "postgres", "delta-s3", "iceberg-rest"]
 CURSOR = {"incremental": {"cursor_path": "id"}}
 
 
@@ -79,6 +81,7 @@ def test_the_news_project_gives_the_laptops_mart(lake, tmp_path, laptop_mart):
         assert elsewhere.rows("newsapi_raw", "select status from _dlt_loads") == [(0,)]
 
 
+@pytest.mark.parametrize("kind", [*FORMATS, "trino"])
 def test_write_dispositions_with_nested_rows(lake, tmp_path):
     tables = {
         "appended": {},
@@ -107,6 +110,7 @@ def test_write_dispositions_with_nested_rows(lake, tmp_path):
     ) == [[(1, 5), (2, None), (3, None)], [("old",)]]
 
 
+@pytest.mark.parametrize("kind", FORMATS)
 def test_merge_keys_and_the_last_row(lake, tmp_path):
     tables = {
         "latest": MERGE,
@@ -177,10 +181,16 @@ def test_dataset_commands(lake, tmp_path):
     assert shop.select("select id from orders") == [(1,)]
 
 
-def test_an_empty_machine_carries_on_from_the_stored_cursor(lake, tmp_path):
-    Shop(tmp_path / "first", lake, {"events": CURSOR}).load(events=[{"id": 1}, {"id": 2}])
-
+def test_two_machines_take_turns_and_carry_on_from_the_stored_cursor(lake, tmp_path):
+    first = Shop(tmp_path / "first", lake, {"events": CURSOR}, project={"lock_timeout": 0})
     second = Shop(tmp_path / "second", lake, {"events": CURSOR})
+
+    with backend(second.api().context, "lake").lock(), ThreadPoolExecutor() as elsewhere:
+        refused = elsewhere.submit(first.give(events=[{"id": 1}, {"id": 2}]).cli, "run").result()
+    assert refused.exit_code == 1
+    assert "destination 'lake', in use by process" in refused.output
+    first.ok("run")
+
     second.load(events=[{"id": 1}, {"id": 2}, {"id": 3}])
     assert second.select("select id from events") == [(1,), (2,), (3,)]
 
@@ -198,16 +208,3 @@ def test_a_changed_file_replaces_its_own_rows(lake, tmp_path):
     shop.load()
 
     assert shop.select("select name, n from sales") == [("a", 30), ("c", 1), ("c", 2)]
-
-
-def test_two_machines_take_turns(lake, tmp_path):
-    first = Shop(tmp_path / "first", lake).api()
-    second = Shop(tmp_path / "second", lake, project={"lock_timeout": 0}).give(events=[{"id": 1}])
-
-    with backend(first.context, "lake").lock(), ThreadPoolExecutor() as elsewhere:
-        refused = elsewhere.submit(second.cli, "run").result()
-
-    assert refused.exit_code == 1
-    assert "destination 'lake', in use by process" in refused.output
-    second.ok("run")
-    assert second.select("select id from events") == [(1,)]

@@ -7,6 +7,8 @@ import subprocess
 import pytest
 from support.programs import program
 
+pytestmark = pytest.mark.slow
+
 MANIFEST = """
 project: {name: corner shop}
 sources:

@@ -1,5 +1,6 @@
 """Kills `publish` at each of its lines in turn, and prints what readers see after each kill."""
 
+import gc
 import json
 import os
 import signal
@@ -41,10 +42,11 @@ def look():
     print(json.dumps(list(map(int, rows[0]))), flush=True)
 
 
+gc.disable()  # A collection in a fork would copy all of its memory.
 loaded = Project.load()
-loaded.transformation("t")._step().draft()
+look()
 line = 1
 while in_a_fork(lambda: publish(line)) == -signal.SIGKILL:  # noqa: B023
-    in_a_fork(look)
+    look()
     line += int(sys.argv[2])
-in_a_fork(look)
+look()

@@ -104,6 +104,8 @@ class MariaDb:
 @contextmanager
 def new_mariadb():
     database = MariaDb(unique_name())
+    # PyMySQL reads every certificate authority for each connection, which needs none here.
+    os.environ["SSL_CERT_FILE"] = os.devnull
     with database.connect() as connection:
         cursor = connection.cursor()
         cursor.execute(f"create database {database.name}")

@@ -5,33 +5,45 @@ import json
 from dataclasses import replace
 
 import dlt
-import duckdb_extensions
+import duckdb
 from dlt.destinations.exceptions import DatabaseUndefinedRelation
 from dlt.destinations.impl.ducklake.configuration import DuckLakeCredentials
 from dlt.pipeline.exceptions import PipelineStepFailed
 
+from project.backends.access.extensions import connect_with
 from project.backends.commit import atomic, usual_committer
 from project.backends.duckdb.engine import DuckDbEngine
+from project.backends.ducklake.attached import Attached
 from project.backends.ducklake.engine import DuckLakeEngine
+from project.environment.patches.duckdb_clients import connect_through
 from project.errors import ProjectError
 from project.rows import Settings, extraction_of
+from project.sql import literal
+
+
+def lake_in(folder):
+    catalog, files = folder / "catalog.sqlite", str(folder / "files")
+    credentials = DuckLakeCredentials("lake", catalog=f"sqlite:///{catalog}", storage=files)
+    lake = atomic(dlt.destinations.ducklake, DuckLakeEngine)(credentials=credentials)
+    path = literal(f"ducklake:sqlite:{catalog}")
+    attach = f"attach if not exists {path} as lake (data_path {literal(files)})"
+    attached = Attached(lambda: connect_with("ducklake", "sqlite_scanner").execute(attach))
+    connect_through(lake, attached.lend, lambda: attach, settings=dict, detaches=lambda: False)
+    return lake
 
 
 class Store:
+    """Its database stays open, since opening one costs more than a small load."""
+
     def __init__(self, folder, kind="duckdb", name="shop", can_widen=True):
         self.folder = folder
         folder.mkdir(exist_ok=True)
         if kind == "ducklake":
-            for extension in ("ducklake", "sqlite_scanner"):
-                duckdb_extensions.import_extension(extension)
-            lake = DuckLakeCredentials(
-                "lake",
-                catalog=f"sqlite:///{folder / 'catalog.sqlite'}",
-                storage=str(folder / "files"),
-            )
-            kind = atomic(dlt.destinations.ducklake, DuckLakeEngine)(credentials=lake)
+            kind = lake_in(folder)
         elif kind == "duckdb":
-            kind = atomic(dlt.destinations.duckdb, DuckDbEngine)(str(folder / "store.duckdb"))
+            kind = atomic(dlt.destinations.duckdb, DuckDbEngine)(
+                duckdb.connect(folder / "store.duckdb")
+            )
         self.pipeline = dlt.pipeline(
             name, str(folder / "work"), destination=kind, dataset_name="raw"
         )

@@ -20,21 +20,18 @@ COMMIT_POINTS = re.compile(
     r"COMMIT|committed|shop/state\.json|applied_schema_updates|rmtree .*/extracted/"
     r"|os\.rename .*/(extracted|normalized|loaded)/[\d.]+$"
 )
+IMPORTED_BY_A_RUN = """
+    pytest pandas pyarrow.parquet pyarrow.dataset psycopg2 sqlalchemy sqlglot.dialects.duckdb
+    sqlglot.dialects.postgres dlt.sources.rest_api dlt.sources.sql_database project.cli
+    project.api.project project.backends.ducklake project.backends.postgres project.extract.python
+    project.load.backfill project.run.runner project.run.sharing
+""".split()  # noqa: SIM905
 
 
 @pytest.fixture(scope="module")
 def run_until():
     processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(
-        [
-            "pytest",
-            "duckdb",
-            "pandas",
-            "pyarrow.parquet",
-            "project.cli",
-            "project.load.backfill",
-        ]
-    )
+    processes.set_forkserver_preload(IMPORTED_BY_A_RUN)
 
     def run(shop, point, number=signal.SIGKILL):
         log = shop.root / "writes.log"
