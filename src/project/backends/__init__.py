@@ -6,6 +6,7 @@ This one imports dlt late, since that would take `history` most of a second.
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from project.backends.discovery import class_of
 from project.environment.config import Settings
 from project.errors import ProjectError, UsageError
 from project.manifest import Manifest
@@ -53,7 +54,7 @@ def are_plainly_local(manifest: Manifest) -> bool:
 
 
 def _find(context: "Context", name: str) -> "Backend":
-    from project.backends.base import Backend, class_of
+    from project.backends.base import Backend
     from project.backends.declaration import Declaration
 
     declared = Declaration(context, name)

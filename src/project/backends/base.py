@@ -2,15 +2,12 @@
 
 import inspect
 import os
-import pkgutil
 import re
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime
 from functools import cached_property
-from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, ClassVar, Generic, cast
@@ -26,11 +23,13 @@ from dlt.destinations.sql_client import WithSqlClient
 from typing_extensions import TypeVar
 
 from project import masking
+from project.backends.access.buckets import AWS_VARIABLES
 from project.backends.commit import usual_committer
 from project.backends.commit.committer import Committer
 from project.backends.connection import Connection, address
 from project.backends.dbt_target import DbtTarget
 from project.backends.declaration import Declaration
+from project.backends.discovery import built_in_types
 from project.backends.draft import Draft
 from project.backends.readers.base import Reader
 from project.backends.readers.sql_client import SqlClientReader
@@ -39,15 +38,7 @@ from project.backends.snapshots import Snapshots
 from project.environment.patches.destinations import Factory, for_dataset, resolve_once
 from project.errors import ProjectError, UsageError, missing_extra, suggest
 
-AWS_VARIABLES = (
-    "AWS_ACCESS_KEY_ID",
-    "AWS_SECRET_ACCESS_KEY",
-    "AWS_SESSION_TOKEN",
-    "AWS_REGION",
-    "AWS_DEFAULT_REGION",
-    "AWS_ENDPOINT_URL",
-)
-
+SQLITE_IN_USE = "database is locked"
 
 Config = TypeVar(
     "Config",
@@ -64,6 +55,10 @@ class Backend(Generic[Config]):
     extras_to_share: ClassVar[tuple[str, ...]] = ()
     # Manifest keys that the back end takes beyond those of dlt's destination.
     own_keys: ClassVar[tuple[str, ...]] = ()
+    # What its driver says when another program has the database's file open.
+    in_use_signs: ClassVar[tuple[str, ...]] = ()
+    # A pattern of the names that the database keeps for itself.
+    reserved_datasets = ""
     reader_class: ClassVar[type[SqlClientReader]] = SqlClientReader
     # Whether it stands in for the destination during `run --atomic`, so that nothing is final.
     is_draft = False
@@ -92,11 +87,6 @@ class Backend(Generic[Config]):
             arguments = {"staging_dataset_name_layout": "%s_dlt_staging", **arguments}
         return {**arguments, "destination_type": self.dlt_type}
 
-    @property
-    def reserved_datasets(self) -> str:
-        """A pattern of the names that the database keeps for itself."""
-        return ""
-
     @cached_property
     def _datasets(self) -> dict[str, str]:
         """Those that may live here, each with its name as dlt stores it by default."""
@@ -118,7 +108,7 @@ class Backend(Generic[Config]):
             return getattr(dlt.destinations, self.dlt_type)
         own = self.declared.own_types()
         if "." not in self.kind and self.kind not in own:
-            known = [*dlt.destinations.__all__, *own, *filter(class_of, _modules())]
+            known = [*dlt.destinations.__all__, *own, *built_in_types()]
             raise self.error(
                 "type", f"has the unknown type '{self.kind}'", suggest(self.kind, known)
             )
@@ -238,8 +228,7 @@ class Backend(Generic[Config]):
         return nullcontext()
 
     def is_in_use(self, error: Exception) -> bool:
-        """Whether a driver's error says that another program has the database's file open."""
-        return False
+        return any(sign in str(error) for sign in self.in_use_signs)
 
     def schema_name(self, dataset: str) -> str:
         """The dataset's name in the database, as dlt makes it."""
@@ -306,14 +295,3 @@ class Backend(Generic[Config]):
 
     def note_run(self, dataset: str, step: str, began: datetime) -> None:
         """Called after a step has changed `dataset`, for back ends that keep a history."""
-
-
-def class_of(kind: str) -> type[Backend] | None:
-    """The `BACKEND` of the module here that is named for the type, if there is one."""
-    if kind not in _modules():
-        return None
-    return vars(import_module(f"{__package__}.{kind}")).get("BACKEND")
-
-
-def _modules() -> list[str]:
-    return [module.name for module in pkgutil.iter_modules(sys.modules[__package__].__path__)]

@@ -7,6 +7,7 @@ from dlt.common.configuration.specs import ConnectionStringCredentials
 from dlt.common.storages import FilesystemConfiguration
 
 from project.backends.access.postgres import connect
+from project.backends.base import SQLITE_IN_USE
 from project.backends.filesystem import Filesystem
 from project.backends.tables.placement import Placement
 from project.environment.config import dig, merge
@@ -21,6 +22,7 @@ YES, NO = ("true", "yes", "1"), ("false", "no", "0")
 
 
 class Iceberg(Filesystem):
+    in_use_signs = (SQLITE_IN_USE,)  # Of its catalog.
     extra = ("iceberg", "pyiceberg")
     extras_to_share = ("postgres", "s3")
     table_format = "iceberg"
@@ -97,9 +99,6 @@ class Iceberg(Filesystem):
     @property
     def is_local(self) -> bool:
         return super().is_local or "sqlite" in str(self.dlt_settings.get("catalog"))
-
-    def is_in_use(self, error: Exception) -> bool:
-        return "database is locked" in str(error)  # A catalog in SQLite.
 
     def catalog(self) -> dict[str, str] | None:
         given = self.dlt_settings.get("catalog")

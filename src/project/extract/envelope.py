@@ -25,11 +25,11 @@ COUNT = re.compile(r"\d{1,18}")
 NO_ERROR = ("0", "ok", "success", "none", "false")
 
 
-def keys(document: Any) -> list[str]:
+def keys(document: object) -> list[str]:
     return [str(key) for key in document] if isinstance(document, dict) else []
 
 
-def is_bare(document: Any) -> bool:
+def is_bare(document: object) -> bool:
     """Whether it has no key of a record, like {"message": "busy"}."""
     return all(map(ENVELOPE.fullmatch, keys(document)))
 
@@ -46,23 +46,19 @@ def reports_failure(document: Any) -> bool:
 
 def announced_total(document: Any) -> int | None:
     """How many rows there are in all."""
-    return max(_numbers(document, TOTAL), default=None)
+    return max(_totals(document), default=None)
 
 
-def _numbers(document: Any, name: re.Pattern[str]) -> Iterator[int]:
-    return (int(value) for value in _values(document, name) if COUNT.fullmatch(str(value)))
-
-
-def _values(document: Any, name: re.Pattern[str]) -> Iterator[Any]:
-    """The values of such a name: at the top, in a part like `meta`, or on the way to the rows."""
+def _totals(document: Any) -> Iterator[int]:
+    """At the top, in a part like `meta`, or on the way to the rows."""
     for key in keys(document):
         value = document[key]
-        if name.fullmatch(key):
-            yield value.get("href", any(value.values())) if isinstance(value, dict) else value
+        if TOTAL.fullmatch(key):
+            yield from [int(value)] if COUNT.fullmatch(str(value)) else []
         elif PAGING.fullmatch(key) or _holds_list(value):
-            yield from _values(value, name)
+            yield from _totals(value)
 
 
-def _holds_list(value: Any) -> bool:
+def _holds_list(value: object) -> bool:
     parts = value.values() if isinstance(value, dict) else ()
     return any(isinstance(part, list) or _holds_list(part) for part in parts)

@@ -14,6 +14,14 @@ from project.errors import RunError, missing_extra
 if TYPE_CHECKING:
     from s3fs import S3FileSystem
 
+AWS_VARIABLES = (
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AWS_REGION",
+    "AWS_DEFAULT_REGION",
+    "AWS_ENDPOINT_URL",
+)
 # S3 answers 409 to a conditional write that meets another one under way.
 PASSING = (408, 409, 429, 500, 502, 503, 504)
 
@@ -60,7 +68,7 @@ def status_of(error: BaseException) -> int:
     wait=wait_exponential(0.2),
     reraise=True,
 )
-def call(s3: "S3FileSystem", operation: str, **arguments: object) -> Any:
+def call(s3: "S3FileSystem", operation: str, **arguments: object) -> dict[str, Any]:
     """A server that stumbles is asked again. One that is absent is not waited for."""
     return s3.call_s3(operation, **arguments)
 

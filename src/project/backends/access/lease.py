@@ -127,7 +127,7 @@ class Lease:
         body = b"%s at %f" % (holder, time.time())
         return bool(self._call("put_object", **condition, Body=body, Metadata=about))
 
-    def _call(self, operation: str, **arguments: object) -> Any:
+    def _call(self, operation: str, **arguments: object) -> dict[str, Any] | None:
         """The answer, or None if the object is not there or not as the condition says."""
         try:
             return call(self.s3, operation, **self.object, **arguments)

@@ -37,9 +37,8 @@ class Configuration(DuckDbClientConfiguration):
 
 
 class DuckDb(Backend):
-    @property
-    def reserved_datasets(self) -> str:
-        return RESERVED_DATASETS
+    reserved_datasets = RESERVED_DATASETS
+    in_use_signs = FILE_IN_USE
 
     def complete(self, arguments: dict[str, Any]) -> dict[str, Any]:
         credentials = arguments.get("credentials") or {}
@@ -74,9 +73,6 @@ class DuckDb(Backend):
     def keep_others_out(self) -> AbstractContextManager[None]:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         return self.declared.hold(Path(f"{self.path}.lock"))
-
-    def is_in_use(self, error: Exception) -> bool:
-        return any(text in str(error) for text in FILE_IN_USE)
 
     def draft(self, name: str) -> Draft:
         return DuckDbDraft(self, name)

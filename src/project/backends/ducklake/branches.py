@@ -103,7 +103,7 @@ class SqliteBranches(FileBranches):
         now = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S.%f}+00"
         return bool(self._run("publish", self.catalog, self.file(id), now, HEAD))
 
-    def _run(self, *request: object) -> Any:
+    def _run(self, *request: object) -> Any:  # noqa: ANN401
         command = [sys.executable, "-I", "-S", sqlite_branch.__file__]
         done = subprocess.run(
             command, input=json.dumps(request, default=str).encode(), capture_output=True

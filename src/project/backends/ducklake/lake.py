@@ -22,7 +22,7 @@ from project.backends.access.buckets import check_bucket
 from project.backends.access.extensions import connect_with, install
 from project.backends.access.postgres import advisory_lock, connect
 from project.backends.access.storage import as_options, extensions_for, open_in_dbt, open_in_duckdb
-from project.backends.base import Backend
+from project.backends.base import SQLITE_IN_USE, Backend
 from project.backends.commit import atomic
 from project.backends.dbt_target import DbtTarget
 from project.backends.duckdb import FILE_IN_USE, RESERVED_DATASETS
@@ -60,12 +60,10 @@ class Configuration(DuckLakeClientConfiguration):
 
 
 class Lake(Backend[DuckLakeClientConfiguration]):
+    reserved_datasets = f"{RESERVED_DATASETS}|memory"
+    in_use_signs = (*FILE_IN_USE, SQLITE_IN_USE)
     extras_to_share = ("postgres", "s3")
     _kept: Attached | None = None
-
-    @property
-    def reserved_datasets(self) -> str:
-        return f"{RESERVED_DATASETS}|memory"
 
     def complete(self, arguments: dict[str, Any]) -> dict[str, Any]:
         credentials = arguments.get("credentials") or {}
@@ -184,9 +182,6 @@ class Lake(Backend[DuckLakeClientConfiguration]):
             yield
         finally:
             self._kept = outer
-
-    def is_in_use(self, error: Exception) -> bool:
-        return any(text in str(error) for text in (*FILE_IN_USE, "database is locked"))
 
     @property
     def catalog_url(self) -> str:

@@ -33,11 +33,8 @@ LIMITS = Limits(
 
 
 class Postgres(Backend[PostgresClientConfiguration]):
+    reserved_datasets = RESERVED_DATASETS
     extra = ("postgres", "psycopg2")
-
-    @property
-    def reserved_datasets(self) -> str:
-        return RESERVED_DATASETS
 
     def factory(self) -> Factory:
         return variant(atomic(super().factory(), PostgresEngine), capabilities=LIMITS.declare)

@@ -7,7 +7,7 @@ import dlt
 from dlt.common.destination import DestinationCapabilitiesContext
 from dlt.destinations.impl.sqlalchemy.configuration import SqlalchemyClientConfiguration
 
-from project.backends.base import Backend
+from project.backends.base import SQLITE_IN_USE, Backend
 from project.backends.commit.engine import only_parquet
 from project.backends.postgres import LIMITS as POSTGRES_LIMITS
 from project.backends.postgres import RESERVED_DATASETS as POSTGRES_DATASETS
@@ -41,6 +41,7 @@ class AnyClient(Client):
 
 
 class SqlAlchemy(Backend):
+    in_use_signs = (SQLITE_IN_USE,)
     reader_class = SqlAlchemyReader
 
     def complete(self, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -57,7 +58,7 @@ class SqlAlchemy(Backend):
         return re.split("[+:]", url)[0]
 
     @property
-    def reserved_datasets(self) -> str:
+    def reserved_datasets(self) -> str:  # type: ignore[override]
         known = {"sqlite": "temp", "postgresql": POSTGRES_DATASETS}
         return mysql.RESERVED_DATASETS if self.dialect in MYSQL else known.get(self.dialect, "")
 
@@ -75,9 +76,6 @@ class SqlAlchemy(Backend):
         # dlt's typed JSON has no infinity, and takes some texts for other types.
         caps.loader_file_format_selector = only_parquet
         self.limits.declare(caps)
-
-    def is_in_use(self, error: Exception) -> bool:
-        return "database is locked" in str(error)
 
     def is_refusal(self, error: BaseException) -> bool:
         return mysql.is_refusal(error) or super().is_refusal(error)
