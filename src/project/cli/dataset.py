@@ -1,6 +1,5 @@
 """`project dataset NAME …`."""
 
-from itertools import chain
 from pathlib import Path
 from textwrap import indent
 from typing import TYPE_CHECKING
@@ -10,7 +9,6 @@ import click
 from project.cli.common import confirm, entity_name, load_project, options, yes_option
 from project.cli.nouns import dataset
 from project.cli.output import (
-    print_csv,
     print_document,
     print_json,
     print_result,
@@ -35,12 +33,12 @@ def named() -> "Dataset":
 
 
 def print_relation(relation: "Relation", style: str | None, raw: bool) -> None:
+    from project.api.export.delimited import write_csv
     from project.backends.readers.base import python_rows
 
     if style == "csv" and not options().as_json:
         with relation.streamed() as batches:
-            for number, batch in enumerate(batches):
-                print_csv(chain([] if number else [batch.schema.names], python_rows(batch)), raw)
+            write_csv(options().stdout.write, batches, raw)
     elif style == "json" or options().as_json:
         print_json(relation.rows())
     else:

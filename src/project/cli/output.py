@@ -6,14 +6,14 @@ import os
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from decimal import Decimal
 from typing import TYPE_CHECKING, TextIO
 
 import click
 
-from project.api.export.text import json_text, plain, write_csv
+from project.api.export.text import json_text, plain
 from project.cli.common import options
 from project.masking import mask
 
@@ -26,10 +26,6 @@ NARROWEST_LAST = 20
 
 def echo(text: str = "") -> None:
     click.echo(text, file=options().stdout)
-
-
-def print_csv(rows: Iterable[Sequence[object]], raw: bool) -> None:
-    write_csv(options().stdout.write, rows, raw)
 
 
 def print_json(document: object) -> None:

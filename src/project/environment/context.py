@@ -1,5 +1,6 @@
 """A project and a profile as dlt's run context."""
 
+import gc
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -38,6 +39,17 @@ remember_type_hints()
 _turn = threading.RLock()
 
 
+@contextmanager
+def _few_collections() -> Iterator[None]:
+    """A load's rows are many objects and little garbage."""
+    usual = gc.get_threshold()
+    gc.set_threshold(usual[0] and max(usual[0], 100_000))
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
 class Context(LastingRunContext, ProfilesRunContext):
     """Tells dlt where a profile's settings, working folders and local files are."""
 
@@ -67,7 +79,11 @@ class Context(LastingRunContext, ProfilesRunContext):
                 return
             self._depth += 1
             try:
-                with self.modules.importable(), container.injectable_context(self._plugged):
+                with (
+                    self.modules.importable(),
+                    container.injectable_context(self._plugged),
+                    _few_collections(),
+                ):
                     yield
             finally:
                 self._depth -= 1

@@ -7,7 +7,6 @@ not moved by a rejected row.
 import operator
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -98,7 +97,9 @@ class Cursor:
             and None not in ranks
         ):
             return None, ranks
-        verdicts = [self._is_inside(rank) for rank in ranks]
+        verdicts = list(map(self._is_inside, ranks))
+        if all(verdicts):
+            return None, ranks
         unsure = [position for position, verdict in enumerate(verdicts) if verdict is None]
         for position, row in zip(unsure, batch.take(unsure).rows() if unsure else (), strict=True):
             verdicts[position] = self._is_new(row, ranks[position])
@@ -112,7 +113,7 @@ class Cursor:
                 top = self._highest([rank for rank in ranks if rank is not None])
             except (TypeError, ValueError):  # `advance` has a message for these.
                 return
-            self._reach(top, batch.take([ranks.index(top)]))
+            self._reach(top, batch if len(ranks) == 1 else batch.take([ranks.index(top)]))
 
     def advance(self, batch: Batch, ranks: Values) -> None:
         """Move past rows that were accepted."""
@@ -209,7 +210,7 @@ class Cursor:
         incremental = self.incremental
         if rank is None:
             return None if incremental.on_cursor_value_missing != "exclude" else False
-        with suppress(TypeError):  # A model may yet reject the row; if not, `advance` stops.
+        try:
             at_end = rank == self._end and incremental.range_end == "closed"
             if self._end is not None and not at_end and not self._beyond(self._end, rank):
                 incremental.end_out_of_range = True
@@ -221,6 +222,8 @@ class Cursor:
                 return False
             if rank in self._early.ranks or (self._window and self._window.may_hold(rank)):
                 return None
+        except TypeError:  # A model may yet reject the row; if not, `advance` stops.
+            return True
         return True
 
     def _is_new(self, row: Row, rank: Any) -> bool:

@@ -1,5 +1,6 @@
 """One load: reads all of a source into tables, checks them as a whole, and then writes them."""
 
+from collections import deque
 from typing import Any
 
 import dlt
@@ -81,7 +82,9 @@ class Load:
             if replaces(resource):
                 reset_resource_state(resource.name)
             self.readers.append(
-                ResourceReader(resource, self._input_for, self._limit, self.readers)
+                ResourceReader(
+                    resource, self._input_for, self._limit, self.readers, self._after_item
+                )
             )
             if resource.name in self.unfiltered:
                 self.readers[-1].read_from_start(retries=resource.name in self.retried)
@@ -92,9 +95,7 @@ class Load:
             Container().injectable_context(SourceInjectableContext(source)),
             PipeIterator.from_pipes(source.resources.selected_pipes) as items,
         ):
-            for _ in items:
-                signals.raise_if_signalled()
-                self.local_files.catch_up(self.tables.values())
+            deque(items, maxlen=0)
         self.settings.check_tables(self.target.before)
         for waiting in self.tables.values():
             waiting.flush()  # A cursor moves only as its rows are accepted.
@@ -151,6 +152,10 @@ class Load:
                 f"{table.name}: the contract discarded {number:,} of the values of '{name}'"
                 for name, number in table.discarded.items()
             )
+
+    def _after_item(self) -> None:
+        signals.raise_if_signalled()
+        self.local_files.catch_up(self.tables.values())
 
     def _table(self, name: str) -> ArrivingTable:
         if name not in self.tables:

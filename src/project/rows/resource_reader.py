@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from itertools import groupby
 from typing import Any
 
@@ -40,12 +41,13 @@ class ResourceReader(ItemTransform[Any, dict[str, Any]]):
         find_input: InputFinder,
         limit: int | None,
         everyone: list["ResourceReader"],
+        after_item: Callable[[], None],
     ) -> None:
         super().__init__(self.__call__)
         self.resource, self._find_input, self._limit = resource, find_input, limit
         self.inputs: dict[str | None, TableInput] = {}
         self.is_full = False
-        self._everyone = everyone
+        self._everyone, self._after_item = everyone, after_item
         self._cursor: Cursor | None = None
         self._incremental: Any = None
         # When the source reads from the start: the cursors' state, and a filter that has none.
@@ -60,13 +62,21 @@ class ResourceReader(ItemTransform[Any, dict[str, Any]]):
         self._withheld = resource_state(self.resource.name).pop("incremental", {})
         self._retries = retries
 
-    def bind(self, pipe: Any) -> "ResourceReader":
+    def bind(self, pipe: Any) -> Any:
+        """Each step that an item goes through costs dlt more than all of our checks, so this one
+        takes the place of the incremental if it can, and ends the item's way if it is the last."""
         self._pipe = pipe
         position = pipe.find(Incremental, IncrementalResourceWrapper)
-        if position >= 0:
-            self._incremental = pipe.steps[position]
-            pipe.steps[position] = lambda item, meta=None: item
-        return self
+        if position < 0:
+            return self
+        self._incremental = pipe.steps[position]
+        follows = pipe.steps[position + 1] is self
+        pipe.steps[position] = self if follows else _unchanged
+        return _unchanged if follows else self
+
+    @cached_property
+    def _is_last(self) -> bool:
+        return next(step for step in reversed(self._pipe.steps) if step is not _unchanged) is self
 
     def __call__(self, item: Any, meta: Any = None) -> Any:
         name = None if meta is None else self._table_of(meta)
@@ -82,6 +92,9 @@ class ResourceReader(ItemTransform[Any, dict[str, Any]]):
                 raise
         if self._limit is not None:
             self._stop_at_limit(name)
+        self._after_item()
+        if self._is_last:
+            return None
         if (left := sum(map(len, kept))) == read:
             return item
         return shaped_like(item, kept) if left else None
@@ -223,6 +236,10 @@ class ResourceReader(ItemTransform[Any, dict[str, Any]]):
         if not self._pipe.has_parent:
             with suppress(UnclosablePipe, ValueError):
                 self._pipe.close()
+
+
+def _unchanged(item: object, meta: object = None) -> object:
+    return item
 
 
 def _new_cursor(

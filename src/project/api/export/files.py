@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from project.api.export.text import write_csv
-from project.backends.readers.base import Reader, never_empty, python_rows
+from project.api.export.delimited import write_csv
+from project.backends.readers.base import Reader, never_empty
 from project.errors import UsageError, suggest
 
 FORMATS = (".xlsx", ".csv", ".parquet")
@@ -56,13 +56,8 @@ def _draft(path: Path) -> Iterator[Path]:
 
 
 def _csv(path: Path, rows: pa.RecordBatchReader, raw: bool) -> int:
-    count = 0
     with path.open("w", encoding="utf-8", newline="") as file:
-        write_csv(file.write, [rows.schema.names], raw)
-        for batch in rows:
-            write_csv(file.write, python_rows(batch), raw)
-            count += len(batch)
-    return count
+        return write_csv(file.write, never_empty(rows), raw)
 
 
 def _parquet(path: Path, rows: pa.RecordBatchReader) -> int:

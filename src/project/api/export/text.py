@@ -1,14 +1,6 @@
-"""Values as CSV and JSON show them."""
+"""Values as text and JSON show them."""
 
-import csv
-import re
-from collections.abc import Callable, Iterable, Sequence
 from datetime import date, time
-from decimal import Decimal
-from types import SimpleNamespace
-
-# What a spreadsheet would run: text that starts with one of these, unless it is only a number.
-FORMULA = re.compile(r"(?![-+](\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?\Z)(\s*[-+=@－＋＝＠]|[\t\r\n])")
 
 
 def plain(value: object) -> str:
@@ -24,15 +16,3 @@ def json_text(document: object, indent: int | None = None) -> str:
     return simplejson.dumps(
         document, default=plain, indent=indent, ensure_ascii=False, ignore_nan=True, encoding=None
     )
-
-
-def write_csv(write: Callable[[str], object], rows: Iterable[Sequence[object]], raw: bool) -> None:
-    def cell(value: object) -> object:
-        if value is None or isinstance(value, int | float | Decimal):
-            return value
-        text = plain(value)
-        return f"'{text}" if not raw and FORMULA.match(text) else text
-
-    # The writer quotes a lone carriage return only if its own lines end in one.
-    writer = csv.writer(SimpleNamespace(write=lambda line: write(line[:-2] + "\n")))
-    writer.writerows(map(cell, row) for row in rows)
