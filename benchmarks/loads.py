@@ -66,6 +66,8 @@ LOADS = [
     Load("CSV into Iceberg", "csv", 2.7, into="iceberg"),
     Load("CSV into PostgreSQL, over DuckDB's extension", "csv", 3.5, into="postgres"),
     Load("CSV with decimal commas and day-first dates", "german.csv", 2.7),
+    Load("CSV, packed with gzip", "csv.gz", None),
+    Load("a `.json` document", "json", None, MILLION // 2),
     Load("JSON Lines, flat", "jsonl", 3.5),
     Load("JSON Lines, nested", "nested.jsonl", 5, MILLION // 2),
     Load("xlsx, over calamine alone", "xlsx", 4, MILLION // 10),
@@ -93,7 +95,9 @@ def data(form: str, rows: int, folder: Path) -> Iterator[str]:
             orders.write(form, rows, url)
             yield url
         return
-    file = folder / f"{rows}.{form}" / f"orders.{form.rpartition('.')[2]}"
+    file = (
+        folder / f"{rows}.{form}" / f"orders.{form.removeprefix('german.').removeprefix('nested.')}"
+    )
     if not file.exists():
         shutil.rmtree(folder, ignore_errors=True)
         file.parent.mkdir(parents=True)

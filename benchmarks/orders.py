@@ -46,7 +46,7 @@ def write(form: str, rows: int, place: str) -> None:
             connection.execute(f"create table pg.orders as from {made}")
         else:
             shape = {"nested.jsonl": NESTED, "german.csv": GERMAN}.get(form, "")
-            options = "(delimiter ';')" if form == "german.csv" else ""
+            options = {"german.csv": "(delimiter ';')", "json": "(array true)"}.get(form, "")
             connection.execute(f"copy ({shape} from {made}) to '{place}' {options}")
 
 

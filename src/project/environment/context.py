@@ -19,6 +19,7 @@ from dlt.common.runtime.run_context import global_dir
 from project.environment import providers
 from project.environment.config import Layer, Settings, variable_name
 from project.environment.isolation import ProjectModules
+from project.environment.patches.pipe_iterator import end_pipes_at_once
 from project.environment.patches.run_context import LastingRunContext
 from project.environment.patches.type_hints import remember_type_hints
 from project.errors import UsageError
@@ -34,6 +35,7 @@ Completion = Callable[["Context", str], Mapping[str, Any]]
 T = TypeVar("T")
 
 remember_type_hints()
+end_pipes_at_once()
 
 # dlt has one run context a process, so threads take turns.
 _turn = threading.RLock()

@@ -111,17 +111,21 @@ def _find(declared: Declaration) -> Callable[..., object]:
         with suppress(UsageError):
             return import_object(declared.context, f"{module}.{module}")
         reference = f"{module}.source"
-    hint = suggest(reference, [*built_in_names(), *own]) or ""
-    unknown = declared.error(("type",), f"there is no source type '{reference}'", hint)
+
+    def unknown() -> UsageError:
+        """Made late, since naming the built-in types imports them all."""
+        hint = suggest(reference, [*built_in_names(), *own]) or ""
+        return declared.error(("type",), f"there is no source type '{reference}'", hint)
+
     if "." not in reference:
-        raise unknown
+        raise unknown()
     try:
         target = import_object(declared.context, reference)
     except UsageError as error:
         if error.location:
             raise
-        if module.partition(".")[0] not in own and hint.startswith("Did you"):
-            raise unknown from None
+        if module.partition(".")[0] not in own and (unknown().hint or "").startswith("Did you"):
+            raise unknown() from None
         raise declared.error(("type",), error.message, error.hint) from None
     if inspect.isclass(target) or not callable(target):
         raise declared.error(

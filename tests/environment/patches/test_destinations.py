@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 from dlt.common.destination import reference
 from support.loads import Shop, batch
@@ -28,3 +31,11 @@ def test_a_run_attaches_the_lake_once(tmp_path, monkeypatch):
     shop.load(batch(1, 2))
     assert len(calls) == 1
     assert shop.ids("merges") == [1, 2]
+
+
+@pytest.mark.slow
+def test_a_run_that_reads_no_database_does_not_import_sqlalchemy(tmp_path):
+    shop = Shop(tmp_path, "{type: ducklake}", kinds="merge")
+    shop.offer(batch(1))
+    code = "import sys, project; project.Project.load().run(); print('sqlalchemy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=shop.root).strip() == b"False"
