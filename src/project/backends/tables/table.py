@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 from dlt.common.destination import PreparedTableSchema
 from dlt.common.libs.pyarrow import cast_arrow_schema_types
 from dlt.destinations.impl.filesystem.filesystem import FilesystemClient
+from duckdb import DuckDBPyConnection
 
 from project import duck
 from project.backends.commit.chain import name_of
@@ -73,10 +75,16 @@ class StoredTable(ABC):
             self.fs.rm(self.folder, recursive=True)
 
 
+@cache
+def _database() -> DuckDBPyConnection:
+    """Opening one takes longer than most queries. Each cursor has its own registered tables."""
+    return duck.scratch()
+
+
 def pick(sql: str, rows: pa.Table, **others: pa.Table) -> pa.BooleanArray:
     """Which of `rows` a query picks, by selecting their column "#"."""
     numbers = pa.arange(0, len(rows))
-    with duck.scratch() as connection:
+    with _database().cursor() as connection:
         for name, table in {"rows": rows.append_column("#", numbers), **others}.items():
             connection.register(name, table)
         return pc.is_in(numbers, connection.execute(sql).to_arrow_table()["#"])
