@@ -47,6 +47,9 @@ class Engine:
     def rows(self, query: str) -> Sequence[Sequence[Any]]:
         return self.sql.execute_sql(query) or []
 
+    def shape(self, table: PreparedTableSchema, files: list[str]) -> None:
+        """Fit a table that this commit has just made to the rows that it is about to get."""
+
     def only_inserts(self, root: PreparedTableSchema) -> bool:
         """Whether a merge of rows with unique keys into an empty table would add them all."""
         stated = as_stated(root)

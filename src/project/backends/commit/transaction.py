@@ -62,6 +62,9 @@ class Transaction:
             for chain in chains:
                 raise_if_signalled()
                 self.doing = f"loading table '{name_of(chain[0])}'"
+                for table in chain:
+                    if name_of(table) not in migration.stored.keys() - migration.refreshed:
+                        self.engine.shape(table, self._files(table))
                 is_merge = chain[0]["write_disposition"] == "merge"
                 if is_merge and name_of(chain[0]) not in migration.stored:
                     is_merge = not (

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import pyarrow.parquet as pq
 from dlt.common.destination import DestinationCapabilitiesContext, PreparedTableSchema
 from dlt.destinations.impl.duckdb.sql_client import DuckDbSqlClient
 
@@ -15,6 +16,8 @@ from project.sql import literal
 
 # DuckDB keeps what it writes in memory for as long as it may, which makes no load faster.
 MEGABYTES, MEGABYTES_A_THREAD = 300, 64
+# Of a large table's first rows, a column with more values than that gains nothing by a dictionary.
+MANY_ROWS, SAMPLE_ROWS, VARIED = 100_000, 30_000, 18_000
 
 
 class DuckDbEngine(Engine):
@@ -46,6 +49,25 @@ class DuckDbEngine(Engine):
                 raise
         self.sql.execute_sql(f"SET memory_limit = '{usual}'")  # RESET has no effect.
         return work()
+
+    def shape(self, table: PreparedTableSchema, files: list[str]) -> None:
+        """DuckDB spends a third of a load on trying dictionaries for texts that seldom repeat."""
+        parquet = of_format(files, "parquet")
+        if not parquet or pq.read_metadata(parquet[0]).num_rows < MANY_ROWS:
+            return
+        target = self.sql.make_qualified_table_name(name_of(table))
+        described = self.rows(f"DESCRIBE {target}")
+        if any(key for _, _, _, key, *_ in described) or self.rows(f"FROM {target} LIMIT 1"):
+            return
+        sample = f"(FROM {read_parquet(parquet[:1])} LIMIT {SAMPLE_ROWS})"
+        counts = f"UNPIVOT (SELECT approx_count_distinct(COLUMNS(*)) FROM {sample}) ON COLUMNS(*)"
+        varied = {name for name, distinct in self.rows(counts) if distinct > VARIED}
+        columns = ", ".join(
+            f"{self._name(name)} {kind}{' NOT NULL' * (nullable == 'NO')}"
+            + " USING COMPRESSION fsst" * (kind == "VARCHAR" and name in varied)
+            for name, kind, nullable, *_ in described
+        )
+        self.sql.execute_sql(f"CREATE OR REPLACE TABLE {target} ({columns})")
 
     def insert(self, table: PreparedTableSchema, files: list[str]) -> None:
         target = self.sql.make_qualified_table_name(name_of(table))

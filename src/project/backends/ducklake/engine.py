@@ -56,6 +56,9 @@ class DuckLakeEngine(DuckDbEngine):
         self.sql.execute_sql(f"SET threads = {threads}")
         return done
 
+    def shape(self, table: PreparedTableSchema, files: list[str]) -> None:
+        """A lake's files are Parquet, and have their own compression."""
+
     def merge_job(self) -> type[SqlMergeFollowupJob]:
         from dlt.destinations.impl.ducklake.ducklake import DuckLakeMergeFollowupJob
 
