@@ -9,6 +9,7 @@ import pytest
 from support.stores import Store, source_of
 
 from project.errors import RunError
+from project.rows.convert import convert
 
 LONG = 123456789012345678901234
 FINE = Decimal("0.123456789012")
@@ -150,3 +151,10 @@ def test_times_without_a_zone_stay_as_a_file_has_them_at_any_depth(store):
     row = {"_file": "a.json", "declared": naive, "o": {"seen": text}, "visits": [text]}
     store.load({"t": [row]}, t={"columns": {"declared": {"data_type": "timestamp"}}})
     assert store.sql("select declared, o__seen, value from t, t__visits") == [(naive,) * 3]
+
+
+@pytest.mark.parametrize("declared", [True, False])
+@pytest.mark.parametrize("other", ["2024-01-01 00:30:00.5+02:00", "2024-01-01T10:00", "soon"])
+def test_times_with_a_zone_fit_a_column_without_one_as_they_do_one_by_one(other, declared):
+    texts, naive = ["2024-06-01T23:00:00Z", None, other], ("timestamp", pa.timestamp("us"))
+    assert convert(pa.array(texts), *naive, declared) == convert(texts, *naive, declared)

@@ -13,7 +13,7 @@ import dateutil.parser  # type: ignore[import-untyped, unused-ignore]
 import pyarrow as pa
 import pyarrow.compute as pc
 from dlt.common.data_types import coerce_value, py_type_to_sc_type
-from dlt.common.libs.pyarrow import assume_arrow_timezone
+from dlt.common.libs.pyarrow import assume_arrow_timezone, get_context_timezone_name
 from dlt.common.schema.detections import is_iso_timestamp
 from dlt.common.time import normalize_timezone
 from pyarrow import types
@@ -90,6 +90,9 @@ def convert(
             cast = _cast_json if data_type == "json" else _cast
             if (array := cast(values, target)) is not None:
                 return array, []
+        if declared and _drops_zones(values.type, target):
+            with suppress(pa.ArrowException):
+                return values.cast(pa.timestamp(target.unit, "UTC")).cast(target), []
     fit = _fitter(data_type, target, declared, from_arrow=not isinstance(values, list))
     fitted, misfits = [], []
     for position, value in enumerate(as_list(values)):
@@ -163,6 +166,12 @@ def _cast(array: pa.Array, target: pa.DataType) -> pa.Array | None:
     ):
         return array.cast(target)
     return None
+
+
+def _drops_zones(source: pa.DataType, target: pa.DataType) -> bool:
+    """Whether times like `10:00+02:00` are to be kept as the clock of UTC shows them."""
+    is_naive = types.is_timestamp(target) and not target.tz
+    return is_naive and types.is_string(source) and get_context_timezone_name() == "UTC"
 
 
 def _cast_json(array: pa.Array, target: pa.DataType) -> pa.Array | None:
