@@ -13,7 +13,10 @@ from project.sql import literal
 
 
 class DuckDbReader(Reader):
-    """Reads `schema` in the connection's current database, which should be attached read-only."""
+    """Reads `schema` in the connection's current database, which should be attached read-only.
+
+    Its statements have no parameters, for which DuckDB would import pandas.
+    """
 
     def __init__(self, connection: duckdb.DuckDBPyConnection, schema: str) -> None:
         super().__init__(schema, "duckdb")
@@ -28,10 +31,10 @@ class DuckDbReader(Reader):
 
     def _enter_schema(self) -> None:
         if self.tables():
-            self._connection.execute("set search_path = ?", [self.quote(self.schema)])
+            self._connection.execute(f"set search_path = {literal(self.quote(self.schema))}")
 
     def find_files_in(self, folders: Iterable[Path]) -> None:
-        self._connection.execute("set file_search_path = ?", [",".join(map(str, folders))])
+        self._connection.execute(f"set file_search_path = {literal(','.join(map(str, folders)))}")
 
     def limit_memory(self, columns: int) -> None:
         limit_memory(self.connection, columns)
@@ -39,8 +42,8 @@ class DuckDbReader(Reader):
     def tables(self) -> list[str]:
         found = self._connection.execute(
             "select table_name from information_schema.tables"
-            " where table_catalog = current_database() and table_schema = ? order by 1",
-            [self.schema],
+            f" where table_catalog = current_database() and table_schema = {literal(self.schema)}"
+            " order by 1"
         )
         return [name for (name,) in found.fetchall()]
 
