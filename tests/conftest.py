@@ -1,9 +1,10 @@
+import compileall
 import gc
 import os
 from itertools import count
 
 import pytest
-from support.projects import Folder
+from support.projects import REPOSITORY, Folder
 
 from project import masking
 
@@ -16,6 +17,11 @@ os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # As the command line doe
 os.environ.pop("DLT_PROFILE", None)
 # DuckDB takes its number of threads from here. On a few rows, a second one only doubles the cost.
 os.environ.setdefault("SLURM_CPUS_ON_NODE", "1")
+
+
+def pytest_configure():
+    """The tests start many processes, which may be set to write no bytecode of their own."""
+    compileall.compile_dir(REPOSITORY / "src", quiet=1)
 
 
 def pytest_collection_finish():

@@ -124,7 +124,7 @@ def test_packaged_events(follow, tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_NO_BUILD_ISOLATION", "0")  # pip reads this as "isolation: 0".
     monkeypatch.setenv("PIP_TARGET", str(target))
-    monkeypatch.setenv("PYTHONPATH", str(target))
+    monkeypatch.setenv("PYTHONPATH", str(target), prepend=os.pathsep)
     monkeypatch.setenv("PATH", str(target / "bin"), prepend=os.pathsep)
     monkeypatch.setenv("DLT_DATA_DIR", str(home))
     events = Folder(follow("packaged-events").folder.root / HERE)

@@ -13,6 +13,7 @@ from support.projects import REPOSITORY, Folder
 
 pytestmark = pytest.mark.slow
 
+MANIFEST = (REPOSITORY / "dlt.yml").read_text("utf-8")
 DAY, HOUR, MINUTE = timedelta(days=1), timedelta(hours=1), timedelta(minutes=1)
 
 
@@ -39,7 +40,8 @@ def news(tmp_path, api):
         shutil.copytree(REPOSITORY / folder, tmp_path / folder)
     secrets = f'[sources.newsapi]\napi_key = "{KEY}"\nbase_url = "{api.url}/v2"\n'
     files = {".dlt/prod.secrets.toml": secrets}
-    return News(tmp_path, (REPOSITORY / "dlt.yml").read_bytes(), files)
+    # The source is the same on all destinations, and test_marts.py has the lake.
+    return News(tmp_path, MANIFEST.replace("type: ducklake", "type: duckdb"), files)
 
 
 def urls(articles):
@@ -137,8 +139,8 @@ def test_many_articles_in_one_second(news, api, crowd, cap, missed):
     others = [article("newer", DAY), article("older", 3 * DAY)]
     api.articles = others + [article(n, 2 * DAY) for n in range(crowd)]
     result = news.load()
-    assert set(urls(others)) < set(news.urls())
-    assert len(news.urls()) == len(api.articles) - missed
+    assert set(urls(others)) < set(stored := news.urls())
+    assert len(stored) == len(api.articles) - missed
     assert result.exit_code == bool(missed)
     assert ("30 articles of" in result.stderr) == bool(missed)
 
@@ -207,6 +209,7 @@ def test_withdrawn_articles_alone_fail_no_run(news, api):
 
 
 def test_a_search_with_no_results_builds_empty_marts(news):
+    news.write("dlt.yml", MANIFEST)
     news.ok("run", "--profile", "prod")
     assert news.rows("news", "select count(*) from mart_newsapi__articles", "prod") == [(0,)]
 

@@ -33,7 +33,7 @@ def test_an_update_that_keeps_its_cursor_value_is_loaded(any_store):
 
 
 @pytest.mark.slow
-def test_text_cursors_compare_by_what_they_mean(any_store):
+def test_text_cursors_compare_by_what_they_mean(store):
     pairs = {
         "offsets": ("2024-06-01T12:00+02:00", "2024-06-01T11:00Z"),
         "fractions": ("2024-06-01T12:00:00Z", "2024-06-01T12:00:00.7601718Z"),
@@ -44,8 +44,8 @@ def test_text_cursors_compare_by_what_they_mean(any_store):
     tables = dict.fromkeys([*pairs, "arrow"], APPEND)
     for count in (1, 2):
         data = {name: [{"u": value} for value in pair[:count]] for name, pair in pairs.items()}
-        any_store.load({**data, "arrow": pa.Table.from_pylist(data["offsets"])}, **tables)
-    assert {any_store.sql(f"select count(*) from {name}")[0] for name in tables} == {(2,)}
+        store.load({**data, "arrow": pa.Table.from_pylist(data["offsets"])}, **tables)
+    assert {store.sql(f"select count(*) from {name}")[0] for name in tables} == {(2,)}
 
 
 @pytest.mark.parametrize(
@@ -97,17 +97,17 @@ def test_a_field_that_is_new_and_null_does_not_make_a_row_new(store):
 
 
 @pytest.mark.slow
-def test_a_null_cursor_stops_the_run_unless_told_otherwise(any_store):
+def test_a_null_cursor_stops_the_run_unless_told_otherwise(store):
     rows = [{"id": 1, "u": 1, "secret": "hush"}, {"id": 2, "u": None, "secret": "hush"}]
     for item in both(rows).values():
         with pytest.raises(RunError, match=r"no value for the cursor 'u'(.|\n)*include") as error:
-            any_store.load({"t": item}, t=APPEND)
+            store.load({"t": item}, t=APPEND)
         assert "hush" not in str(error.value)
     include = {"incremental": {"cursor_path": "u", "on_cursor_value_missing": "include"}}
     for more in ([], [{"id": 3, "u": 2, "secret": ""}, {"id": 4, "u": None, "secret": ""}]):
-        any_store.load(both(rows + more), dicts=include, arrow=include)
+        store.load(both(rows + more), dicts=include, arrow=include)
     for table in ("dicts", "arrow"):
-        assert any_store.sql(f"select id from {table} order by id") == [(1,), (2,), (3,), (4,)]
+        assert store.sql(f"select id from {table} order by id") == [(1,), (2,), (3,), (4,)]
 
 
 @pytest.mark.slow
@@ -226,7 +226,7 @@ def test_a_cursor_is_found_wherever_it_was_given():
 
 
 @pytest.mark.slow
-def test_a_row_that_its_key_or_the_contract_rejects_does_not_move_the_cursor(any_store):
+def test_a_row_that_its_key_or_the_contract_rejects_does_not_move_the_cursor(store):
     table = {**MERGE, "schema_contract": {"data_type": "discard_row"}}
     bad = [{"id": None, "u": 2099, "n": "1"}, {"id": 9, "u": 2098, "n": "many"}]
     loads = [
@@ -236,10 +236,10 @@ def test_a_row_that_its_key_or_the_contract_rejects_does_not_move_the_cursor(any
     ]
     for rows in loads:
         data = {**both(rows), "singly": lambda rows=tuple(rows): (yield from rows)}
-        any_store.load(data, **dict.fromkeys(data, table))
+        store.load(data, **dict.fromkeys(data, table))
     for name in data:
-        assert any_store.sql(f"select id from {name} order by id") == [(1,), (2,), (3,)]
-        assert len(any_store.rejects(name)) == 2
+        assert store.sql(f"select id from {name} order by id") == [(1,), (2,), (3,)]
+        assert len(store.rejects(name)) == 2
 
 
 @pytest.mark.slow

@@ -98,16 +98,22 @@ def test_a_killed_later_run_shows_old_or_new_rows_and_is_made_good(
         assert shop.contents() == expected(rows), writes[point]
 
 
+@pytest.fixture(scope="module")
+def first_writes(tmp_path_factory, run_until):
+    rehearsal = Shop(tmp_path_factory.mktemp("rehearsal"))
+    rehearsal.offer(batch(1))
+    return run_until(rehearsal, None)[1]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("number", "write"),
     [(signal.SIGINT, "/extracted/"), (signal.SIGTERM, "INSERT"), (signal.SIGINT, "committed")],
 )
-def test_a_signal_ends_the_run_cleanly(tmp_path, run_until, number, write):
-    rehearsal, shop = Shop(tmp_path / "rehearsal"), Shop(tmp_path / "shop")
-    rehearsal.offer(batch(1))
+def test_a_signal_ends_the_run_cleanly(tmp_path, run_until, first_writes, number, write):
+    shop = Shop(tmp_path)
     shop.offer(batch(1))
-    point = next(at for at, name in enumerate(run_until(rehearsal, None)[1]) if write in name)
+    point = next(at for at, name in enumerate(first_writes) if write in name)
     assert run_until(shop, point, number)[0] == 130
     output = (shop.root / "writes.out").read_text(encoding="utf-8")
     assert "interrupted" in output and "Traceback" not in output

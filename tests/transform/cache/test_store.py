@@ -92,6 +92,7 @@ def test_the_copy_equals_the_table_after_any_edits(make_project, monkeypatch):
     def value(column):
         return chance.choice(values[column].split())
 
+    both = "select 't', * from raw.t union all select 'v', a, null, null from raw.v order by all"
     for _ in range(25):
         column = chance.choice("abc")
         rows = [f"({', '.join(map(value, 'abc'))})" for _ in range(chance.randint(1, 8))]
@@ -104,9 +105,7 @@ def test_the_copy_equals_the_table_after_any_edits(make_project, monkeypatch):
         )
         shop.execute(folder, edit)
         populate(folder)
-        for table in "tv":
-            query = f"from raw.{table} order by all"
-            assert cached(folder, query) == shop.execute(folder, query), edit
+        assert cached(folder, both) == shop.execute(folder, both), edit
 
     shop.execute(folder, "alter table raw.t rename b to price; drop view raw.v")
     populate(folder)
