@@ -41,6 +41,12 @@ def isolated(monkeypatch):
 
 
 @pytest.fixture
+def many_threads(monkeypatch):
+    """For what depends on the order of rows, which DuckDB's threads may not keep."""
+    monkeypatch.setenv("SLURM_CPUS_ON_NODE", "4")
+
+
+@pytest.fixture
 def make_project(tmp_path):
     numbers = count(1)
     return lambda manifest="", files=None: Folder(

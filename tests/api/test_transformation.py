@@ -180,7 +180,7 @@ def test_dbt_ends_when_its_parent_is_killed(make_project):
     """
     files = {f"{MODELS}/slow.py": slow, "transformations/marts/dbt_project.yml": "name: slow"}
     folder = make_project(ON_DESTINATION, files)
-    parent = folder.spawn("run", "marts")
+    parent = folder.fork("run", "marts")
     while not (folder.root / "transformations/marts/started").exists():
         assert parent.poll() is None, parent.communicate()
         time.sleep(0.1)

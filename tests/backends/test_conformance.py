@@ -111,6 +111,7 @@ def test_write_dispositions_with_nested_rows(lake, tmp_path):
 
 
 @pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.usefixtures("many_threads")
 def test_merge_keys_and_the_last_row(lake, tmp_path):
     tables = {
         "latest": MERGE,

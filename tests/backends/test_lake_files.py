@@ -13,7 +13,7 @@ from support.servers import new_database
 
 from project.backends.commit.transaction import Transaction
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("many_threads")]
 MANIFEST = """
     sources:
       inbox: {{type: files, path: inbox, tables: {{t: {{primary_key: id}}, odd: {{}}}}}}

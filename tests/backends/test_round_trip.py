@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from support.clients import KINDS, open_store
 from support.values import COLUMNS, NESTED, as_arrow, declared, understood
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("many_threads")]
 
 EXAMPLES = int(os.environ.get("ROUND_TRIP_EXAMPLES", "1"))
 FORMS, WAYS = ("dicts", "arrow"), ("append", "merge")

@@ -45,7 +45,7 @@ def test_runs_at_once_load_each_row_once(tmp_path, kind):
     other = "  other: {source: feed, destination: db, dataset_name: second}\n"
     shop = Shop(tmp_path, f"{{type: {kind}}}", more=other)
     shop.offer(batch(1, 2, 3))
-    runs = [shop.spawn("pipeline", name, "run") for name in ("shop", "shop", "other")]
+    runs = [shop.fork("pipeline", name, "run") for name in ("shop", "shop", "other")]
     errors = [run.communicate()[1] for run in runs]
     assert [run.returncode for run in runs] == [0, 0, 0], errors
     assert shop.contents() == expected(batch(1, 2, 3))

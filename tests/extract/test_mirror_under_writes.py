@@ -81,7 +81,7 @@ def test_the_copy_is_always_one_snapshot_and_at_last_equal(kind, request):
                 shop.load()
                 assert shop.rows(UNBALANCED) == []
                 seconds = time.monotonic() - started
-                with project.spawn("run") as process:
+                with project.fork("run") as process:
                     spool = "_data/*/pipelines/load/tmp*"
                     while process.poll() is None and not any(project.root.glob(spool)):
                         time.sleep(0.01)

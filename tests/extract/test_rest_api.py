@@ -509,7 +509,7 @@ def test_a_signal_ends_a_run_that_waits_to_retry_or_for_an_answer(rest, api, sta
     refusal = Reply({}, status, {"Retry-After": 250})
     api.handle_error = lambda *_: None  # By the time it answers, nobody listens.
     api.routes["items"] = refusal if status else lambda _: ended.wait() and []
-    with rest().spawn("run", env={"RUNTIME__REQUEST_TIMEOUT": "250"}) as process:
+    with rest().fork("run", env={"RUNTIME__REQUEST_TIMEOUT": "250"}) as process:
         try:
             while not api.requests and process.poll() is None:
                 time.sleep(0.05)

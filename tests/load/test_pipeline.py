@@ -35,15 +35,22 @@ def test_a_pending_package_is_finished_and_new_rows_load_too(tmp_path):
     assert shop.load(batch(3, note="x"), "--json").json["steps"][0]["load_ids"] == []
 
 
+@pytest.fixture(scope="module")
+def loaded_twice(tmp_path_factory):
+    """Its folder also has the database as it was after the first load."""
+    shop = Shop(tmp_path_factory.mktemp("twice"), kinds="append")
+    shop.load(batch(1))
+    shutil.copy(shop.root / "_data/dev/local/db.duckdb", shop.root / "earlier.duckdb")
+    shop.load(batch(1, 2))
+    return shop.root
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("pending", [False, True])
 @pytest.mark.parametrize("event", ["folder lost", "deleted", "put back", "loaded elsewhere"])
-def test_the_destinations_state_is_the_truth(tmp_path, event, pending):
-    shop = Shop(tmp_path, kinds="append")
+def test_the_destinations_state_is_the_truth(tmp_path, loaded_twice, event, pending):
+    shop = Shop(shutil.copytree(loaded_twice, tmp_path, dirs_exist_ok=True), kinds="append")
     database, folder = (tmp_path / "_data/dev" / name for name in ("local/db.duckdb", "pipelines"))
-    shop.load(batch(1))
-    earlier = database.read_bytes()
-    shop.load(batch(1, 2))
     if pending:
         leave_pending(shop, batch(1, 2, 3))
     if event == "folder lost":
@@ -51,7 +58,7 @@ def test_the_destinations_state_is_the_truth(tmp_path, event, pending):
     elif event == "deleted":
         database.unlink()
     elif event == "put back":
-        database.write_bytes(earlier)
+        shutil.copy(tmp_path / "earlier.duckdb", database)
     else:
         folder.rename(tmp_path / "ours")
         shop.load(batch(1, 2, 3, 4))

@@ -10,6 +10,7 @@ STRATEGIES = ["delete-insert", "upsert", "scd2", "insert-only"]
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("many_threads")
 def test_the_highest_cursor_wins_and_else_the_last_row(any_store):
     rows = [
         {"id": 1, "u": 1, "s": "old", "tags": ["a", "b"]},

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 from support.stores import Store, source_of
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("many_threads")]
 
 CURSOR = {"incremental": {"cursor_path": "u"}}
 TABLES = {

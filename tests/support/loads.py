@@ -1,6 +1,5 @@
 """A project whose source reads its rows from a file, with a table of each kind."""
 
-import gc
 import json
 import os
 import signal
@@ -129,7 +128,6 @@ def run_until(root, point, log, number=signal.SIGKILL):
     The writes are SQL statements that change rows, commits, and the renames and removals by which
     dlt moves a package on. Each is named in the file `log` just before it happens.
     """
-    gc.disable()  # A collection in a fork would copy all of its memory.
     from dlt.destinations.impl.duckdb.sql_client import DuckDbSqlClient
 
     from project.cli import app

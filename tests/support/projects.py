@@ -10,6 +10,7 @@ from pathlib import Path
 from textwrap import dedent
 
 from click.testing import CliRunner
+from support import forks
 
 from project import Project
 from project.cli import app
@@ -72,6 +73,12 @@ class Folder:
             stderr=subprocess.PIPE,
             encoding="utf-8",
         )
+
+    def fork(self, *args, env=None):
+        """As `spawn`, without the wait for imports."""
+        if sys.platform == "win32":
+            return self.spawn(*args, env=env)
+        return forks.Command(self.root, args, env or {})
 
     def api(self, profile=None):
         return Project.load(self.root, profile)

@@ -1,6 +1,5 @@
 """Exactly once: a real process dies at each point where a load moves on, and one run mends it."""
 
-import multiprocessing
 import os
 import re
 import shutil
@@ -8,7 +7,7 @@ import signal
 import sys
 
 import pytest
-from support import loads
+from support import forks, loads
 from support.loads import Shop, batch, expected
 
 destination = loads.destination
@@ -20,27 +19,13 @@ COMMIT_POINTS = re.compile(
     r"COMMIT|committed|shop/state\.json|applied_schema_updates|rmtree .*/extracted/"
     r"|os\.rename .*/(extracted|normalized|loaded)/[\d.]+$"
 )
-IMPORTED_BY_A_RUN = """
-    pytest pandas pyarrow.parquet pyarrow.dataset psycopg2 sqlalchemy sqlglot.dialects.duckdb
-    sqlglot.dialects.postgres dlt.sources.rest_api dlt.sources.sql_database project.cli
-    project.api.project project.backends.ducklake project.backends.postgres project.extract.python
-    project.load.backfill project.run.runner project.run.sharing
-""".split()  # noqa: SIM905
 
 
-@pytest.fixture(scope="module")
-def run_until():
-    processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(IMPORTED_BY_A_RUN)
-
-    def run(shop, point, number=signal.SIGKILL):
-        log = shop.root / "writes.log"
-        process = processes.Process(target=loads.run_until, args=(shop.root, point, log, number))
-        process.start()
-        process.join()
-        return process.exitcode, log.read_text(encoding="utf-8").splitlines()
-
-    return run
+def run_until(shop, point, number=signal.SIGKILL):
+    log = shop.root / "writes.log"
+    process = forks.start(loads.run_until, shop.root, point, log, number)
+    process.join()
+    return process.exitcode, log.read_text(encoding="utf-8").splitlines()
 
 
 def points(writes, destination):
@@ -58,7 +43,7 @@ def points(writes, destination):
 
 
 @pytest.mark.slow
-def test_a_killed_first_run_is_made_good_by_the_next(tmp_path, destination, run_until):
+def test_a_killed_first_run_is_made_good_by_the_next(tmp_path, destination):
     shop = Shop(tmp_path, destination)
     shop.offer(batch(1, 2))
     _, writes = run_until(shop, None)
@@ -74,9 +59,7 @@ def test_a_killed_first_run_is_made_good_by_the_next(tmp_path, destination, run_
 
 
 @pytest.mark.slow
-def test_a_killed_later_run_shows_old_or_new_rows_and_is_made_good(
-    tmp_path, destination, run_until
-):
+def test_a_killed_later_run_shows_old_or_new_rows_and_is_made_good(tmp_path, destination):
     shop, rows = Shop(tmp_path, destination), batch(1, 2)
 
     def grow():
@@ -99,7 +82,7 @@ def test_a_killed_later_run_shows_old_or_new_rows_and_is_made_good(
 
 
 @pytest.fixture(scope="module")
-def first_writes(tmp_path_factory, run_until):
+def first_writes(tmp_path_factory):
     rehearsal = Shop(tmp_path_factory.mktemp("rehearsal"))
     rehearsal.offer(batch(1))
     return run_until(rehearsal, None)[1]
@@ -110,7 +93,7 @@ def first_writes(tmp_path_factory, run_until):
     ("number", "write"),
     [(signal.SIGINT, "/extracted/"), (signal.SIGTERM, "INSERT"), (signal.SIGINT, "committed")],
 )
-def test_a_signal_ends_the_run_cleanly(tmp_path, run_until, first_writes, number, write):
+def test_a_signal_ends_the_run_cleanly(tmp_path, first_writes, number, write):
     shop = Shop(tmp_path)
     shop.offer(batch(1))
     point = next(at for at, name in enumerate(first_writes) if write in name)

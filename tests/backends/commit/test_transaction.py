@@ -111,6 +111,7 @@ def test_another_source_does_not_round_into_a_shared_table(pipeline):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("many_threads")
 def test_every_merge_strategy_and_file_format(pipeline):
     formats = (
         ["insert_values", "csv"]

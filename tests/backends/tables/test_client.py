@@ -185,7 +185,7 @@ def test_a_first_run_killed_between_child_and_parent(tmp_path):
     files = {"sources/shop.py": KILLER + dedent(SOURCE)}
     shop = Shop(tmp_path, {"type": "iceberg"}, {"users": {**MERGE, **CURSOR}}, files)
     rows = [{"id": n, "v": n, "tags": [f"t{n}"]} for n in (1, 2)]
-    killed = shop.give(users=rows[:1]).spawn("run", env={"COMMITS": "1"})
+    killed = shop.give(users=rows[:1]).fork("run", env={"COMMITS": "1"})
     killed.communicate()
     assert killed.returncode == -9
 

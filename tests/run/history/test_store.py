@@ -173,7 +173,7 @@ def test_a_killed_run_fails_the_status_and_a_running_one_does_not(shop, history)
         "sources/orders.py",
         "import time\ndef orders():\n    print('reading', flush=True)\n    yield time.sleep(60)",
     )
-    with shop.spawn("run") as running:
+    with shop.fork("run") as running:
         try:
             assert "reading\n" in running.stderr
             shop.ok("status")
