@@ -214,7 +214,7 @@ class Column:
     ) -> pa.Array:
         moments = pa.nulls(len(present), NAIVE)
         if order:
-            moments = dates.parse(usable, shapes, order)
+            moments = survey.moments(usable, shapes, order)
         if survey.date_format and moments.null_count > present.null_count:
             moments = pc.coalesce(moments, dates.strptime(present, survey.date_format))
         if self.known and "number" in survey.kinds:

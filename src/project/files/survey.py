@@ -54,6 +54,7 @@ class Survey:
         self.refuted: dict[str, Example] = {}  # For a date order, a value that it cannot read.
         self.two_ways: Example | None = None  # A date that depends on the order.
         self.orders: list[str] = []
+        self.last_parsed: dict[str, tuple[pa.Array, pa.Array]] = {}
 
     def show(self, example: Example) -> str:
         """Where fields are hidden, an odd value may be one of them in the wrong column."""
@@ -136,12 +137,19 @@ class Survey:
                 continue
             if not readings or self.orders:
                 readings.append(dates.parse(values, shapes, order))
+                self.last_parsed[order] = values, readings[-1]
             if readings[-1].null_count > values.null_count:
                 unread = pc.and_(values.is_valid(), readings[-1].is_null())
                 self.refuted[order] = first(unread, values, lines)
         for other in readings[1:]:
             if not self.two_ways and (differs := pc.not_equal(readings[0], other)).true_count:
                 self.two_ways = first(differs, values, lines)
+
+    def moments(self, values: pa.Array, shapes: list[str], order: str) -> pa.Array:
+        """As `dates.parse`. On a guess, a block is cast just after it was surveyed."""
+        if not (order in self.last_parsed and self.last_parsed[order][0].equals(values)):
+            return dates.parse(values, shapes, order)
+        return self.last_parsed[order][1]
 
     @property
     def open_orders(self) -> list[str]:

@@ -100,6 +100,8 @@ class FileTable:
                 yield from self._cast_on_a_guess()
             elif self._parsed_bytes > KEPT_BYTES:
                 reading.kept = None
+            for survey in reading.surveys.values():
+                survey.last_parsed.clear()
         self._learn(reading)
 
     def _survey_block(self, reading: _Reading, block: Block) -> None:

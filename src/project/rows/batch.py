@@ -179,6 +179,12 @@ class ColumnBatch(Batch):
             read and (lambda some: read(positions if some is None else take(positions, some))),
         )
 
+    def part(self, rows: slice) -> Batch:
+        if self._originals:
+            return super().part(rows)
+        sliced = ((field, values[rows]) for field, values in self._columns)
+        return ColumnBatch(sliced, len(range(len(self))[rows]))
+
     def with_columns(self, columns: Mapping[str, Values]) -> Batch:
         def originals(some: list[int] | None) -> list[Row]:
             taken = columns if some is None else {f: take(v, some) for f, v in columns.items()}

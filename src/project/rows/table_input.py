@@ -20,7 +20,7 @@ from project.rows.validation import HIDDEN, Validator
 from project.rows.values import Row, Values, plain, take
 
 # A model gets so many at a time: their objects then stay in the processor's cache.
-MODEL_ROWS = 2500
+MODEL_ROWS = 5000
 
 
 class TableInput:

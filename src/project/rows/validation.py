@@ -1,8 +1,10 @@
 """`validate`: passes rows through a pydantic model, and tells of failures without leaking."""
 
 from contextlib import suppress
+from operator import is_
 from typing import Any
 
+import pyarrow as pa
 from pydantic import BaseModel, ValidationError
 
 from project.rows.batch import Batch, ColumnBatch, DictBatch, Refusals
@@ -10,13 +12,22 @@ from project.rows.convert import comparable
 from project.rows.items import Dumped
 from project.rows.models import Field, fields_of, fields_with_code
 from project.rows.naming import fold
-from project.rows.values import ERROR, FILE, LINE, SHEET, Row, as_list, plain, take
+from project.rows.values import ERROR, FILE, LINE, SHEET, Row, Values, as_list, plain, take
 
 HIDDEN = "<hidden>"
 # Starts the reason for a row that a model turns away as a matter of routine.
 DISCARDED = "discarded: "
 SAMPLE_ROWS = 200
 _OURS = (FILE, SHEET, LINE, ERROR)
+# Python's objects of these types would be put back into just such an array.
+_PLAIN = (
+    pa.string(),
+    pa.int64(),
+    pa.bool_(),
+    pa.date32(),
+    pa.timestamp("us"),
+    pa.timestamp("us", "UTC"),
+)
 
 
 class Validator:
@@ -46,10 +57,20 @@ class Validator:
 
     def check(self, batch: Batch) -> tuple[Batch, Refusals]:
         """What the model makes of the good rows, and why it refuses the others."""
+        origin = [name for name in _OURS if batch.has(name)] if batch.has(FILE) else []
+        given = batch.without_columns(origin) if origin else batch
+        if batch.is_typed:
+            given = ColumnBatch(((name, as_list(v)) for name, v in given.columns()), len(batch))
+        good, errors = self._check_rows(given.rows())
+        if errors:
+            kept = batch.rest(errors)
+            batch, given = batch.take(kept), given.take(kept)
+        made = _in_columns(good, given, batch) if batch.is_typed and good else DictBatch(good)
+        return made.with_columns({name: batch.column(name) for name in origin}), errors
+
+    def _check_rows(self, rows: list[Row]) -> tuple[list[Row], Refusals]:
         validate = self.model.__pydantic_validator__.validate_python
         dump = self.model.__pydantic_serializer__.to_python
-        origin = [name for name in _OURS if batch.has(name)] if batch.has(FILE) else []
-        rows = (batch.without_columns(origin) if origin else batch).rows()
         good, errors = [], {}
         for position, row in enumerate(rows):
             done = type(row) is Dumped and isinstance(row.instance, self.model)
@@ -64,14 +85,7 @@ class Validator:
         self._unseen += rows
         if len(self._unseen) > 1000:
             self.find_unknown()
-        kept = batch.rest(errors) if errors and origin else None
-        for name in origin:
-            values = as_list(batch.column(name))
-            for made, value in zip(
-                good, values if kept is None else take(values, kept), strict=True
-            ):
-                made[name] = value
-        return DictBatch(good), errors
+        return good, errors
 
     def find_unknown(self) -> None:
         self.unknown.update(_unknown(self.model, self._unseen, ()))
@@ -104,6 +118,21 @@ class Validator:
             self.model.__pydantic_validator__.validate_assignment(trial, field.name, value)
             return _same(value, getattr(trial, field.name))
         return True
+
+
+def _in_columns(rows: list[Row], objects: Batch, arrays: Batch) -> Batch:
+    """A model hands most values back as it got them, and their column need not be made again."""
+
+    def column(name: str, values: Values) -> Values:
+        array = arrays.column(name)
+        if isinstance(array, list) or not (array.type in _PLAIN or pa.types.is_decimal(array.type)):
+            return values
+        given = objects.column(name)
+        is_same = values == given if array.type == pa.string() else all(map(is_, values, given))
+        return array if is_same else values
+
+    columns = ((name, column(name, values)) for name, values in DictBatch(rows).columns())
+    return ColumnBatch(columns, len(rows), lambda some: rows if some is None else take(rows, some))
 
 
 def _explain(error: Exception) -> str:
