@@ -84,7 +84,7 @@ class DuckDbEngine(Engine):
             return
         target, staged = self.sql.get_qualified_table_names(name_of(table))
         source = read_parquet(files)
-        present = {name.lower() for name in self._types(source)}
+        present = {name.lower() for file in files for name in pq.read_schema(file).names}
         columns = ", ".join(
             f"CAST({self._name(name) if name.lower() in present else 'NULL'} AS {kind})"
             f" AS {self._name(name)}"
