@@ -7,9 +7,11 @@ import json
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 DEFINITIONS = (ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
+_parse = lru_cache(16)(ast.parse)
 
 
 def fingerprint(value: Any) -> str:
@@ -33,7 +35,7 @@ def _code(module_name: str, name: str, seen: set[tuple[str, str]]) -> Iterator[s
     if (inspect.isclass(value) or inspect.isfunction(value)) and value.__module__ != module_name:
         yield from _code(value.__module__, value.__name__, seen)
     with suppress(OSError, TypeError):
-        for statement in ast.parse(inspect.getsource(module)).body:
+        for statement in _parse(inspect.getsource(module)).body:
             if name in _defined_by(statement):
                 yield ast.unparse(_without_docstrings(statement))
                 for node in ast.walk(statement):

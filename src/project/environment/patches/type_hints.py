@@ -1,4 +1,5 @@
-"""dlt works out the same classes' annotations hundreds of times a load.
+"""dlt works out the same classes' annotations hundreds of times a load, and builds a parser for
+each JSONPath.
 
 Test: `test_a_run_resolves_its_destination_once`.
 """
@@ -6,7 +7,7 @@ Test: `test_a_run_resolves_its_destination_once`.
 from functools import lru_cache
 from typing import Any
 
-from dlt.common import validation
+from dlt.common import jsonpath, validation
 from dlt.common.configuration.specs import BaseConfiguration
 
 # dlt makes a class for each decorated function, so the number kept has a limit.
@@ -20,6 +21,7 @@ _hints: dict[type, dict[str, Any]] = {}
 def remember_type_hints() -> None:
     BaseConfiguration.get_resolvable_fields = classmethod(lambda cls: dict(_dlts_fields(cls)))  # type: ignore[method-assign,assignment]
     vars(validation)["get_type_hints"] = _remembered
+    vars(jsonpath)["_parse"] = lru_cache(KEPT)(vars(jsonpath)["_parse"])
 
 
 def _remembered(spec: type, globalns: dict[str, Any] | None) -> dict[str, Any]:
