@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
+from dlt.common.schema.typing import TStoredSchema
+
 from project.api.session import Session
 from project.load import repair
 from project.load.backfill import backfill
@@ -64,7 +66,7 @@ class Loads:
     def state(self) -> dict[str, object]:
         return self._call(repair.state)
 
-    def schema(self) -> dict[str, object]:
+    def schema(self) -> TStoredSchema:
         return self._call(repair.schema)
 
     def trace(self) -> list[dict[str, object]]:

@@ -1,7 +1,9 @@
 """The settings that each table was loaded under, as the source's state keeps them."""
 
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, cast
+
+from dlt.common.schema.typing import TTableSchema
 
 from project.rows.load import MEMORY
 from project.rows.spec import TableSpec, Writing
@@ -27,7 +29,9 @@ def record(state: dict[str, Any], specs: list[TableSpec]) -> None:
     state.setdefault(SPECS, {})[specs[0].resource] = kept
 
 
-def inferred(state: dict[str, Any], table: Any, now: TableSpec, is_ahead: bool) -> TableSpec:
+def inferred(
+    state: dict[str, Any], table: TTableSchema, now: TableSpec, is_ahead: bool
+) -> TableSpec:
     """For a stored table with no record: today's settings, but for what its state contradicts.
 
     `is_ahead`: a limited run or a backfill has loaded it, and left no cursor.
@@ -46,11 +50,11 @@ def inferred(state: dict[str, Any], table: Any, now: TableSpec, is_ahead: bool) 
     return now
 
 
-def forget_writing(table: Any) -> None:
+def forget_writing(table: TTableSchema) -> None:
     for hint in TABLE_HINTS:
-        table.pop(hint, None)
+        cast(dict[str, object], table).pop(hint, None)
     for column in table["columns"].values():
         if column.get("primary_key"):
             column["nullable"] = True
         for hint in COLUMN_HINTS:
-            column.pop(hint, None)
+            cast(dict[str, object], column).pop(hint, None)

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import dlt
+from dlt.common.pipeline import TPipelineState
+from dlt.common.schema.typing import TStoredSchema
 
 from project.backends import backend
 from project.environment.context import Context
@@ -43,7 +45,7 @@ def _with_state(context: Context, name: str) -> Iterator[Packages]:
         yield packages
 
 
-def info(context: Context, name: str) -> dict[str, Any]:
+def info(context: Context, name: str) -> dict[str, object]:
     entity = context.manifest.pipelines[name]
     with _with_state(context, name) as packages:
         pipeline = packages.pipeline
@@ -64,7 +66,7 @@ def info(context: Context, name: str) -> dict[str, Any]:
         }
 
 
-def cursors(state: Any) -> dict[str, Any]:
+def cursors(state: TPipelineState) -> dict[str, object]:
     """The last value of each `resource.cursor`."""
     return {
         f"{resource}.{path}": cursor.get("last_value")
@@ -74,25 +76,25 @@ def cursors(state: Any) -> dict[str, Any]:
     }
 
 
-def state(context: Context, name: str) -> dict[str, Any]:
+def state(context: Context, name: str) -> dict[str, object]:
     with _with_state(context, name) as packages:
         return stored_part(packages.pipeline.state)
 
 
-def schema(context: Context, name: str) -> Any:
+def schema(context: Context, name: str) -> TStoredSchema:
     with _with_state(context, name) as packages:
         _require_a_load(packages)
         return packages.pipeline.default_schema.to_dict(remove_defaults=True)
 
 
-def trace(context: Context, name: str) -> list[dict[str, Any]]:
+def trace(context: Context, name: str) -> list[dict[str, object]]:
     with opened(context, name) as packages:
         return trace_steps(packages.pipeline)
 
 
-def failed_jobs(context: Context, name: str) -> list[dict[str, Any]]:
+def failed_jobs(context: Context, name: str) -> list[dict[str, object]]:
     with opened(context, name) as packages:
-        pipeline, found = packages.pipeline, []
+        pipeline, found = packages.pipeline, list[dict[str, object]]()
         for load_id in pipeline.list_normalized_load_packages():
             package: Any = pipeline.get_load_package_state(load_id)
             if "failure" in package:  # One transaction: the package fails as a whole.
@@ -121,7 +123,7 @@ def drop_pending_packages(context: Context, name: str) -> list[str]:
         return dropped
 
 
-def sync(context: Context, name: str) -> dict[str, Any]:
+def sync(context: Context, name: str) -> dict[str, object]:
     with opened(context, name) as packages, locked(context, packages.pipeline):
         if not packages.keeps_state:
             raise UsageError(f"the destination of pipeline '{name}' holds no state to sync from")

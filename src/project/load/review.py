@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import dlt
+from dlt.common.schema.typing import TTableSchema
 from dlt.common.schema.utils import has_table_seen_data
 from dlt.extract import DltResource
 from dlt.extract.state import reset_resource_state
@@ -98,7 +99,7 @@ class Review(Policy):
         known = recorded(self._state, spec.resource)
         return known.get(spec.table) or next(iter(known.values()), None)
 
-    def _stored(self, spec: TableSpec) -> Any:
+    def _stored(self, spec: TableSpec) -> TTableSchema | None:
         """The dlt table, if the spec's rows are in one that this run keeps."""
         table = self._target.before.get(spec.table)
         is_kept = spec.resource in self._selected and spec.table not in self._target.refreshed
@@ -123,7 +124,7 @@ class Review(Policy):
         if before:
             yield from edits(before, spec, Stored(self._target, spec.table if table else None))
 
-    def _refuse_new_default(self, spec: TableSpec, table: Any) -> None:
+    def _refuse_new_default(self, spec: TableSpec, table: TTableSchema) -> None:
         was_appended = table.get("write_disposition") == "append"
         if not (spec.is_default and was_appended) or spec.appends:
             return

@@ -1,5 +1,6 @@
 """Saves a table from Python into a dataset, by the same path as any load."""
 
+from collections.abc import Mapping
 from typing import Any, cast
 
 import dlt
@@ -20,8 +21,8 @@ def save(
     dataset: str,
     destination: str,
     table: str,
-    data: Any,
-    hints: dict[str, Any],
+    data: object,
+    hints: Mapping[str, object],
 ) -> None:
     pipeline = writer(context, name, dataset, destination)
     write(

@@ -1,7 +1,7 @@
 """Answers from a table's stored rows, for judging an edit or a load."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 from dlt.common.schema.utils import get_nested_tables
 
@@ -55,7 +55,7 @@ class Stored:
         if not set(key) <= self._columns.keys():
             return True
         table = ArrivingTable(self._name, self._target, lambda *_: None)
-        names = [self._columns[column]["name"] for column in key]
+        names = [cast(str, self._columns[column]["name"]) for column in key]
         with compare(table, names) as rows:
             rows.fetch(self._target.own_rows(self._name))
             return rows.count("stored") > rows.count(

@@ -1,8 +1,7 @@
 """What dlt writes about a run, with secrets and raw rows cut out."""
 
-from typing import Any
-
 import dlt
+from dlt.pipeline.trace import PipelineStepTrace, PipelineTrace
 
 from project.environment.patches.pipelines import see_traces_first
 from project.environment.patches.working_folder import (
@@ -14,7 +13,7 @@ from project.masking import mask, mask_all
 class TraceMask:
     """One of dlt's tracking modules: it sees each trace before the others and before the disk."""
 
-    def on_end_trace_step(self, trace: Any, step: Any, *_: Any) -> None:
+    def on_end_trace_step(self, trace: PipelineTrace, step: PipelineStepTrace, *_: object) -> None:
         for failure in step.exception_traces or ():
             # An exception's attributes may hold a whole row, from before `hash` and `drop`.
             failure.pop("exception_attrs", None)
@@ -24,7 +23,7 @@ class TraceMask:
             for setting in trace.resolved_config_values
         ]
 
-    def on_start_trace(self, *_: Any) -> None:
+    def on_start_trace(self, *_: object) -> None:
         pass
 
     on_start_trace_step = on_end_trace = on_start_trace
@@ -42,7 +41,7 @@ def mask_job_messages(pipeline: dlt.Pipeline) -> None:
             path.write_text(mask(path.read_text(encoding="utf-8")), encoding="utf-8")
 
 
-def trace_steps(pipeline: dlt.Pipeline) -> list[dict[str, Any]]:
+def trace_steps(pipeline: dlt.Pipeline) -> list[dict[str, object]]:
     """The last run, a row for each of dlt's steps."""
     if not (trace := pipeline.last_trace):
         return []
@@ -59,6 +58,6 @@ def trace_steps(pipeline: dlt.Pipeline) -> list[dict[str, Any]]:
     ]
 
 
-def _cause(step: Any) -> str | None:
+def _cause(step: PipelineStepTrace) -> str | None:
     """Without dlt's wrapper, whose advice names dlt's own commands."""
     return step.exception_traces[:2][-1]["message"] if step.exception_traces else None

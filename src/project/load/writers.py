@@ -7,7 +7,7 @@ is signed with the pipelines that write it, and with a fingerprint of the source
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import dlt
 from dlt.common.configuration.container import Container
@@ -56,7 +56,7 @@ class Writers:
     def succeed_former_self(self, homes: dict[str, str | None]) -> None:
         """After a rename, take over the tables and the state. `homes`: each resource's table."""
         signed = (self._target.before.get(name or "", {}).get(PIPELINES) for name in homes.values())
-        is_signed = all(not names or self._pipeline in names for names in signed)
+        is_signed = all(not names or self._pipeline in cast(list[str], names) for names in signed)
         if is_signed and SPECS in self._on_disk.get(self._schema, {}):
             return
         for tables in self._schemas.values():
@@ -218,7 +218,7 @@ class Writers:
             elif resource in homes and not self._is_from(table, resource):
                 self.newcomers[name] = f"it was loaded from another source, by {writer.label}"
             if name != REJECTED and name in target.schema.tables:
-                target.before[name][PIPELINES] = [self._pipeline]
+                cast(dict[str, object], target.before[name])[PIPELINES] = [self._pipeline]
         self._state.clear()
         self._state.update(state)
         if writer.schema != self._schema:

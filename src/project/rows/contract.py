@@ -187,7 +187,7 @@ def _refusals(name: str, faults: Faults) -> Refusals:
     return {position: f"{name}: {fault}" for positions, fault in faults for position in positions}
 
 
-def _kind(value: Any) -> str:
+def _kind(value: object) -> str:
     return py_type_to_sc_type(type(plain(value)))
 
 

@@ -104,7 +104,7 @@ def convert(
     return pa.array(fitted, target), misfits
 
 
-def comparable(value: Any) -> Any:
+def comparable(value: object) -> Any:
     """A value in the form that sorts as it is meant: times as instants, digits as a number."""
     if isinstance(value, str):
         value = _meaning(value)

@@ -76,9 +76,9 @@ def _known_columns(root: ArrivingTable) -> Iterator[tuple[str, str | None]]:
     for name, table in root.target.before.items():
         if name == root.name or name.startswith(f"{root.name}__"):
             prefix = fold(name.removeprefix(root.name))
-            for column, hints in table["columns"].items():
+            for key, hints in table["columns"].items():
                 yield (
-                    prefix + fold(column) * (column != "value" or not prefix),
+                    prefix + fold(key) * (key != "value" or not prefix),
                     hints.get("data_type"),
                 )
     # A database declares every column that it has, so after the first load only dlt.yml counts.

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import dlt
+from dlt.common.schema.typing import TSchemaContract
 from dlt.extract import DltResource, DltSource
 
 from project.outcome import TableCounts
@@ -53,7 +54,7 @@ def extraction_of(
     settings: Settings,
     pipeline: dlt.Pipeline,
     *,
-    contract: Any = None,
+    contract: TSchemaContract | None = None,
     limit: int | None = None,
     stored_rows: Callable[[dlt.Schema], StoredRows] = lambda _: StoredRows(),
     policies: Iterable[Policy] = (),

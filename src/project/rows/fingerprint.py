@@ -8,13 +8,12 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
 
 DEFINITIONS = (ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 _parse = lru_cache(16)(ast.parse)
 
 
-def fingerprint(value: Any) -> str:
+def fingerprint(value: object) -> str:
     """Too short to give back the value, which may be a secret."""
     text = json.dumps(value, sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:8]

@@ -1,6 +1,6 @@
 """What a load does besides adding its files. Saved in the package, and obeyed by the commit."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from dataclasses import asdict, dataclass, field
 from types import MappingProxyType
 from typing import Any, Self
@@ -42,7 +42,7 @@ class PlanDraft:
     def owners(self, table: str, schema: str) -> list[str]:
         return [schema, *self.former_names.get(table, [])]
 
-    def save(self, package_state: Any) -> None:
+    def save(self, package_state: MutableMapping[str, object]) -> None:
         package_state.update(asdict(self))
 
 

@@ -7,14 +7,16 @@ from difflib import get_close_matches
 from typing import Any
 
 import dlt
-from dlt.extract import DltResource, DltSource
+from dlt.extract import DltResource, DltSource, Incremental
 from dlt.extract.validation import PydanticValidator
+from pydantic import BaseModel
 
 from project.errors import UsageError, suggest
 from project.rows.columns import type_of
 from project.rows.fingerprint import fingerprint, of_model
 from project.rows.models import walk
 from project.rows.naming import fold, spell
+from project.rows.options import TableOptions
 from project.rows.privacy import Privacy
 from project.rows.resources import HINTS, Feeds, fixed_hints, incremental_of, states_disposition
 from project.rows.spec import Origin, TableSpec, Writing
@@ -36,13 +38,13 @@ class Settings:
     def __init__(
         self,
         source: DltSource,
-        tables: Mapping[str, Any] | None = None,
+        tables: Mapping[str, TableOptions] | None = None,
         hash_key: str | None = None,
         origins: Mapping[str, Origin] | None = None,
     ) -> None:
         self.source, self.feeds = source, Feeds(source)
         self._hash_key, self._origins = hash_key, origins or {}
-        self._entries = {
+        self._entries: dict[str, dict[str, Any]] = {
             name: {key: value for key, value in (entry or {}).items() if value is not None}
             for name, entry in (tables or {}).items()
         }
@@ -51,12 +53,12 @@ class Settings:
             dict.fromkeys([*source.resources.values(), *source.resources.extracted])
         )
         self._of_resource = {r: self._find(r.name, r.table_name) for r in self.resources}
-        self._models: dict[DltResource, Any] = {}
+        self._models: dict[DltResource, type[BaseModel]] = {}
         self._defaults: set[DltResource] = set()
         self._named_by_rows: set[str] = set()
         self._specs: dict[tuple[DltResource, str], TableSpec] = {}
         # As they are now: a backfill narrows them.
-        self._cursors: dict[DltResource, Any] = {}
+        self._cursors: dict[DltResource, Incremental[Any]] = {}
         for resource in self.resources:
             self._apply(resource)
 
@@ -166,7 +168,7 @@ class Settings:
         own = resource.max_table_nesting
         return self.source.max_table_nesting if own is None else own
 
-    def _find(self, *names: Any) -> list[str]:
+    def _find(self, *names: object) -> list[str]:
         wanted = {spell(name) for name in names if isinstance(name, str)}
         return [name for name in self._entries if spell(name) in wanted]
 
@@ -175,16 +177,16 @@ def _blank(name: str, hints: dict[str, Any]) -> DltResource:
     return DltResource.from_data([], name, hints=dlt.mark.make_hints(**hints))
 
 
-def _rules_of(cursor: Any) -> str:
+def _rules_of(cursor: Incremental[Any]) -> str:
     order = getattr(cursor.last_value_func, "__name__", "custom")
     return f"{order}, excluding nulls" if cursor.on_cursor_value_missing == "exclude" else order
 
 
-def _fields_of(model: Any) -> list[str]:
+def _fields_of(model: type[BaseModel]) -> list[str]:
     names = {".".join(fold(field.output) for field in path) for path in walk(model)}
     return sorted(names | ({"*"} if model.model_config.get("extra") == "allow" else set()))
 
 
-def _discards(contract: Any) -> list[str]:
+def _discards(contract: object) -> list[str]:
     modes = contract if isinstance(contract, Mapping) else {"all": contract}
     return sorted(f"{part}: {mode}" for part, mode in modes.items() if "discard" in str(mode))

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
+from dlt.common.schema.typing import TTableSchema
 from dlt.common.schema.utils import get_columns_names_with_prop
 
 from project.rows.naming import fold
@@ -35,7 +36,7 @@ class Writing:
     has_scope: bool = False
 
     @classmethod
-    def of(cls, table: Any) -> Self:
+    def of(cls, table: TTableSchema) -> Self:
         """From a dlt table."""
         primary, merge = (
             sorted(map(fold, get_columns_names_with_prop(table, hint, include_incomplete=True)))
@@ -43,7 +44,7 @@ class Writing:
         )
         if (disposition := table.get("write_disposition") or "append") != "merge":
             return cls(disposition, primary_key=primary)
-        strategy = table.get("x-merge-strategy") or "delete-insert"
+        strategy = cast(str, table.get("x-merge-strategy") or "delete-insert")
         return cls("merge", strategy, primary, merge, "x-merge-destination-scope" in table)
 
     @property

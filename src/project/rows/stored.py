@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from dlt.common.schema.typing import TTableSchemaColumns
+from dlt.common.schema.typing import TSchemaTables, TTableSchemaColumns
 
 from project.rows.plan import Listed
 from project.rows.values import Row, Values, as_list
@@ -66,7 +66,7 @@ class StoredRows:
         wanted = set(schemas)
         return sorted(load for load, schema in self.loads.items() if schema in wanted)
 
-    def tables_of(self, schema: str) -> dict[str, Any]:
+    def tables_of(self, schema: str) -> TSchemaTables:
         """The tables of the newest stored version of a dlt schema."""
         return {}
 

@@ -195,7 +195,7 @@ def _scrub(reason: str, hidden: set[str]) -> str:
     return re.sub(r"\d{4,}", lambda run: HIDDEN if run[0] in digits else run[0], reason)
 
 
-def _keys(value: Any) -> Iterator[str]:
+def _keys(value: object) -> Iterator[str]:
     value = plain(value)
     if isinstance(value, dict):
         yield from map(str, value)
@@ -204,7 +204,7 @@ def _keys(value: Any) -> Iterator[str]:
         yield from _keys(item)
 
 
-def _texts(value: Any) -> Iterator[str]:
+def _texts(value: object) -> Iterator[str]:
     value = plain(value)
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:

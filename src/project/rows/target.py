@@ -1,12 +1,13 @@
 """What one load knows of the place it goes to: the schema, the stored tables and the limits."""
 
 from copy import deepcopy
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import dlt
 from dlt.common.configuration.container import Container
 from dlt.common.destination import DestinationCapabilitiesContext
 from dlt.common.normalizers.json.relational import DataItemNormalizer
+from dlt.common.schema.typing import TSchemaContract, TSchemaTables, TTableSchema
 from dlt.common.schema.utils import get_nested_tables, new_table
 
 from project.errors import UsageError
@@ -33,7 +34,11 @@ class Target:
     """Made while dlt extracts."""
 
     def __init__(
-        self, pipeline: dlt.Pipeline, spool: Spool, contract: Any, stored: StoredRows
+        self,
+        pipeline: dlt.Pipeline,
+        spool: Spool,
+        contract: TSchemaContract | None,
+        stored: StoredRows,
     ) -> None:
         self.pipeline, self.spool, self.stored = pipeline, spool, stored
         self.can_widen = stored.abilities.can_widen
@@ -47,9 +52,9 @@ class Target:
         self.notes: list[str] = []
         # A refresh has by now taken its tables out of `schema`, but not out of this one.
         last = pipeline.schemas.get(schema.name)
-        self.before: dict[str, Any] = dict(last.tables) if last else {}
-        package: Any = dlt.current.load_package_state()
-        self.package: Any = package["state"]
+        self.before: TSchemaTables = dict(last.tables) if last else {}
+        package = dlt.current.load_package_state()
+        self.package = cast(dict[str, Any], package["state"])
         self.load_id = package["load_id"]
         self.plan = PlanDraft()
         # The stored tables whose rows go, those of other pipelines aside.
@@ -79,11 +84,11 @@ class Target:
             self.own.load_id, self.stored.loads_of(self.plan.owners(table, self.schema.name))
         )
 
-    def adopt(self, family: list[Any]) -> None:
+    def adopt(self, family: list[TTableSchema]) -> None:
         """Take on a table and its nested ones, as they were stored under a former name."""
         for table in family:
-            self.before[table["name"]] = table
-            self.schema.tables[table["name"]] = deepcopy(table)
+            self.before[cast(str, table["name"])] = table
+            self.schema.tables[cast(str, table["name"])] = deepcopy(table)
 
     def spare(self, root: str) -> None:
         """Keep a refresh from dropping or emptying a table."""
@@ -99,7 +104,7 @@ class Target:
             self.refreshed.add(table["name"])
             self.package.setdefault("dropped_tables", []).append(table)
 
-    def contract(self, of_table: Any) -> dict[str, str | None]:
+    def contract(self, of_table: TSchemaContract | None) -> dict[str, str | None]:
         """The table's modes, else the source's; the dataset's where those are stricter."""
         of_source = self.schema.settings.get("schema_contract")
         return {
@@ -127,5 +132,5 @@ class Target:
         return table
 
 
-def _mode(contract: Any, entity: str) -> str | None:
-    return contract.get(entity) if isinstance(contract, dict) else contract
+def _mode(contract: TSchemaContract | None, entity: str) -> str | None:
+    return cast(str | None, contract.get(entity)) if isinstance(contract, dict) else contract
