@@ -111,3 +111,22 @@ def test_a_wrong_guess_leaves_no_trace(make_project):
         ("01234", "2024-04-13"),
     ]
     assert folder.rows("raw", "select count(*) from _rejected") == [(1,)]
+
+
+@pytest.mark.slow
+def test_a_cursor_that_ends_the_reading_leaves_no_guess_unproved(make_project, monkeypatch):
+    monkeypatch.setattr("project.files.source.BATCH_BYTES", 1)
+    manifest = """
+        sources:
+          inbox:
+            type: files
+            path: inbox
+            tables:
+              t: {incremental: {cursor_path: id, initial_value: 1, end_value: 2, row_order: asc}}
+        pipelines:
+          inbox: {source: inbox, destination: duckdb, dataset_name: raw}
+    """
+    text = "id|amount\n" + "".join(f"{n}|{n}.234\n" for n in range(1, 8)) + "8|1,5\n"
+    folder = make_project(manifest, {"inbox/t.csv": text})
+    folder.ok("run")
+    assert folder.rows("raw", "select amount from t") == [(1234,)]

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 
 from project.environment.failures import causes
+from project.errors import RunError
 from project.rows import Extraction, Policy
 from project.rows.file_orders import Guesses
 from project.rows.load import Load
@@ -16,6 +17,10 @@ class _Guessing(Policy):
     def prepare(self, load: Load) -> None:
         # A limited load stops before the rows that would prove its guess.
         load.files.guesses = None if load.files.is_limited else self.guesses
+
+    def complete(self, load: Load) -> None:
+        if self.guesses.unproved:  # As when a cursor with a `row_order` has passed its end.
+            raise RunError("a table's files were not read to their end")
 
 
 def guess_first(extract: Callable[[Policy], Extraction]) -> Extraction:
