@@ -6,8 +6,6 @@ keeps the files that it no longer needs on a list of its own, since the lake may
 
 import json
 import shutil
-import subprocess
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -19,9 +17,8 @@ from project import duck
 from project.backends.access import postgres
 from project.backends.access.postgres import Cursor
 from project.backends.draft import short_hash
-from project.backends.ducklake import sqlite_branch
-from project.backends.ducklake.lake_catalog import IN_USE, TRIGGER
-from project.backends.ducklake.sqlite_branch import SCHEDULED
+from project.backends.ducklake.lake_catalog import TRIGGER, in_sqlite
+from project.backends.ducklake.sqlite_script import SCHEDULED
 from project.errors import RunError
 from project.sql import identifier
 
@@ -94,24 +91,14 @@ class FileBranches(Branches):
 class SqliteBranches(FileBranches):
     def fork(self, id: str, token: str) -> None:
         with self._appearing(id) as file:
-            self._run("fork", self.catalog, file, token, HEAD)
+            in_sqlite("fork", self.catalog, file, token, HEAD)
 
     def origin(self, id: str) -> Origin | None:
-        return Origin(*self._run("origin", self.file(id))) if self.file(id).exists() else None
+        return Origin(*in_sqlite("origin", self.file(id))) if self.file(id).exists() else None
 
     def publish(self, id: str) -> bool:
         now = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S.%f}+00"
-        return bool(self._run("publish", self.catalog, self.file(id), now, HEAD))
-
-    def _run(self, *request: object) -> Any:  # noqa: ANN401
-        command = [sys.executable, "-I", "-S", sqlite_branch.__file__]
-        done = subprocess.run(
-            command, input=json.dumps(request, default=str).encode(), capture_output=True
-        )
-        if done.returncode:
-            cause = done.stderr.decode(errors="replace").strip()
-            raise RunError(f"{self.catalog} cannot be copied or changed: {cause}", IN_USE)
-        return json.loads(done.stdout)
+        return bool(in_sqlite("publish", self.catalog, self.file(id), now, HEAD))
 
 
 class DuckDbBranches(FileBranches):

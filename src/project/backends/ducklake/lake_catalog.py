@@ -9,18 +9,20 @@ DuckLake 1.0 gives wrong rows in three ways, each mended here for every client o
   and merges then miss the older rows. A trigger blanks those too; files' bounds still prune.
 """
 
+import json
 import subprocess
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from duckdb import DuckDBPyConnection as Connection
 
 from project import duck
 from project.backends.access import postgres
+from project.backends.ducklake import sqlite_script
 from project.errors import RunError
 from project.sql import identifier, literal
 
@@ -38,16 +40,16 @@ IN_USE = "Close any other program that is using the lake, and try again."
 
 Attach = Callable[[], Connection]
 
-# A second copy of SQLite in this process would take the locks of DuckDB's copy for its own.
-RUN_IN_SQLITE = """
-import sqlite3, sys
-try:
-    catalog = sqlite3.connect(sys.argv[1], timeout=30)
-    catalog.executescript(sys.stdin.buffer.read().decode())
-    catalog.close()
-except sqlite3.Error as error:
-    sys.exit(str(error))
-"""
+
+def in_sqlite(command: str, file: Path, *arguments: object) -> Any:  # noqa: ANN401
+    """Calls that function of `sqlite_script` on a catalog."""
+    request = json.dumps([command, file, *arguments], default=str).encode()
+    program = [sys.executable, "-I", "-S", sqlite_script.__file__]
+    done = subprocess.run(program, input=request, capture_output=True)
+    if done.returncode:
+        cause = done.stderr.decode(errors="replace").strip()
+        raise RunError(f"{file} cannot be copied or changed: {cause}", IN_USE)
+    return json.loads(done.stdout)
 
 
 class Catalog(ABC):
@@ -144,7 +146,7 @@ class SqliteCatalog(CatalogWithTriggers):
         )
 
     def scrub(self) -> None:
-        self._run("vacuum", "pragma wal_checkpoint(truncate)")
+        in_sqlite("execute", self.file, ["vacuum", "pragma wal_checkpoint(truncate)"])
         log = Path(f"{self.file}-wal")
         if log.exists() and log.stat().st_size:
             raise RunError(f"{log} cannot be emptied while a query is reading the lake", IN_USE)
@@ -187,16 +189,7 @@ class SqliteCatalog(CatalogWithTriggers):
         return connection.execute("from sqlite_query(?, ?)", [self.database, sql]).fetchall()
 
     def _transact(self, *statements: str) -> None:
-        self._run("begin immediate", *statements, "commit")
-
-    def _run(self, *statements: str) -> None:
-        command = [sys.executable, "-I", "-S", "-c", RUN_IN_SQLITE, str(self.file)]
-        done = subprocess.run(command, input=";".join(statements).encode(), capture_output=True)
-        if done.returncode:
-            raise RunError(
-                f"{self.file} cannot be changed: {done.stderr.decode(errors='replace').strip()}",
-                IN_USE,
-            )
+        in_sqlite("execute", self.file, ["begin immediate", *statements, "commit"])
 
 
 class PostgresCatalog(CatalogWithTriggers):

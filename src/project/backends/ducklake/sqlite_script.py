@@ -1,4 +1,4 @@
-"""A script that copies a SQLite catalog to a branch, and back. Its request is JSON on stdin.
+"""A script that changes a SQLite catalog, or copies it to a branch and back. It reads JSON.
 
 It runs in a process of its own: a second copy of SQLite would take the locks of DuckDB's copy.
 """
@@ -8,6 +8,10 @@ import sqlite3
 import sys
 
 SCHEDULED = "ducklake_files_scheduled_for_deletion"
+
+
+def execute(catalog: sqlite3.Connection, statements: list[str]) -> None:
+    catalog.executescript(";".join(statements))
 
 
 def head(catalog: sqlite3.Connection, queries: list[str]) -> str:
