@@ -12,7 +12,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from importlib import import_module
 from pathlib import Path
 from queue import SimpleQueue
@@ -41,15 +41,24 @@ def import_dbt() -> None:
     gc.enable()
     # `--version` would ask a package index for newer releases.
     dbt.version.get_latest_version = lambda version_url="": None
-    _parse_each_macro_once()
+    _spare_repeated_work()
 
 
-def _parse_each_macro_once() -> None:
-    """dbt parses each of its own 500 macros twice, for every project, and only reads the trees."""
+def _spare_repeated_work() -> None:
+    from dbt.plugins.manager import PluginManager
+    from dbt_common.behavior_flags import BehaviorFlagRendered
     from dbt_common.clients.jinja import MacroFuzzEnvironment, get_environment
 
+    # dbt parses each of its own 500 macros twice, for every project, and only reads the trees.
     parse = lru_cache(MOST_MACROS_KEPT)(get_environment().parse)
     patch.object(MacroFuzzEnvironment, "parse", staticmethod(parse)).start()
+    # For every command, it lists all installed modules, and reads the stack's source for each flag.
+    for owner, name in (
+        (PluginManager, "get_prefixed_modules"),
+        (BehaviorFlagRendered, "_default_source"),
+    ):
+        if function := getattr(owner, name, None):  # A dbt without it is only slower.
+            patch.object(owner, name, staticmethod(cache(function))).start()
 
 
 class Server:
