@@ -43,7 +43,7 @@ def isolated(monkeypatch):
 @pytest.fixture
 def many_threads(monkeypatch):
     """For what depends on the order of rows, which DuckDB's threads may not keep."""
-    monkeypatch.setenv("SLURM_CPUS_ON_NODE", "4")
+    monkeypatch.setenv("SLURM_CPUS_ON_NODE", "2")
 
 
 @pytest.fixture

@@ -107,6 +107,7 @@ def test_a_crossed_seam_is_seen(code):
     assert list(seams_crossed(ast.walk(ast.parse(code))))
 
 
+@pytest.mark.slow
 def test_only_the_back_ends_name_a_destination_or_probe_one(modules):
     shared = ("project.backends.commit", "project.backends.base")
     found = {

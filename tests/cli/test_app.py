@@ -8,6 +8,7 @@ from support.projects import shop
 from project.cli import app
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", ["--help", "pipeline list", "config show", "history"])
 def test_light_commands_import_neither_dlt_nor_dbt(tmp_path, words):
     done = subprocess.run(
@@ -71,6 +72,7 @@ def test_help_and_errors_show_where_the_name_and_a_loads_options_go(make_project
     assert (refused.exit_code, "project pipeline NAME run" in refused.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_piped_output_is_utf8_whatever_the_locale(make_project):
     project = make_project("datasets: {cafe\u0301: {}, 売上: {}}")
     listing = project.spawn("dataset", "list", env={"PYTHONIOENCODING": "ascii"})

@@ -31,6 +31,7 @@ def test_the_starter_runs_at_once(make_project):
     assert project.ok("init", "--json").json["created"] == []
 
 
+@pytest.mark.slow
 def test_nothing_is_overwritten(make_project):
     mine = {".gitignore": "*.tmp\n", ".dlt/secrets.toml": "a = 1\n", "pyproject.toml": "# mine\n"}
     project = make_project("# mine\n", mine)

@@ -54,6 +54,7 @@ def test_the_tests_profile_skips_the_shared_secrets(make_project):
     assert value(folder, KEY, "tests") == "https://manifest.test"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("destination", ["duckdb", "ducklake"])
 def test_stray_variables_do_not_redirect_a_load(tmp_path, destination):
     folder = shop(tmp_path / "shop", destination)

@@ -78,6 +78,7 @@ def test_a_short_wait_is_not_told(tmp_path, caplog, monkeypatch):
     assert "Waiting" not in caplog.text
 
 
+@pytest.mark.slow
 def test_a_run_waits_for_a_program_that_has_the_database_open(tmp_path):
     shop = Shop(tmp_path, kinds="append", more=IMPATIENT)
     shop.load(batch(1))

@@ -111,6 +111,7 @@ def test_what_one_file_settled_holds_for_the_next(shop):
     assert all(word in failed.output for word in ("t3.csv", "line 3", "004", "columns"))
 
 
+@pytest.mark.slow
 def test_a_tables_code_page_holds_for_a_doubtful_file(shop):
     project = shop("{t: {}}", {"t1.csv": "id,name\n1,Düsseldorf Straße Größe\n".encode("cp1252")})
     project.ok("run")

@@ -30,7 +30,7 @@ DEPLOY = ("deploy", "github", "--profile", "prod")
 def shop(tmp_path):
     for name in [name for name in os.environ if name.startswith("AWS_") and "EC2" not in name]:
         del os.environ[name]
-    subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    (tmp_path / ".git").mkdir()
     files = {".dlt/prod.secrets.toml": SECTION + CATALOG + STORAGE}
     return Folder(tmp_path / "données d'été", MANIFEST, files)
 
@@ -44,6 +44,7 @@ def lint(path):
     assert done.returncode == 0, done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("schedule", ["*/5 * * * *", "0 6,18 1-15 JAN-jun mon-fri", "0  0 * * 0"])
 def test_the_workflow_passes_actionlint_and_holds_no_secret(shop, tmp_path, schedule):
     env = {"SOURCES__ORDERS__API_KEY": "key-s3cret-42"}
@@ -56,6 +57,7 @@ def test_the_workflow_passes_actionlint_and_holds_no_secret(shop, tmp_path, sche
     lint(path)
 
 
+@pytest.mark.slow
 def test_the_news_project_deploys_on_motherduck_only(tmp_path):
     news = Folder(tmp_path, (REPOSITORY / "dlt.yml").read_bytes(), {"pyproject.toml": ""})
     (tmp_path / "src" / "project").mkdir(parents=True)

@@ -102,6 +102,7 @@ def test_rows_stay_whose_loads_were_pruned(shop):
     assert stored(shop) == ([1, 2, 3, 4], 8)
 
 
+@pytest.mark.slow
 def test_a_first_load_whose_machine_was_lost_doubles_nothing(shop, monkeypatch):
     break_off(shop, monkeypatch, batch(1))
     shutil.rmtree(shop.root / "_data/dev/pipelines")

@@ -135,6 +135,7 @@ def test_dlts_own_sections_pass_through(load):
     assert load(str(config | {"pipelines": {"my_pipeline": {}}})).config == config
 
 
+@pytest.mark.slow
 def test_reading_a_manifest_imports_no_dlt(make_project):
     code = "import sys, project.manifest as m; m.load_manifest(); print('dlt' in sys.modules)"
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=make_project().root)

@@ -99,6 +99,7 @@ def test_replacing_with_no_rows_empties_the_table_and_forgets_the_cursor(store):
         assert store.sql("select count(*) from t__tags") == [(len(rows),)]
 
 
+@pytest.mark.slow
 def test_limit_cuts_each_table_and_stops_the_source(store):
     def endless():
         while True:

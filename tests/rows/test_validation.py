@@ -183,6 +183,7 @@ def test_a_routine_reject_counts_only_toward_a_limit_that_is_set(store):
     assert store.rejects("t") == [("discarded: title: a placeholder", {"title": ""})]
 
 
+@pytest.mark.slow
 def test_a_models_dict_is_a_json_column_even_while_it_is_null(store):
     class Item(BaseModel):
         id: int

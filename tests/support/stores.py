@@ -41,9 +41,9 @@ class Store:
         if kind == "ducklake":
             kind = lake_in(folder)
         elif kind == "duckdb":
-            kind = atomic(dlt.destinations.duckdb, DuckDbEngine)(
-                duckdb.connect(folder / "store.duckdb")
-            )
+            file = str(folder / "store.duckdb")
+            self._open = duckdb.connect(file)
+            kind = atomic(dlt.destinations.duckdb, DuckDbEngine)(file)
         self.pipeline = dlt.pipeline(
             name, str(folder / "work"), destination=kind, dataset_name="raw"
         )

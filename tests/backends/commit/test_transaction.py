@@ -78,6 +78,7 @@ def test_a_reader_sees_whole_loads_only(tmp_path, destination):
     assert len(set(seen)) > 1 and set(seen) <= {(n, n, 2 * n) * 3 for n in map(len, states)}
 
 
+@pytest.mark.slow
 def test_a_load_is_one_snapshot_and_leaves_no_staging_dataset(tmp_path):
     pipeline = Shop(tmp_path, "{type: ducklake}").api().pipeline("shop")
     counts = []
@@ -88,6 +89,7 @@ def test_a_load_is_one_snapshot_and_leaves_no_staging_dataset(tmp_path):
     assert not select(pipeline, "from duckdb_schemas() where schema_name like '%staging'")
 
 
+@pytest.mark.slow
 def test_columns_widen_and_new_ones_may_be_required(pipeline):
     def load(row, **columns):
         pipeline.run([row], table_name="t", columns=columns)
@@ -104,6 +106,7 @@ def test_columns_widen_and_new_ones_may_be_required(pipeline):
     assert select(pipeline, "select count(*) from t") == [(3,)]
 
 
+@pytest.mark.slow
 def test_another_source_does_not_round_into_a_shared_table(pipeline):
     for name, amount in (("whole", 10), ("fraction", 10.5)):
         pipeline.run([{"amount": amount}], table_name="t", schema=dlt.Schema(name))
@@ -172,6 +175,7 @@ def test_a_load_that_needs_more_memory_than_we_allow_still_loads(tmp_path, monke
     assert shop.ids("merges") == [1, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("destination", ["postgres"], indirect=True)
 def test_views_outlast_a_wider_type(tmp_path, destination):
     shop = Shop(tmp_path, destination, kinds="append replace")
@@ -182,6 +186,7 @@ def test_views_outlast_a_wider_type(tmp_path, destination):
     assert shop.rows("raw", "select amount from report order by 1") == [(10,), (10.5,), (10.5,)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("destination", ["postgres"], indirect=True)
 def test_a_table_that_is_made_anew_keeps_its_grants_and_policies(tmp_path, destination):
     shop = Shop(tmp_path, destination, kinds="replace")
