@@ -71,6 +71,6 @@ def test_rows_are_written_early_unless_they_hide_fields_and_go_with_a_failure(st
         store.load({"t": failing}, t={"hash": ["v"]})
     assert not written
     with pytest.raises(RunError, match="the feed broke"):
-        store.load({"t": failing})
+        store.load({"t": failing}, t={"max_rejected": 1})
     assert "day" in written
     assert not list(store.folder.rglob("*.parquet"))

@@ -38,6 +38,7 @@ class Load:
         self.target, self.settings, self._limit = target, settings, limit
         self.rejects = Rejects(target)
         self.local_files = LocalFiles(target)
+        self._hides_fields = any(privacy.rules for privacy in settings.privacy.values())
         self.known_rows = KnownRows(target, self.rejects.add)
         self.files = FileOrders(target, is_limited=limit is not None)
         # The root tables that are to be written.
@@ -155,7 +156,9 @@ class Load:
 
     def _after_item(self) -> None:
         signals.raise_if_signalled()
-        self.local_files.catch_up(self.tables.values())
+        # Until all is read, a value that is to be hidden may yet turn up under another name.
+        if not self._hides_fields:
+            self.local_files.catch_up(self.tables.values())
 
     def _table(self, name: str) -> ArrivingTable:
         if name not in self.tables:

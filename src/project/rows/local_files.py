@@ -39,8 +39,7 @@ class LocalFiles(AbstractContextManager["LocalFiles"]):
             return
         self._looked_at = self._target.spool.bytes_put
         for table in (table for root in roots for table in root.family()):
-            # Until all is read, a value that is to be hidden may yet be found under another name.
-            if table.spooled_bytes >= EARLY_BYTES and not self._target.hides(table.name):
+            if table.spooled_bytes >= EARLY_BYTES:
                 if table not in self._begun:
                     self._begun[table] = self._begin(table)
                 if self._begun[table].still_fit():
