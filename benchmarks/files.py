@@ -1,9 +1,5 @@
-"""CSV and Parquet files beside plain dlt, ingestr and DuckDB alone.
+"""CSV files into DuckDB, beside plain dlt and DuckDB alone; and many small ones."""
 
-ingestr needs an environment of its own: set INGESTR to its program.
-"""
-
-import os
 import shutil
 import sys
 from pathlib import Path
@@ -57,11 +53,6 @@ def compare(title: str, inbox: Path, contenders: list[str], times: int) -> None:
         "project, DuckLake": [*PROJECT, "run"],
         "DuckDB alone": [sys.executable, "-c", DUCKDB, file],
         "plain dlt": [sys.executable, "-c", PLAIN_DLT, inbox],
-        "ingestr": [
-            *(os.environ.get("INGESTR"), "ingest", "--yes", "--progress", "log"),
-            *("--source-uri", f"csv://{file}", "--source-table", "orders"),
-            *("--dest-uri", "duckdb:///out.duckdb", "--dest-table", "raw.orders"),
-        ],
     }
     results = {}
 
@@ -82,12 +73,11 @@ def compare(title: str, inbox: Path, contenders: list[str], times: int) -> None:
     report(title, costs)
 
 
-def one_file(inbox: Path, rows: int, extension: str, peers: list[str]) -> None:
+def one_file(inbox: Path, rows: int) -> None:
     empty(inbox)
-    orders.write(extension, rows, str(inbox / f"orders.{extension}"))
-    contenders = ["project", "project, DuckLake", "DuckDB alone", *peers]
-    times = {10**5: 3, 10**6: 7}.get(rows, 1)
-    compare(f"{extension}, {rows:,} rows × 10", inbox, contenders, times)
+    orders.write("csv", rows, str(inbox / "orders.csv"))
+    contenders = ["project", "project, DuckLake", "DuckDB alone", "plain dlt"]
+    compare(f"CSV, {rows:,} rows × 10", inbox, contenders, 3)
 
 
 def small_files(inbox: Path, count: int) -> Cost:
@@ -113,11 +103,8 @@ def empty(folder: Path) -> None:
 def main() -> None:
     with scratch() as folder:
         inbox = Path(folder, "inbox")
-        one_file(inbox, 100_000, "csv", ["plain dlt", *["ingestr"] * ("INGESTR" in os.environ)])
-        one_file(inbox, 10**6, "csv", [])
+        one_file(inbox, 100_000)
         if not QUICK:
-            one_file(inbox, 10**7, "csv", [])
-            one_file(inbox, 10**7, "parquet", [])
             costs = {f"{count:,} files": small_files(inbox, count) for count in (1000, 10_000)}
             report("small CSV files, 10 rows each", costs)
 
