@@ -207,3 +207,9 @@ def test_a_percentage_or_a_dollar_sign_settles_a_comma(tmp_path):
     ]:
         for columns in {}, {"share": {"data_type": "text"}}:
             assert read(tmp_path, text, columns=columns)["values"][0][0] == value
+
+
+@pytest.mark.parametrize("code", ["007", "-07"])
+def test_one_leading_zero_among_many_numbers_is_seen(tmp_path, code):
+    found = read(tmp_path, "k,n\n" + "a,12\n" * 2000 + f"a,{code}\n" + "a,\n" * 3)
+    assert found["values"][1999:2002] == [("a", "12"), ("a", code), ("a", None)]

@@ -56,7 +56,7 @@ def shapes_of(values: pa.Array) -> pa.Array:
 def marked_shapes_of(values: pa.Array) -> pa.Array:
     """As `shapes_of`, but a leading zero stays: it tells a code from a number."""
     shapes = shapes_of(values)
-    firsts = _first_bytes(values)
+    firsts = _first_bytes(values) if len(values) > 1000 else b"0-"
     for start in (start for start in ("0", "-0") if ord(start[0]) in firsts):
         if (zero := pc.starts_with(values, start)).true_count:
             shapes = pc.if_else(zero, pc.binary_replace_slice(shapes, 0, len(start), start), shapes)
@@ -64,7 +64,7 @@ def marked_shapes_of(values: pa.Array) -> pa.Array:
 
 
 def _first_bytes(values: pa.Array) -> bytes:
-    """Of each value, and a few more. This is ten times as quick as asking how each starts."""
+    """Of each value, and a few more. For many, far quicker than asking how each starts."""
     _, offsets, text = values.buffers()
     starts = pa.Array.from_buffers(pa.int32(), len(values), [None, offsets], offset=values.offset)
     if not len(starts) or starts[-1].as_py() >= len(text):  # It ends in values with no bytes.
