@@ -104,3 +104,21 @@ def test_a_failed_commit_is_repeated_and_the_lake_can_move(tmp_path, monkeypatch
     moved.ok("dataset", "raw", "maintain", "--older-than", "0d", "--yes")
     assert moved.rows("raw", "select count(*), sum(more), count(name) from t") == [(7, 2, 5)]
     assert "Arrow" not in writers(moved, "t")
+
+
+@pytest.mark.parametrize(("large", "wanted"), [(2**23, 1), (0, 2)])
+def test_only_large_commits_and_queries_get_every_thread(
+    tmp_path, monkeypatch, many_threads, large, wanted
+):
+    seen, insert = set(), Transaction._insert
+
+    def watched(self, chain):
+        seen.update(self.sql.execute_sql("select current_setting('threads')"))
+        insert(self, chain)
+
+    monkeypatch.setattr("project.backends.ducklake.engine.THREADED_BYTES", large)
+    monkeypatch.setattr(Transaction, "_insert", watched)
+    folder = project(tmp_path)
+    folder.ok("run")
+    assert seen == {(wanted,)}
+    assert folder.rows("raw", "select current_setting('threads')") == [(2,)]
