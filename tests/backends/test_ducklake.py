@@ -19,7 +19,8 @@ DBT = {
     """,
     "transformations/marts/models/counted.sql": """
         {{ config(materialized='table') }}
-        select count(*) as n, current_setting('allow_unsigned_extensions') as is_unchecked
+        select count(*) as n, current_setting('allow_unsigned_extensions') as is_unchecked,
+            {{ target.threads }} as threads
         from {{ ref('made') }} where x <> 1.0
     """,
 }
@@ -95,15 +96,16 @@ def test_bounds_hide_no_row_from_a_merge_or_a_query(catalog, tmp_path):
 
 
 @pytest.mark.slow
-def test_dbt_reads_nan_and_writes_the_names_that_the_catalog_has_too(tmp_path):
-    with open_store("ducklake", tmp_path) as store:
+@pytest.mark.parametrize("kind", ["ducklake", "ducklake-postgres"])
+def test_dbt_reads_nan_and_writes_the_names_that_the_catalog_has_too(kind, tmp_path):
+    with open_store(kind, tmp_path) as store:
         with (store.root / "dlt.yml").open("a") as manifest:
             manifest.write("transformations:\n  marts: {engine: dbt, inputs: [raw], output: marts}")
         for name, text in DBT.items():
             store.write(name, text)
         store.load(t=cities("a", "b", x=float("nan")))
         store.ok("run", "marts")
-        assert store.rows("marts", "from counted") == [(1, False)]
+        assert store.rows("marts", "from counted") == [(1, False, 1)]
 
 
 @pytest.mark.slow

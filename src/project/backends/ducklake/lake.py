@@ -239,9 +239,9 @@ class Lake(Backend[DuckLakeClientConfiguration]):
 
     def dbt_target(self, schema: str) -> DbtTarget:
         (path, options), alias = self.attachment(), self.credentials.ducklake_name
-        threads = 1 if self.catalog_file else 4  # A catalog file takes one writer.
+        # DuckLake reads freed memory when two of a process's threads make tables at once.
         target = DbtTarget.on_duckdb(
-            ":memory:", schema, self.catalog.settings, database=alias, threads=threads
+            ":memory:", schema, self.catalog.settings, database=alias, threads=1
         )
         attach = {"path": path if self.catalog_file else target.secret(path), "alias": alias}
         target.output["attach"] = [{**attach, "is_ducklake": True, "options": options}]
