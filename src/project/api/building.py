@@ -19,8 +19,7 @@ class Building(Session):
     def preview(self, *names: str, check: bool = True) -> Preview:
         """Build and test what has changed, out of sight, and tell how each table would differ."""
         steps = self._transformations(names)
-        if steps:
-            _warm_up()
+        self._warm_up(steps)
         from project.run.preview import preview
 
         self._recall(steps)
@@ -48,7 +47,7 @@ class Building(Session):
         self._recall(steps)
         while True:
             for _ in watch.saves(session.manifest, steps):
-                _warm_up()
+                self._warm_up(steps)
                 built = watch.rebuild(session.context, steps)
                 stopped = [step for step in built.steps if step.exit_code == Interrupted.exit_code]
                 if any(step.status != "unchanged" for step in built.steps):
@@ -86,8 +85,9 @@ class Building(Session):
     def _transformations(self, names: Sequence[str]) -> list[Step]:
         return [step for step in plan(self.manifest.graph(), names) if step[0] == "transformation"]
 
+    def _warm_up(self, steps: Sequence[Step]) -> None:
+        entries = self.manifest.transformations
+        if any(kind == "transformation" and entries[name].engine == "dbt" for kind, name in steps):
+            from project.transform.dbt.process import warm_up
 
-def _warm_up() -> None:
-    from project.transform.dbt.process import warm_up
-
-    warm_up()
+            warm_up()

@@ -67,6 +67,8 @@ class Project(Building):
         if jobs is not None and (jobs < 1 or (atomic and jobs > 1)):
             raise UsageError("--jobs is 1 or more, and --atomic takes its steps in turn")
         steps = self.plan(*names)
+        if not if_changed and jobs in (None, 1):
+            self._warm_up(steps)
         from project.run.jobs import run_steps
         from project.run.runner import Runner
 

@@ -19,7 +19,7 @@ from queue import SimpleQueue
 from typing import Any
 from unittest.mock import patch
 
-from project.transform.dbt import inspection
+from project.transform.dbt import inspection, json_schemas
 
 MARK = "\x1e\x1edbt\x1e"
 MOST_MACROS_KEPT = 2000
@@ -42,6 +42,7 @@ def import_dbt() -> None:
     # `--version` would ask a package index for newer releases.
     dbt.version.get_latest_version = lambda version_url="": None
     _spare_repeated_work()
+    json_schemas.keep_on_disk()
 
 
 def _spare_repeated_work() -> None:
