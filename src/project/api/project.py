@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from project.api.monitor import Monitor
     from project.api.pipeline import Loads
     from project.api.transformation import Transformation
-    from project.extract.preview import TablePreview
+    from project.environment.provenance import Explained
+    from project.rows.preview import TablePreview
     from project.run.lineage.graph import Stop
 
 
@@ -171,7 +172,7 @@ class Project(Building):
         Settings(self.manifest)  # Reading the secrets is what teaches the mask their values.
         return dict(masked(self.manifest.data))
 
-    def explain(self, key: str) -> list[dict[str, Any]]:
+    def explain(self, key: str) -> "list[Explained]":
         """For each setting at or below the dotted `key`: its value, origin and what it overrode."""
         from project.environment.provenance import explain
 

@@ -1,7 +1,7 @@
 """Where a setting's value came from, for `config explain`."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TypedDict
 
 from project.environment.config import ENVIRONMENT, MANIFEST, Settings, dig, merge, variable_name
 from project.environment.scripts import module_keys
@@ -9,9 +9,15 @@ from project.errors import UsageError, suggest
 from project.masking import MASK, masked
 
 Keys = tuple[str, ...]
+Origin = TypedDict("Origin", {"value": object, "from": str})
 
 
-def explain(settings: Settings, dotted: str) -> list[dict[str, Any]]:
+class Explained(Origin):
+    key: str
+    overrides: list[Origin]
+
+
+def explain(settings: Settings, dotted: str) -> list[Explained]:
     """For each value at or below the key: the one that won, its origin, and those it beat."""
     keys = tuple(dotted.split("."))
     if not (found := list(_leaves(settings, keys))):
@@ -19,9 +25,9 @@ def explain(settings: Settings, dotted: str) -> list[dict[str, Any]]:
             ".".join(path) for top in settings.manifest.data for path in _leaves(settings, (top,))
         ]
         raise UsageError(f"nothing sets '{dotted}'", suggest(dotted, known))
-    explained = []
+    explained: list[Explained] = []
     for leaf in found:
-        winner, *beaten = ({"value": v, "from": origin} for origin, v in _origins(settings, leaf))
+        winner, *beaten = (Origin({"value": v, "from": at}) for at, v in _origins(settings, leaf))
         explained.append({"key": ".".join(leaf), **winner, "overrides": beaten})
     return explained
 
@@ -51,7 +57,7 @@ def _leaves(settings: Settings, keys: Keys) -> Iterator[Keys]:
         yield keys
 
 
-def _origins(settings: Settings, keys: Keys) -> Iterator[tuple[str, Any]]:
+def _origins(settings: Settings, keys: Keys) -> Iterator[tuple[str, object]]:
     written, configured = _spellings(keys)
     if _is_configurable(settings, configured):
         for layer, value in settings.candidates(*configured):

@@ -2,7 +2,6 @@
 
 import secrets
 from tempfile import TemporaryDirectory
-from typing import Any, NotRequired, TypedDict
 
 import dlt
 import duckdb
@@ -13,17 +12,8 @@ from project.environment.context import Context
 from project.extract import build, files, table_settings
 from project.extract.declaration import Declaration
 from project.masking import mask_all
+from project.rows.preview import TablePreview
 from project.sql import identifier
-
-
-class TablePreview(TypedDict):
-    table: str
-    columns: dict[str, str]
-    rows: list[dict[str, Any]]
-    notes: list[str]
-    # From the `files` source: its files, and how each was read.
-    files: NotRequired[list[str]]
-    dialects: NotRequired[dict[str, dict[str, object]]]
 
 
 def preview(context: Context, name: str, limit: int) -> list[TablePreview]:

@@ -16,6 +16,7 @@ from project.files.table import FileTable
 from project.rows import widening
 from project.rows.batch import Batch
 from project.rows.naming import fold
+from project.rows.preview import TablePreview
 
 
 def describe(
@@ -23,9 +24,9 @@ def describe(
     tables: Mapping[str, Settings] | None = None,
     credentials: Settings | None = None,
     limit: int = 5,
-) -> list[dict[str, Any]]:
+) -> list[TablePreview]:
     """For each table: its files, their dialects, its columns and types, and its first rows."""
-    schema, described = Schema("files"), []
+    schema, described = Schema("files"), list[TablePreview]()
     for feed in feeds(path, tables, credentials):
         list(feed.survey(schema, {}, {}))
         found = feed.tables or {feed.name: FileTable(feed.name, {}, schema, {})}

@@ -1,12 +1,12 @@
 """Answers from a table's stored rows, for judging an edit or a load."""
 
 from collections.abc import Iterable
-from typing import Any, cast
+from typing import cast
 
 from dlt.common.schema.utils import get_nested_tables
 
 from project.load.edits import Effect
-from project.rows.columns import Column, type_of
+from project.rows.columns import Column, ColumnType, type_of
 from project.rows.comparison import compare
 from project.rows.naming import fold
 from project.rows.plan import Listed
@@ -62,7 +62,7 @@ class Stored:
                 "(select distinct * from stored where columns(*) is not null)"
             )
 
-    def retyping(self, column: str, wanted: dict[str, Any]) -> Effect | None:
+    def retyping(self, column: str, wanted: ColumnType) -> Effect | None:
         stored = Column(self._target.caps, type_of(self._columns.get(column, {})))
         if not stored.type or stored.type["data_type"] == wanted["data_type"]:
             return None

@@ -12,6 +12,7 @@ from typing import Any, cast
 import dlt
 from dlt.common.configuration.container import Container
 from dlt.common.pipeline import StateInjectableContext
+from dlt.common.schema.typing import TTableSchema
 from dlt.common.schema.utils import get_nested_tables, has_table_seen_data
 
 from project.errors import Location, UsageError
@@ -31,7 +32,7 @@ class Writer:
     """A table as one of the dataset's schemas has it."""
 
     schema: str
-    table: Any
+    table: TTableSchema
     pipelines: list[str]
     is_declared: bool
 
@@ -167,7 +168,7 @@ class Writers:
         return found
 
     def _loads_of(self, writer: Writer) -> list[str]:
-        return self._present(writer.table["name"], [writer.schema])
+        return self._present(str(writer.table["name"]), [writer.schema])
 
     def _present(self, table: str, schemas: list[str]) -> list[str]:
         """The loads of these schemas that have rows in the table."""

@@ -1,6 +1,6 @@
 """A column: its type, which may widen while a load is read, and its values so far."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -28,7 +28,7 @@ TYPE_KEYS = ("data_type", "precision", "scale", "timezone", "x-nested-type")
 TEXT: ColumnType = {"data_type": "text"}
 
 
-def type_of(hints: Any) -> ColumnType:
+def type_of(hints: Mapping[str, object]) -> ColumnType:
     if not hints.get("data_type"):
         return {}
     return {key: hints[key] for key in TYPE_KEYS if hints.get(key) is not None}

@@ -45,7 +45,7 @@ class Layout:
         self.expected: dict[str, ColumnType] = {}
         self.keeps_wall_clock = False
         self.fields = Fields()
-        self._claims: dict[str, str] = stored.get("x-names", {})
+        self._claims: dict[str, str] = self.hints.get("x-names", {})
         self._fields: set[str] = set()  # As rows have spelled them, not hints.
         self._filled: set[tuple[str, ...]] = set()
         self._names: dict[tuple[Any, ...], str] = {}

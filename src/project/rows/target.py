@@ -116,7 +116,7 @@ class Target:
             for entity in ("tables", "columns", "data_type")
         }
 
-    def stored_table(self, name: str, parent: str | None) -> Any:
+    def stored_table(self, name: str, parent: str | None) -> TTableSchema:
         table: Any = deepcopy(self.schema.tables.get(name)) or new_table(name, parent or "")
         if table.get("filters"):
             raise UsageError(
