@@ -44,7 +44,8 @@ def test_every_kind_of_change_follows_the_snapshot(shop):
         insert into parts values (1, 'a'), (11, 'b');
         create table keyless (n int); insert into keyless values (1)
     """)
-    tables = "table_names: [t, Odd %, emptied, parts, keyless], tables: {Odd %: {table_name: odd}}"
+    tables = "table_names: [t, Odd %, emptied, parts, low, keyless]"
+    tables += ", tables: {Odd %: {table_name: odd}}"
     project = shop.declare(f"changes: log, {tables}")
     assert "ALTER TABLE keyless ADD PRIMARY KEY" in "".join(shop.load().notes)
     start = position(shop)
@@ -57,7 +58,8 @@ def test_every_kind_of_change_follows_the_snapshot(shop):
     """)
     counts = shop.load().tables
     assert {name: (table.read, table.deleted) for name, table in counts.items()} == {
-        **{"t": (2, 1), "odd": (1, 1), "emptied": (0, 2), "parts": (1, 1), "keyless": (1, 0)}
+        **{"t": (2, 1), "odd": (1, 1), "emptied": (0, 2), "parts": (1, 1), "keyless": (1, 0)},
+        "low": (0, 1),
     }
     assert shop.rows(LIVE.format("t")) == [(2, "b"), (3, "c"), (5, "a")]
     odd = "select k, length(large), twice from odd where _deleted_at is null order by k"
@@ -218,5 +220,5 @@ def test_keys_are_found_across_the_wrap_of_transaction_ids():
     ]
     changes = pgoutput.Changes(["id"], since=10)
     snapshot = pgoutput.Snapshot.of(f"{2**32 - 1}:{2**32 + 5}:{2**32 - 1}")
-    assert pgoutput.collect(messages, {7: changes}, snapshot) == 20
+    assert pgoutput.collect(messages, {7: [changes]}, snapshot) == 20
     assert (changes.keys, changes.is_truncated) == ({(b"large",), (b"old",), (b"new",)}, False)

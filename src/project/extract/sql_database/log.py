@@ -131,10 +131,12 @@ class Log:
         with database.explaining():
             snapshot = pgoutput.Snapshot.of(database.first(taken)[0])
         end = self._slot.flush()
+        by_id: dict[int, list[pgoutput.Changes]] = {}
         for name in names:
             since = resource_state(name).get(LOG, {}).get("position", end)
             self._changes.setdefault(name, pgoutput.Changes(self._key(name), since))
-        by_id = {part.id: self._changes[name] for name in names for part in self.followed[name]}
+            for part in self.followed[name]:
+                by_id.setdefault(part.id, []).append(self._changes[name])
         self._end = pgoutput.collect(self._slot.messages(end), by_id, snapshot) or end
         state = self._slot.state()
         for name in (name for name in names if LOG in resource_state(name)):

@@ -40,31 +40,33 @@ class Snapshot:
         return not is_later and transaction not in self.running
 
 
-def collect(messages: Iterable[bytes], tables: Mapping[int, Changes], seen: Snapshot) -> int | None:
-    """Fill `tables`, by their ids, from the transactions that the snapshot sees.
+def collect(
+    messages: Iterable[bytes], tables: Mapping[int, list[Changes]], seen: Snapshot
+) -> int | None:
+    """Fill `tables` from the transactions that the snapshot sees. A partition's id has several.
 
     Returns the position of the first commit that it does not see, where the next run must start.
     """
     unseen, commit, is_seen = None, 0, False
-    places: dict[int, list[int]] = {}
+    places: dict[int, list[tuple[Changes, list[int]]]] = {}
     for message in messages:
         kind = message[0]
         if kind == BEGIN:
             commit, transaction = _BEGIN.unpack(message)
             is_seen = seen.sees(transaction)
             unseen = unseen if is_seen or unseen is not None else commit
-        elif kind == RELATION and (table := tables.get(id_ := _INT.unpack_from(message, 1)[0])):
+        elif kind == RELATION and (id_ := _INT.unpack_from(message, 1)[0]) in tables:
             names = _column_names(message)
-            places[id_] = [names.index(name) for name in table.key if name in names]
+            places[id_] = [(t, [names.index(n) for n in t.key if n in names]) for t in tables[id_]]
         elif kind == TRUNCATE and is_seen:
             for at in range(6, len(message), 4):
-                table = tables.get(_INT.unpack_from(message, at)[0])
-                if table and commit >= table.since:
-                    table.is_truncated = table.is_unknown = True
+                for table in tables.get(_INT.unpack_from(message, at)[0], ()):
+                    if commit >= table.since:
+                        table.is_truncated = table.is_unknown = True
         elif kind in (INSERT, UPDATE, DELETE) and is_seen:
-            table = tables.get(id_ := _INT.unpack_from(message, 1)[0])
-            if table and commit >= table.since and not table.is_unknown:
-                _add_keys(message, places[id_], table)
+            for table, key_at in places.get(_INT.unpack_from(message, 1)[0], ()):
+                if commit >= table.since and not table.is_unknown:
+                    _add_keys(message, key_at, table)
     return unseen
 
 
