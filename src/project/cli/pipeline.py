@@ -1,5 +1,6 @@
 """`project pipeline NAME …`."""
 
+import shlex
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
@@ -96,7 +97,8 @@ def verify(resources: list[str], mend: bool) -> None:
         verdicts = loads.verify(*resources, mend=mend)
     differing = ",".join(verdict.resource for verdict in verdicts if verdict.differs)
     command = f"project pipeline {loads.name}"
-    mends = [f"{command} verify --mend", f"{command} run --full-refresh --resources {differing}"]
+    refresh = f"{command} run --full-refresh --resources {shlex.quote(differing)}"
+    mends = [f"{command} verify --mend", refresh]
     tables = [asdict(verdict) for verdict in verdicts]
     counts = ["table", "source_rows", "rejected", "stored_rows", "missing", "extra", "changed"]
     lines = table_lines(counts, [[table[name] for name in counts] for table in tables])

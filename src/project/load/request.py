@@ -1,5 +1,6 @@
 """What the command and dlt.yml say of one run of a pipeline, beyond its source."""
 
+import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
@@ -23,9 +24,10 @@ class Request:
         self, spec: TableSpec, setting: str, cause: str, may_accept: bool = True
     ) -> UsageError:
         run = f"project pipeline {self.pipeline} run"
+        resource = shlex.quote(spec.resource)
         choices = [
             "Undo the change, or choose:",
-            f"    {run} --full-refresh --resources {spec.resource}   # start the table anew",
+            f"    {run} --full-refresh --resources {resource}   # start the table anew",
             f"    {run} --accept-changes   # go on, and keep the stored rows as they are",
         ]
         # A lake's earlier snapshots outlast a refresh.
