@@ -42,9 +42,11 @@ def test_every_kind_of_change_follows_the_snapshot(shop):
         create table low partition of parts for values from (0) to (10);
         create table high partition of parts for values from (10) to (20);
         insert into parts values (1, 'a'), (11, 'b');
-        create table keyless (n int); insert into keyless values (1)
+        create table keyless (n int); insert into keyless values (1);
+        create table prices (until date primary key, n int); insert into prices values ('infinity');
+        create table paths (steps int[] primary key); insert into paths values ('{1}')
     """)
-    tables = "table_names: [t, Odd %, emptied, parts, low, keyless]"
+    tables = "table_names: [t, Odd %, emptied, parts, low, keyless, prices, paths]"
     tables += ", tables: {Odd %: {table_name: odd}}"
     project = shop.declare(f"changes: log, {tables}")
     assert "ALTER TABLE keyless ADD PRIMARY KEY" in "".join(shop.load().notes)
@@ -54,12 +56,13 @@ def test_every_kind_of_change_follows_the_snapshot(shop):
         insert into t values (3, 'c'), (4, 'gone'); update t set id = 5 where id = 1;
         delete from t where id = 4; update keyless set n = 2; truncate emptied;
         update "Odd %" set n = 2 where k like 'a%'; delete from "Odd %" where k = 'NULL';
-        update parts set id = 12 where id = 1
+        update parts set id = 12 where id = 1; update prices set n = 1;
+        update paths set steps = '{1,2}'
     """)
     counts = shop.load().tables
     assert {name: (table.read, table.deleted) for name, table in counts.items()} == {
         **{"t": (2, 1), "odd": (1, 1), "emptied": (0, 2), "parts": (1, 1), "keyless": (1, 0)},
-        "low": (0, 1),
+        **{"low": (0, 1), "prices": (1, 0), "paths": (1, 1)},
     }
     assert shop.rows(LIVE.format("t")) == [(2, "b"), (3, "c"), (5, "a")]
     odd = "select k, length(large), twice from odd where _deleted_at is null order by k"
@@ -140,6 +143,14 @@ def test_a_restore_or_a_lost_slot_takes_a_new_snapshot(shop):
     assert "its slot was gone" in "".join(shop.load().notes)
     assert shop.rows(LIVE.format("t")) == [(3, "b")]
 
+    [(name,)] = shop.execute("select pubname from pg_publication")
+    shop.execute(f"drop publication {name}")
+    shop.execute("update t set v = 'c'")
+    shop.execute(f"create publication {name} for table t")
+    assert "its publication was missing" in shop.stops()
+    shop.load()
+    assert shop.rows(LIVE.format("t")) == [(3, "c")]
+
     shop.execute("alter table t drop constraint t_pkey")
     shop.load(full_refresh=True)
     shop.execute("update t set id = 4")  # Refused while it is published.
@@ -164,6 +175,8 @@ def test_what_the_server_lacks_comes_with_its_statement(shop):
                 result.stderr.partition("administrator run:")[2].split("\n")[1].strip()
             )
             admin.execute(statements[-1])
+            is_read_only = len(statements) > 1  # Refused in one way, and then in the other.
+            admin.execute(f"alter role {role} set default_transaction_read_only = {is_read_only}")
             admin.execute("update late set id = id + 1")  # Never refused for a publication's sake.
         assert [" ".join(statement.split()[:2]) for statement in statements] == [
             *("ALTER ROLE", "CREATE PUBLICATION", "ALTER TABLE", "ALTER PUBLICATION")

@@ -207,10 +207,15 @@ def test_all_tables_come_from_one_snapshot(shop, monkeypatch):
 
 @only("sqlite", "postgres")
 def test_columns_come_and_go(shop):
-    create(shop, "t", "shrinks", rows=(1, 2))
+    create(shop, "t", "shrinks", "moved", rows=(1, 2))
+    shop.execute("create table cents (id int primary key, u int, n numeric(9, 2))")
+    shop.execute("insert into cents values (1, 1, 1.25), (2, 2, 2)")
     shop.declare(CURSOR)
     shop.load()
+    if shop.server:
+        shop.execute("alter table cents alter n type numeric(9, 1)")
     shop.execute(f"""
+        alter table moved drop column v; alter table moved add column v varchar(9) default 'new';
         alter table t rename column v to segment; alter table t add column n int default 7;
         alter table shrinks drop column v; insert into shrinks values (3, {at(9)});
         create table settings (name varchar(9)); insert into settings values ('a')
@@ -221,6 +226,8 @@ def test_columns_come_and_go(shop):
         (1, "v1"),
         (3, None),
     ]
+    assert ids(shop, "select v from moved") == ["new", "new"]
+    assert ids(shop, "select min(n)::double from cents") == [1.3 if shop.server else 1.25]
     assert "t: the source no longer has the column 'v'" in notes
     assert "settings has no column 'u', so it is read whole" in notes
 
@@ -229,6 +236,9 @@ def test_columns_come_and_go(shop):
     assert "no longer has the column 'n', and the contract freezes" in shop.stops()
     assert "shrinks is no longer read" in "".join(shop.load(accept_changes=True).notes)
     assert shop.rows("select name from settings") == [("b",)]
+
+    shop.execute("alter table moved rename column id to number")
+    assert "--full-refresh --resources moved" in shop.stops("--accept-changes")
 
 
 @only("sqlite")

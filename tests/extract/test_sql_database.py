@@ -147,6 +147,8 @@ POSTGRES_VALUES = {
     "inet": "10.0.0.1",
     "interval": "1 mon 2 days 03:00:00",
     "money": "1.50",
+    "address": "(Rue,)",
+    "fee": "1.5",
 }
 
 
@@ -156,8 +158,11 @@ def test_postgres_through_arrow_equals_postgres_row_by_row(shop):
     columns = ", ".join(f'"Col{at}" {kind}' for at, kind in enumerate(POSTGRES_VALUES))
     values = ", ".join(f"'{value}'" for value in POSTGRES_VALUES.values())
     shop.execute(f"""
-        create type mood as enum ('glad'); create table t (id int primary key, {columns});
-        insert into t values (1, {values}); insert into t values (2)
+        create type mood as enum ('glad'); create type address as (street text, number int);
+        create domain price as numeric; create domain fee as price;
+        create table t (id int primary key, {columns});
+        insert into t values (1, {values}); insert into t values (2);
+        alter database {shop.url.rpartition("/")[2]} set client_encoding = latin1
     """)
     loaded = {}
     for settings, kind in [("", pa.Table), ("backend: sqlalchemy", dict)]:
@@ -175,7 +180,8 @@ def test_postgres_through_arrow_equals_postgres_row_by_row(shop):
     first = dict(zip(POSTGRES_VALUES, loaded[dict][1][0][1:], strict=True))
     assert first["numeric"] == Decimal(POSTGRES_VALUES["numeric"])
     assert (first["real"], first["char(4)"]) == (0.1, "ab  ")
-    assert first["interval"] == POSTGRES_VALUES["interval"]
+    assert all(first[kind] == POSTGRES_VALUES[kind] for kind in ("interval", "address", "text"))
+    assert first["fee"] == Decimal("1.5")
 
 
 @pytest.mark.slow

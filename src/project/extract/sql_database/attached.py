@@ -12,7 +12,7 @@ from sqlalchemy.dialects import sqlite
 
 from project.duck import scratch
 from project.extract.sql_database.database import ROWS_A_FETCH, Database, Page, Query, gathered
-from project.extract.sql_database.types import Double, Expression, Type
+from project.extract.sql_database.types import DECLARED, Double, Expression, Type
 from project.rows.ahead import ahead
 from project.sql import identifier, literal
 
@@ -82,6 +82,10 @@ class Attached(Database):
     def pages(self, query: Query, columns: Sequence[Expression], size: int) -> Iterator[Page]:
         documents = [c.name for c in columns if isinstance(c.type, sa.JSON | sa.ARRAY)]
         return self._batches(*self._compiled(query), size, documents)
+
+    def among(self, column: Expression, values: list[object]) -> Expression:
+        has_nanoseconds = getattr(column, "info", {}).get(DECLARED) == "TIMESTAMP_NS"
+        return sa.true() if has_nanoseconds else super().among(column, values)
 
     def number(self, column: Expression) -> Expression | None:
         return self.number_of(column)
@@ -156,7 +160,11 @@ def _column(name: str, kind: str, nullable: str, key: str | None) -> sa.Column[A
     known = _known(kind)[0]
     if size := re.fullmatch(r"DECIMAL\((\d+),(\d+)\)", kind):
         known = sa.Numeric(int(size[1]), int(size[2]))
-    return sa.Column(name, known, nullable=nullable == "YES", primary_key=key == "PRI", quote=True)
+    column = sa.Column(
+        name, known, nullable=nullable == "YES", primary_key=key == "PRI", quote=True
+    )
+    column.info[DECLARED] = kind
+    return column
 
 
 def _known(kind: str) -> tuple[Type, str]:

@@ -44,6 +44,9 @@ def find_url(declared: Declaration) -> sa.URL:
     if parts["drivername"] in ("mysql", "mariadb") and not find_spec("MySQLdb"):
         parts["drivername"] += "+pymysql"
     url = sa.URL.create(**parts | declared.typed(parts, {"port": int}, "credentials"))
+    if url.drivername == "postgresql+psycopg2" and "client_encoding" not in url.query:
+        # The default is the database's own, and DuckDB takes all text for UTF-8.
+        url = url.update_query_dict({"client_encoding": "utf8"})
     if url.get_backend_name() in ("sqlite", "duckdb") and "uri" not in url.query:
         path = declared.context.manifest.root / Path(url.database or "").expanduser()
         # Both would make an empty database, and it would load nothing.

@@ -201,7 +201,9 @@ class Log:
     def _key(self, name: str) -> list[str]:
         """Empty unless the table is merged on columns of its own."""
         writing = self._specs[name].writing
-        fields = {fold(column.name): column.name for column in self._tables[name].rows.c}
+        # The server cannot be asked for a list of arrays, nor Arrow for distinct documents.
+        plain = (c for c in self._tables[name].rows.c if not isinstance(c.type, sa.ARRAY | sa.JSON))
+        fields = {fold(column.name): column.name for column in plain}
         is_merged = writing.strategy in ("delete-insert", "upsert") and not writing.loses
         is_own = set(writing.primary_key) <= fields.keys()
         return [fields[part] for part in writing.primary_key] if is_merged and is_own else []

@@ -1,6 +1,7 @@
 """Keeps a database's tables equal to it: their columns, and the rows that no cursor shows."""
 
 import logging
+import shlex
 from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
@@ -9,7 +10,7 @@ import dlt
 from dlt.common.schema.typing import TColumnSchema, TTableSchemaColumns
 from dlt.extract.state import reset_resource_state, resource_state
 
-from project.errors import ProjectError, RunError
+from project.errors import ProjectError, RunError, UsageError
 from project.extract.marks import FOREIGN_KEYS, SLOT
 from project.extract.sql_database import differences
 from project.extract.sql_database.copies import Copy
@@ -55,6 +56,7 @@ class Mirror(Reading):
             if self._is_regular:
                 self._reconcile(name, copy, before)
                 seen.update(columns=copy.source.all_columns, deletes=copy.deletes)
+                seen["declared"] = copy.source.declared
         self.close()
 
     def finish(self, load: Load) -> None:
@@ -134,14 +136,22 @@ class Mirror(Reading):
             if is_required and hints.get("name") not in self._target.own:
                 hints["nullable"] = True  # It may have gone from the source.
                 self._relaxed.append(hints)
+        altered = _altered(dict(seen.get("declared", [])), dict(table.declared))
         new = [
             field
             for field, kind in table.all_columns.items()
-            if field in table.rows.c and seen["columns"].get(field) != kind
+            if field in table.rows.c and (seen["columns"].get(field) != kind or field in altered)
         ]
         if any(mode.startswith(("columns", "all")) for mode in spec.discards):
             new = []
         is_keyed = spec.writing.primary_key and not spec.writing.loses
+        lacked = set(spec.writing.primary_key) - set(map(fold, stored))
+        if is_keyed and stored and (unknown := [f for f in new if fold(f) in lacked]):
+            raise UsageError(
+                f"table '{spec.table}' has '{unknown[0]}' in its key, and its stored rows lack "
+                "that column, so each would be there twice",
+                f"Run once with --full-refresh --resources {shlex.quote(name)}",
+            )
         can_replace = not spec.appends or (spec.cursor and self._target.stored.takes_rows_back)
         is_wanted = name in self.again or (new and is_keyed)
         if self._is_regular and stored and is_wanted and can_replace and resource_state(name):
@@ -220,3 +230,10 @@ class Mirror(Reading):
 
     def _note(self, name: str, text: str) -> None:
         self._target.notes.append(f"{self._specs[name].table} {text}")
+
+
+def _altered(before: dict[str, Any], now: dict[str, Any]) -> set[str]:
+    """The columns with another type, or in another place, as when one has taken another's name."""
+    was = [(name, kind) for name, kind in before.items() if name in now]
+    kept = [(name, kind) for name, kind in now.items() if name in before]
+    return {new[0] for old, new in zip(was, kept, strict=True) if old != new}

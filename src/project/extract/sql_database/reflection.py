@@ -1,5 +1,6 @@
 """The tables and queries that a source names, with their columns."""
 
+import warnings
 from typing import Any
 
 import sqlalchemy as sa
@@ -30,6 +31,8 @@ def reflect(declared: Declaration, database: Database, arguments: dict[str, Any]
         # If dlt filled this database, its records must not be mixed into the destination's.
         return name not in queries and (name in wanted if wanted else not name.startswith("_dlt_"))
 
+    # Such a column loads all the same.
+    warnings.filterwarnings("ignore", "Did not recognize type", sa.exc.SAWarning)
     with database.explaining():
         database.reflect(metadata, views, is_wanted, arguments.get("resolve_foreign_keys", False))
     for name, query in queries.items():

@@ -15,7 +15,7 @@ from project.extract.sql_database.database import Database
 from project.rows.fingerprint import fingerprint
 from project.sql import identifier
 
-DENIED, CANCELLED, NO_FREE_SLOT = "42501", "57014", "53400"
+DENIED, READ_ONLY, UNDEFINED, CANCELLED, NO_FREE_SLOT = "42501", "25006", "42704", "57014", "53400"
 # Takes a statement and its values, and gives its rows.
 Run: TypeAlias = Callable[..., list[Any]]
 
@@ -107,8 +107,12 @@ class Slot:
                 return
             statement = f"ALTER PUBLICATION {name} ADD TABLE {missing}"
             if not exists:
+                self._drop_slot(run)  # It cannot be read past a time without the publication.
                 statement = f"CREATE PUBLICATION {name}{f' FOR TABLE {missing}' * bool(missing)}"
-            with self._refusal(DENIED, "only a table's owner may publish it", f"{statement};"):
+            with (
+                self._refusal(DENIED, "only a table's owner may publish it", f"{statement};"),
+                self._refusal(READ_ONLY, "a read-only role cannot publish", f"{statement};"),
+            ):
                 run(statement)
 
     def make(self) -> None:
@@ -155,9 +159,14 @@ class Slot:
         with self.database.explaining(), self.database.engine.connect() as connection:
             connection.exec_driver_sql("set local client_encoding = 'UTF8'")
             values = {"name": self.name, "end": _spelled(end)}
-            result: Any = connection.execute(peek, values, execution_options={"yield_per": 2000})
-            for messages in result.scalars().partitions():
-                yield from map(bytes, messages)
+            try:
+                result: Any = connection.execute(
+                    peek, values, execution_options={"yield_per": 2000}
+                )
+                for messages in result.scalars().partitions():
+                    yield from map(bytes, messages)
+            except DBAPIError as error:
+                raise self._give_up() if _code(error) == UNDEFINED else error from None
 
     def advance(self, position: int) -> None:
         with self.connected() as run:
@@ -192,6 +201,16 @@ class Slot:
             yield
         except DBAPIError as error:
             raise self.lacks(cause, statement) if _code(error) == code else error from None
+
+    def _give_up(self) -> RunError:
+        """The slot would never get past this point, and would hold the log back for good."""
+        with self.connected() as run:
+            self._drop_slot(run)
+        return RunError(
+            f"source '{self.database.source}' cannot follow the log: its publication was missing "
+            "for a while",
+            "Run again, to take a new snapshot.",
+        )
 
     def _impatient(self) -> RunError:
         return RunError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import MAXYEAR, MINYEAR
 from typing import Any, Literal
 
 import dlt
@@ -13,7 +14,7 @@ from dlt.extract.items import DataItemWithMeta
 from sqlalchemy.exc import NoReferenceError
 
 from project.extract.sql_database.database import Database, Page, own_sql, subquery
-from project.extract.sql_database.types import Expression
+from project.extract.sql_database.types import DECLARED, Expression
 from project.rows.values import BATCH_ROWS
 
 Deletes = Literal["mark", "remove", "ignore"]
@@ -54,6 +55,7 @@ class SourceTable:
     def __post_init__(self) -> None:
         self.name = self.reflected.name
         self.all_columns = {c.name: type(c.type).__name__ for c in self.reflected.c}
+        self.declared: list[Any] = [[c.name, c.info.get(DECLARED)] for c in self.reflected.c]
         self.foreign_keys = list(_foreign_keys(self.reflected))
         self.rows: sa.FromClause = self.reflected
 
@@ -123,7 +125,9 @@ class SourceTable:
         tests = {
             name: values
             for name, values in distinct.items()
-            if len(values) and self._among(name, values[:1]) is not sa.true()
+            if len(values)
+            and not _may_be_infinite(values)
+            and self._among(name, values[:1]) is not sa.true()
         }
         widest = max(tests, key=lambda name: len(tests[name]), default=None)
         if widest is None or len(tests[widest]) > most * MAX_QUERIES:
@@ -159,6 +163,12 @@ class SourceTable:
 
     def _among(self, name: str, values: pa.Array) -> Expression:
         return self.database.among(self.rows.c[name], values.to_pylist())
+
+
+def _may_be_infinite(values: pa.Array) -> bool:
+    """The source would not find its infinity by the time that stands for it."""
+    is_dated = pa.types.is_date(values.type) or pa.types.is_timestamp(values.type)
+    return is_dated and not {MINYEAR, MAXYEAR}.isdisjoint(pc.year(values).unique().to_pylist())
 
 
 def _foreign_keys(table: sa.Table) -> Iterator[ForeignKey]:

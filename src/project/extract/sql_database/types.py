@@ -2,19 +2,23 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from ctypes import c_float
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
 from types import UnionType
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
 from sqlalchemy.engine.interfaces import ReflectedColumn
+from sqlalchemy.exc import CompileError
 
 Type: TypeAlias = sa.types.TypeEngine[Any]
 Expression: TypeAlias = sa.ColumnElement[Any]
+# In a column's `info`: its type as the database spells it.
+DECLARED = "declared"
 KNOWN_TO_DLT = (
     *(sa.Integer, sa.Numeric, sa.Boolean, sa.String, sa.Uuid, sa.LargeBinary),
     *(sa.Date, sa.DateTime, sa.Time, sa.JSON, sa.ARRAY),
@@ -32,7 +36,8 @@ class AsText(sa.Text):
     """A PostgreSQL value as psql prints it: an interval keeps its months, a range its ends."""
 
     def column_expression(self, column: Expression) -> Expression:
-        return sa.case((column.is_not(None), sa.func.concat(column, type_=sa.Text)))
+        # `is not null` is false of a composite value with one null field.
+        return sa.case((column.is_distinct_from(None), sa.func.concat(column, type_=sa.Text)))
 
 
 class Document(sa.JSON):
@@ -108,7 +113,11 @@ def _unless_zero(value: object) -> object:
 
 def exact_type(inspector: sa.Inspector, table: sa.Table, column: ReflectedColumn) -> None:
     """Restate, while a table is reflected, the types that dlt would miss or trust too much."""
-    kind = getattr(column["type"], "data_type", column["type"])  # A domain has a base type.
+    kind: Any = column["type"]
+    with suppress(CompileError):  # SQLAlchemy does not know it.
+        cast(Any, column)["info"] = {DECLARED: kind.compile(inspector.dialect)}
+    while hasattr(kind, "data_type"):  # A domain has a base type.
+        kind = kind.data_type
     dialect = inspector.dialect.name
     if dialect in ("mysql", "mariadb"):
         kind = mysql_type(kind)
