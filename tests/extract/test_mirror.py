@@ -213,7 +213,8 @@ def test_columns_come_and_go(shop):
     shop.declare(CURSOR)
     shop.load()
     if shop.server:
-        shop.execute("alter table cents alter n type numeric(9, 1)")
+        shop.execute("alter table cents alter n type numeric(9, 1), alter id type text")
+    shop.execute("insert into cents values ('x', 3, 3); update cents set u = 3 where id = '2'")
     shop.execute(f"""
         alter table moved drop column v; alter table moved add column v varchar(9) default 'new';
         alter table t rename column v to segment; alter table t add column n int default 7;

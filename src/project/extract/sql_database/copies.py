@@ -190,6 +190,9 @@ class Copy:
     def _lookup(self, leading: pa.Array) -> Listed | None:
         """What picks the stored rows whose key starts so. None if all are better read."""
         is_plain = leading.type in (pa.int64(), pa.string()) and not leading.null_count
+        stored = self.target.before.get(self.table.name, {}).get("columns", {}).get(self.key[0], {})
+        # A key that has become text cannot be looked up among the stored numbers.
+        is_plain &= stored.get("data_type") == self.layout.columns[self.key[0]].type["data_type"]
         if is_plain and len(distinct := pc.unique(leading)) <= MAX_LOOKUPS:
             return Listed(self.key[0], as_list(distinct))
         return None
