@@ -47,6 +47,20 @@ def test_a_cursor_goes_into_the_query_and_misses_no_update(shop, type, settings)
 
 
 @pytest.mark.slow
+@only("duckdb")
+def test_a_lag_on_times_goes_back_no_further_than_an_initial_value(shop):
+    shop.execute("""
+        create table orders as select id, 'new' status, timestamp '2024-01-01' + to_minutes(id) u
+        from unnest([-10, 10, 20]) t(id)
+    """)
+    shop.declare("incremental: {cursor_path: u, initial_value: 2024-01-01, lag: 3600}")
+    shop.load()
+    shop.execute("insert into orders values (99, 'new', '2024-01-01 01:15')")
+    assert shop.run() == ([(10, "new"), (20, "new"), (99, "new")], 3)
+    assert shop.run() == ([(10, "new"), (20, "new"), (99, "new")], 2)
+
+
+@pytest.mark.slow
 def test_times_kept_as_text_compare_as_instants(shop):
     shop.execute("""
         create table orders (id integer, status text, updated text);

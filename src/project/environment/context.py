@@ -20,6 +20,7 @@ from project.environment import providers
 from project.environment.config import Layer, Settings, variable_name
 from project.environment.isolation import ProjectModules
 from project.environment.patches.finished_jobs import see_finished_jobs_at_once
+from project.environment.patches.lag import lag_times_from_text
 from project.environment.patches.pipe_iterator import end_pipes_at_once
 from project.environment.patches.run_context import LastingRunContext
 from project.environment.patches.type_hints import remember_type_hints
@@ -36,6 +37,7 @@ Completion = Callable[["Context", str], Mapping[str, Any]]
 T = TypeVar("T")
 
 remember_type_hints()
+lag_times_from_text()
 end_pipes_at_once()
 see_finished_jobs_at_once()
 

@@ -12,8 +12,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 from dlt.extract.incremental import Incremental
-from dlt.extract.incremental.lag import apply_lag
 
+from project.environment.patches.lag import apply_lag
 from project.rows.batch import Batch, DictBatch
 from project.rows.convert import comparable
 from project.rows.cursor_field import CursorField, column_ranks, rank_of

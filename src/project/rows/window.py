@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from dlt.extract.incremental import Incremental
-from dlt.extract.incremental.lag import apply_lag
 
+from project.environment.patches.lag import apply_lag
 from project.rows.convert import comparable
 from project.rows.values import Values, as_list
 
