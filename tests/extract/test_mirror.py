@@ -351,7 +351,8 @@ def test_the_source_may_be_the_destinations_own_file(shop):
 def test_deletes_reach_other_destinations(shop, kind, request, monkeypatch):
     shop.execute("""
         create table t (id int primary key, u int, doc json, amount decimal, raw blob);
-        insert into t values (1, 1, '{"b":1, "a":[2]}', 1.5, x'00ff'), (2, 2, '"x"', null, null);
+        insert into t values (1, 1, '{"b":1, "a":[0.12345678901234567891]}', 1.5, x'00ff'),
+            (2, 2, '"12"', null, null);
         create table r as select id, u from t
     """)
     place = f", credentials: '{request.getfixturevalue(kind).url}'" if kind == "postgres" else ""

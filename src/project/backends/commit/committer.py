@@ -7,8 +7,8 @@ from typing import ClassVar, NamedTuple, cast
 
 import dlt
 from dlt.common.destination.client import JobClientBase
-from dlt.destinations.job_client_impl import SqlJobClientBase
 
+from project.backends.commit.client import AtomicClient
 from project.backends.commit.deletes import MANY_VALUES
 from project.backends.commit.stored import Lock, SqlRows
 from project.rows.stored import Abilities, StoredRows
@@ -68,6 +68,7 @@ class OneTransaction(Committer):
     abilities = Abilities(atomic=True, can_widen=True, takes_rows_back=True, can_delete=True)
 
     def stored_rows(self, schema: dlt.Schema) -> StoredRows:
-        rows = SqlRows(self.abilities, cast(SqlJobClientBase, self.client(schema)), self.lock)
-        rows.values_a_statement = MANY_VALUES
+        client = cast(AtomicClient, self.client(schema))
+        rows = SqlRows(self.abilities, client, self.lock)
+        rows.values_a_statement, rows.json_text = MANY_VALUES, client.engine.json_text
         return rows

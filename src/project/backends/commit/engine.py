@@ -27,6 +27,8 @@ class Engine:
 
     # Whether views that depend on a table keep it from being dropped.
     has_dependent_views = False
+    # What gives a JSON column as its text.
+    json_text = "{}"
 
     def __init__(self, client: SqlJobClientBase, load_id: str) -> None:
         self.client = client

@@ -66,6 +66,7 @@ class ClientRows(StoredRows, Generic[Client]):
 
 class SqlRows(ClientRows[SqlJobClientBase]):
     values_a_statement = FEW_VALUES
+    json_text = "{}"
 
     @cached_property
     def loads(self) -> dict[str, str]:
@@ -89,7 +90,7 @@ class SqlRows(ClientRows[SqlJobClientBase]):
     ) -> Iterator[list[Values]]:
         sql = self._open().sql_client
         top, end = limit_clauses(sql, limit) if limit else ("", "")
-        names = ", ".join(map(sql.escape_column_name, columns))
+        names = ", ".join(self._read_as(table, column) for column in columns)
         select = f"SELECT {top} {names} FROM {sql.make_qualified_table_name(table)}"
         if only is None:
             yield from self._batches(f"{select} {end}")
@@ -105,6 +106,11 @@ class SqlRows(ClientRows[SqlJobClientBase]):
         for batch in self._batches(f"SELECT {name}, COUNT(*) FROM {source} GROUP BY {name}"):
             counts.update(dict(zip(*map(as_list, batch), strict=True)))
         return counts
+
+    def _read_as(self, table: str, column: str) -> str:
+        hints = self._client.schema.tables.get(table, {}).get("columns", {}).get(column, {})
+        name = self._client.sql_client.escape_column_name(column)
+        return self.json_text.format(name) if hints.get("data_type") == "json" else name
 
     def _batches(self, query: str, *values: str) -> Iterator[list[Values]]:
         with (

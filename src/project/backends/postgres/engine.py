@@ -20,6 +20,8 @@ COPY_BYTES = 2**18
 
 class PostgresEngine(Engine):
     has_dependent_views = True
+    # psycopg2 would parse it, which rounds a long number, and takes the quotes off "12".
+    json_text = "CAST({} AS TEXT)"
 
     @staticmethod
     def choose_file_formats(capabilities: DestinationCapabilitiesContext) -> None:
