@@ -16,6 +16,7 @@ from support.servers import Database, unique_name
 from project.backends import backend
 from project.backends.draft import Overtaken, Relation, Writes
 from project.backends.duckdb import draft
+from project.errors import RunError
 
 pytestmark = pytest.mark.slow
 
@@ -202,6 +203,39 @@ def test_postgres_keeps_grants_policies_and_views_and_widens_under_them(tmp_path
             assert admin.execute(drafts) == []
         finally:
             admin.execute(f"drop owned by {owner}, {reader} cascade; drop role {owner}, {reader}")
+
+
+def test_postgres_publishes_what_hooks_do_in_a_draft(tmp_path):
+    reader = "pg_read_all_settings"  # Any role that is no superuser.
+    with marts("postgres", tmp_path) as shop:
+        shop.execute(
+            "create schema marts; create table marts.allowed as select 1 as n;"
+            "create table marts.log as select generate_series(1, 4) as n; create index on marts.log"
+            " (n); create policy theirs on marts.log as restrictive"
+            " using (n in (select n from marts.allowed))"
+        )
+        draft, log = backend(shop.api().context, "lake").draft("build"), Relation("marts", "log")
+        draft.begin("token")
+        this = draft.prepare(Writes([log], continued=[log]))[log]
+        shop.execute(
+            f"create table {this}.allowed as select generate_series(1, 3) as n;"
+            f"create function {this}.twice(n int) returns int language sql as 'select n * 2';"
+            f"create view {this}.doubled as select {this}.twice(4);"
+            f"grant usage on schema {this} to {reader}; comment on table {this}.log is 'new';"
+            f"create index on {this}.log (n); create unique index once on {this}.log (n);"
+            f"alter table {this}.log enable row level security;"
+            f"create policy ours on {this}.log using (n > 1); create sequence {this}.keys"
+        )
+        with pytest.raises(RunError, match=r"sequence marts\.keys"):
+            draft.publish()
+        shop.execute(f"drop sequence {this}.keys")
+        draft.publish([f"-- BI; reports\ngrant select on all tables in schema marts to {reader}"])
+        seen = shop.execute(f"set role {reader}; select * from marts.log, marts.doubled order by 1")
+        assert seen == [(2, 8), (3, 8)]
+        assert shop.execute(
+            "select indexname, obj_description('marts.log'::regclass) from pg_indexes"
+            " where schemaname = 'marts' order by 1"
+        ) == [("log_n_idx", "new"), ("once", "new")]
 
 
 def test_postgres_refuses_to_erase_a_row_that_came_during_the_build(tmp_path):

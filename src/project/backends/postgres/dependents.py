@@ -48,11 +48,13 @@ POLICIES = """
     where c.oid = %(oid)s and (%(oid)s = %(like)s
         or policyname not in (select polname from pg_policy where polrelid = %(like)s))
 """
-TRIMMINGS = """
+COMMENTS = """
     select format('comment on %%s %%s is %%L', case objsubid when 0 then %(kind)s else 'column' end,
         concat_ws('.', %(name)s::text, quote_ident(attname)), description)
     from pg_description left join pg_attribute on attrelid = objoid and attnum = objsubid
     where objoid = %(oid)s and classoid = 'pg_class'::regclass
+"""
+TRIMMINGS = f"""{COMMENTS}
     union all select pg_get_indexdef(indexrelid) from pg_index where indrelid = %(oid)s
     union all select pg_get_triggerdef(oid) from pg_trigger where tgrelid = %(oid)s
     union all select pg_get_ruledef(oid) from pg_rewrite

@@ -13,11 +13,13 @@ from project.backends.access.postgres import Cursor
 from project.backends.draft import Overtaken
 from project.backends.postgres import dependents
 from project.backends.postgres.dependents import GRANTS, KINDS, POLICIES, ROLE, rows, statements
+from project.errors import RunError
 from project.sql import identifier
 
 # Shorter than PostgreSQL's `deadlock_timeout`, so that we give way, and no reader is cancelled.
 PATIENCE = "set local lock_timeout = '300ms'"
 GRANTING = re.compile(r"\s*(grant|revoke|alter\s+default\s+privileges)\b", re.IGNORECASE)
+COMMENT = re.compile(r"""('[^']*'|"[^"]*")|--[^\n]*|/\*.*?\*/""", re.DOTALL)
 COLUMNS = """
     select quote_ident(attname), format_type(atttypid, atttypmod) from pg_attribute
     where attrelid = %s and attnum > 0 and not attisdropped order by attnum
@@ -27,6 +29,45 @@ DEFAULT_GRANTS = f"""
         {ROLE.format("grantee")})
     from pg_default_acl, aclexplode(defaclacl) where defaclobjtype = 'r'
     and defaclnamespace = %(schema)s::regnamespace and pg_get_userbyid(defaclrole) = current_user
+"""
+# What the build gave to a schema of the draft.
+IN_SCHEMA = f"""
+    select format('grant %%s on schema %%s to %%s', privilege_type, nspname,
+        {ROLE.format("grantee")})
+    from pg_namespace, aclexplode(nspacl) where nspname = %(schema)s and grantee <> nspowner
+    union all select pg_get_functiondef(oid) from pg_proc
+    where pronamespace = %(schema)s::regnamespace and prokind in ('f', 'p')
+"""
+# A sequence would start again in each draft. The others would take a part of a table with them.
+STRANDED = """
+    select pg_describe_object(d.classid, d.objid, 0) from pg_depend d
+    left join pg_class c on d.classid = 'pg_class'::regclass and c.oid = d.objid
+    where d.refclassid = 'pg_namespace'::regclass and d.refobjid = %(schema)s::regnamespace
+    and case when c.oid is null then exists (select from pg_depend
+        where (refclassid, refobjid) = (d.classid, d.objid) and deptype = 'n'
+        and (classid, refclassid) <> ('pg_rewrite'::regclass, 'pg_proc'::regclass))
+    else relkind = 'S' and not exists (select from pg_depend
+        where (classid, objid) = (d.classid, d.objid) and deptype in ('a', 'i')) end
+"""
+# Indexes are told apart by what they hold, since a copy's have other names.
+NEW_INDEXES = """
+    select distinct on (indisunique, body) format('create %%s index if not exists %%I on %%s%%s',
+        case when indisunique then 'unique' end, relname, %(name)s::text, body)
+    from pg_index join pg_class c on c.oid = indexrelid,
+        substring(pg_get_indexdef(indexrelid), ' USING .*') as body
+    where indrelid = %(oid)s and (indisunique, body) not in (
+        select indisunique, substring(pg_get_indexdef(indexrelid), ' USING .*')
+        from pg_index where indrelid = %(old)s)
+"""
+OLD_POLICIES = """
+    select format('drop policy if exists %%I on %%s', polname, %(name)s::text)
+    from pg_policy where polrelid = %(oid)s
+"""
+# The tables with a policy that looks rows up in one of these relations.
+GUARDED = f"""
+    select distinct c.oid, {dependents.NAME} from pg_depend join pg_policy p on p.oid = objid
+    join pg_class c on c.oid = polrelid where classid = 'pg_policy'::regclass
+    and refclassid = 'pg_class'::regclass and refobjid = any(%s::oid[]) and refobjid <> polrelid
 """
 
 
@@ -64,6 +105,7 @@ class Publishing:
     def run(self, last_hooks: Sequence[str]) -> None:
         cursor = self.cursor
         cursor.execute(PATIENCE)
+        self._publish_schemas()
         changes = self._changes()
         for change in changes:
             change.stays = self._stays(change)
@@ -77,10 +119,13 @@ class Publishing:
         grants = [grant for change in changes for grant in self._grants(change)]
         views = self._in_order(changes, kept)
 
+        trimmings: list[str] = []
         # Before any lock that would keep a reader waiting.
         for change in changes:
             if change.stays and change.kind == "table":
                 self._refill(change)
+                trimmings += self._trimmings(change)
+        policies = self._put_policies_aside(going, readers)
         dependents.drop(cursor, readers)
         for change in going:
             cursor.execute(f"drop {change.old_kind} if exists {change.real} cascade")
@@ -98,10 +143,24 @@ class Publishing:
             if change.stays and change.real in self.notes["granted"]:
                 dependents.revoke_all(cursor, change.real)
         # A hook's `grant … on all tables` came too early for the new ones.
-        late = [part for hook in last_hooks for part in hook.split(";") if part.strip()]
+        hooks = [COMMENT.sub(lambda found: found[1] or " ", hook) for hook in last_hooks]
+        late = [part for hook in hooks for part in hook.split(";")]
         cursor.execute("reset search_path")
-        for statement in [*grants, *filter(GRANTING.match, late)]:
+        for statement in [*policies, *trimmings, *grants, *filter(GRANTING.match, late)]:
             cursor.execute(self._real(statement))
+
+    def _publish_schemas(self) -> None:
+        """To a hook, `this.schema` and `schemas` are the draft's, which are dropped at the end."""
+        self.cursor.execute("set local check_function_bodies = off")  # Tables come later.
+        for hidden in self.notes["schemas"].values():
+            if stranded := statements(self.cursor, STRANDED, schema=hidden):
+                raise RunError(
+                    f"nothing was published: {self._real(stranded[0])} was made in a schema that"
+                    " lasts for one build",
+                    "Name its schema with `target.schema` or in plain SQL, not with `this`.",
+                )
+            for statement in statements(self.cursor, IN_SCHEMA, schema=hidden):
+                self.cursor.execute(self._real(statement))
 
     def _changes(self) -> list[Change]:
         """All that is in the draft's schemas, so also what a hook made beside a model."""
@@ -152,6 +211,21 @@ class Publishing:
             f"insert into {real} overriding system value select * from {draft} t {differs};"
             "drop table pg_temp.differing"
         )
+
+    def _trimmings(self, change: Change) -> list[str]:
+        """The comments, indexes and policies that the build gave to a table that stays."""
+        ours = {"name": change.real, "oid": change.oid, "like": change.oid, "old": change.old_oid}
+        queries = (dependents.COMMENTS, NEW_INDEXES, OLD_POLICIES, POLICIES)
+        return [s for sql in queries for s in statements(self.cursor, sql, kind="table", **ours)]
+
+    def _put_policies_aside(self, going: list[Change], views: list[dependents.View]) -> list[str]:
+        """A policy would be dropped with a relation that it reads. Returns how to make it again."""
+        oids, again = [change.old_oid for change in going], []
+        for oid, name in rows(self.cursor, GUARDED, [oids + [view.oid for view in views]]):
+            if oid not in oids:
+                again += statements(self.cursor, POLICIES, oid=oid, like=oid, name=name)
+            self.cursor.execute(";".join(statements(self.cursor, OLD_POLICIES, oid=oid, name=name)))
+        return again
 
     def _grants(self, change: Change) -> list[str]:
         """The draft's, and the real one's unless the dbt project states them. Policies stay."""
