@@ -75,3 +75,19 @@ def test_a_preview_reaches_the_transformation_that_follows(kind, tmp_path):
         shop.edit("one", "select 3 as n")
         assert shop.cli("run", "t").exit_code == 1
         assert shop.rows("marts", "select n from one") == [(2,)]
+
+
+def test_a_var_from_the_environment_and_a_unit_test_count_as_code(tmp_path, monkeypatch):
+    unit = "unit_tests: [{name: u, model: one, given: [], expect: {rows: [{id: %d}]}}]"
+    files = {
+        "dbt_project.yml": """{name: t, profile: t, vars: {n: "{{ env_var('RATE', '1') }}"}}""",
+        "models/one.sql": "select 1 as id, {{ var('n') }} as n",
+        "models/unit.yml": unit % 1,
+    }
+    with marts("duckdb", tmp_path, files=files) as shop:
+        shop.ok("run", "t")
+        monkeypatch.setenv("RATE", "2")
+        shop.ok("run", "t", "--if-changed")
+        assert shop.rows("marts", "select n from one") == [(2,)]
+        shop.write("transformations/t/models/unit.yml", unit % 7)
+        assert "unit test 'u' failed" in shop.cli("run", "t", "--if-changed").stderr

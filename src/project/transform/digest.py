@@ -18,6 +18,7 @@ from project.outcome import Memory
 # What dbt writes beside the code when it is run by hand.
 GENERATED = ("target", "logs")
 CODE = (".sql", ".yml", ".yaml", ".py")
+ENV_VAR = re.compile(r"""env_var\s*\(\s*[\\'"]+(\w+)""")
 # Past this size a file is data, which is cheaper to know by its size and time than by reading.
 LARGEST_FILE_READ = 2**22
 
@@ -86,7 +87,7 @@ def text_digest(parts: Iterable[object]) -> str:
 def dbt_code(folder: Path, data_dir: Path) -> dict[str, object]:
     """A dbt project's files by name, and the environment variables that they ask for."""
     found = {str(path.relative_to(folder)): _content(path) for path in _files(folder, data_dir)}
-    names = re.findall(r"""env_var\s*\(\s*['"]+(\w+)""", " ".join(found.values()))
+    names = ENV_VAR.findall(" ".join(found.values()))
     return {**found, **{f"${name}": os.environ.get(name) for name in names}}
 
 

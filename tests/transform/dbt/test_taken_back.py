@@ -59,6 +59,10 @@ def test_a_restore_and_a_deletion_leave_the_marts_and_history_stays(tmp_path):
         shop.ok("run", "t", "--if-changed")
         assert sums(shop) == [10, 14, 10, 200]
 
+        shop.api().dataset("raw").lake.restore(good["raw"]["snapshot"])
+        shop.ok("run", "t", "--if-changed")
+        assert sums(shop) == [14, 14, 14, 200]
+
 
 @pytest.mark.parametrize("cached", [False, True])
 def test_a_corrected_file_leaves_the_marts(cached, tmp_path):

@@ -19,7 +19,7 @@ from project.transform.dbt.graph import Graph, Node
 from project.transform.dbt.profile import read_yaml
 from project.transform.dbt.project import FAILED, MOST_FAILURES_SHOWN, DbtProject, Ran
 from project.transform.dbt.taken_back import Sources
-from project.transform.digest import Stamps, stamps_of, text_digest
+from project.transform.digest import ENV_VAR, Stamps, stamps_of, text_digest
 
 ROWS_SHOWN, LONGEST_VALUE_SHOWN = 3, 60
 # What dbt_project.yml says to every node, apart from the settings that dbt hands down.
@@ -83,6 +83,7 @@ def parse(project: DbtProject, code: dict[str, object], select: Sequence[str]) -
         )
     settings = read_yaml(project.folder / "dbt_project.yml")
     shared = [code[""], code.get("profiles.yml"), *map(settings.get, SHARED_SETTINGS)]
+    shared += [code.get(f"${name}") for name in ENV_VAR.findall(str(shared))]
     files = {Path(node.file) for node in graph.values()}
     others = {
         name: set(re.findall(r"\w+", str(Path(name).with_suffix("")).lower()))
@@ -95,6 +96,9 @@ def parse(project: DbtProject, code: dict[str, object], select: Sequence[str]) -
         named = [code[name] for name, words in others.items() if not words.isdisjoint(node.words)]
         rows = code.get(str(Path(node.file))) if node.kind == "seed" else None
         node.code = text_digest([node.code, *shared, *named, rows])
+        if node.kind == "unit_test":  # dbt runs it only as a part of building its model.
+            for model in map(graph.__getitem__, node.parents):
+                model.code = text_digest([model.code, node.code])
     return graph
 
 

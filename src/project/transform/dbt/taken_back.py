@@ -64,7 +64,7 @@ class Sources:
         return {relation.key: self.mark(relation) for relation in self.of(model)}
 
     def lost_rows(self, model: Node, marks: dict[str, Mark], is_as_built: bool) -> bool:
-        """Whether the model holds rows that a fresh build would not.
+        """Whether new loads alone would not make the model equal to a fresh build.
 
         `marks` are from its last build. They tell nothing if it has been restored since.
         """
@@ -103,13 +103,25 @@ class Sources:
         is_old = f"{table.column(LOAD_ID)} <= '{then.load_id}'"
         (left,) = table.ask(f"select count(*) from {table.sql} where {is_old}")
         if left >= then.rows:
-            return False
+            # A restore may bring back deleted rows, in loads that the model takes for done.
+            return left > then.rows and left - self._late_rows(source, then) > then.rows
         if not self._is_merged(source) or FILE in table.columns or not left:
             return True
         # Rows that a merge has replaced come again with a new load. Is any gone for good?
         if (is_missing := self._misses_keys(model, stored, source)) is not None:
             return is_missing
         return bool(model.unique_key) or self.mark(source).rows < then.rows
+
+    def _late_rows(self, source: Relation, then: Mark) -> int:
+        """Those of the loads that began before the marked one and ended after it."""
+        table, loads = self.table(source), self.table(Relation(source.schema, LOADS))
+        if not table or not loads:
+            return 0
+        id, at, mark = loads.column("load_id"), loads.column("inserted_at"), f"'{then.load_id}'"
+        ended = f"select max({at}) from {loads.sql} where {id} = {mark}"
+        late = f"select {id} from {loads.sql} where {id} < {mark} and {at} > ({ended})"
+        where = f"{table.column(LOAD_ID)} in ({late})"
+        return int(table.ask(f"select count(*) from {table.sql} where {where}")[0])
 
     def _misses_keys(self, model: Node, stored: Table, source: Relation) -> bool | None:
         """Whether the source lacks a key that the model has. None if they share no key."""
