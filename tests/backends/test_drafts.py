@@ -132,10 +132,12 @@ def test_a_lake_keeps_another_programs_write_and_a_previews_files(kind, tmp_path
         "dbt_project.yml": "{name: t, profile: t}",
         "models/one.sql": TABLE + "select sum(amount) as n from ducklake.raw.orders",
         "models/seen.sql": "select * from {{ ref('one') }}",
+        "seeds/rates.csv": "rate\n1\n",
     }
     with marts(kind, tmp_path, files=files) as shop:
         shop.orders(_1=1).ok("run")
         shop.edit("one", TABLE + "select 2 as n")
+        shop.write("transformations/t/seeds/rates.csv", "rate\n1.5\n")
         if kind != "ducklake-duckdb":
             hooks = {"name": "t", "profile": "t", "on-run-end": erasing}
             shop.write("transformations/t/dbt_project.yml", json.dumps(hooks))
@@ -144,7 +146,7 @@ def test_a_lake_keeps_another_programs_write_and_a_previews_files(kind, tmp_path
         shop.ok("dataset", "raw", "maintain", "--older-than", "0s", "--yes")
         assert shop.execute("from marts.seen") == [(1,)]
         shop.ok("publish")
-        assert shop.execute("from marts.seen, theirs") == [(2, 7)]
+        assert shop.execute("from marts.seen, theirs, marts.rates") == [(2, 7, 1.5)]
 
 
 def test_postgres_keeps_grants_policies_and_views_and_widens_under_them(tmp_path):

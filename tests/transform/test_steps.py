@@ -50,6 +50,14 @@ def test_marts_change_whole_and_only_after_their_tests(kind, tmp_path):
 @pytest.mark.parametrize("kind", ["duckdb", "postgres", "delta"])
 def test_a_preview_reaches_the_transformation_that_follows(kind, tmp_path):
     files = {"dbt_project.yml": "{name: t, profile: t}", "models/one.sql": "select 1 as n"}
+    files["models/part.sql"] = (
+        TABLE + "select n, 2.0 / (n * 10000 - 9999) as part from {{ ref('one') }}"
+    )
+    files["models/kept.sql"] = (
+        TABLE
+        + """select n from {{ ref('one') }}
+        {% if load_relation(this) %} union all select n from {{ this }} {% endif %}"""
+    )
     steps = {
         "t": {"inputs": ["raw"], "output": "marts"},
         "u": {"inputs": ["marts"], "output": "top"},
@@ -63,10 +71,12 @@ def test_a_preview_reaches_the_transformation_that_follows(kind, tmp_path):
             shop.write(f"transformations/u/{name}", text)
         shop.ok("run", "t+")
         shop.edit("one", "select 2 as n")
-        assert "top.ten\n  - n=10\n  + n=20\n" in shop.ok("preview").stdout
+        shown = shop.ok("preview").stdout
+        assert "top.ten\n  - n=10\n  + n=20\n" in shown and "DECIMAL" not in shown
         assert shop.rows("top", "select n from ten") == [(10,)]
         shop.ok("publish")
         assert shop.rows("top", "select n from ten") == [(20,)]
+        assert shop.rows("marts", "select sum(n) from kept") == [(3,)]
         assert shop.built("run", "t+", "--if-changed") == set()
 
         shop.write(

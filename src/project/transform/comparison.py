@@ -62,7 +62,12 @@ def _fetch(
     rows = reader.query(f"select * from {reader.qualified(name)}")
     connection.register("incoming", rows.__arrow_c_stream__())
     connection.execute(f"create or replace table {side} as from incoming")
-    return {row[0]: row[1] for row in connection.execute(f"describe {side}").fetchall()}
+    types = {row[0]: row[1] for row in connection.execute(f"describe {side}").fetchall()}
+    if any(kind.startswith("DECIMAL") for kind in types.values()):
+        # PostgreSQL's bare `numeric` gets its scale from the values, which may change alone.
+        decimals = [field for field in reader.columns(name) if pa.types.is_decimal(field.type)]
+        types |= {f.name: f"DECIMAL({f.type.precision},{f.type.scale})" for f in decimals}
+    return types
 
 
 def _compare(

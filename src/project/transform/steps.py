@@ -96,6 +96,8 @@ def build_in(
             step.last_draft.write_text(PREVIEW if token else "", encoding="utf-8")
         elif not step.home.is_draft:
             step.touched.touch()
+        if draft.is_hidden or step.home.is_draft:  # Else dbt keeps a seed's old columns and types.
+            build.afresh |= {n.id for n in build.models if n.kind == "seed" and n.may_refresh}
         schemas = builds.prepare(build, draft)
         work_dir = step.work_dir / PREVIEW if token else step.work_dir
         published = project

@@ -36,12 +36,14 @@ class Node:
     follows_loads: bool
     may_refresh: bool
     has_grants: bool
+    # Whether a table's old rows may be read before it is replaced, as `this` or as a source.
+    is_read_first: bool = False
     # The input tables that it names with no `source`.
     reads: list[Relation] = field(default_factory=list)
 
     @property
     def is_continued(self) -> bool:
-        return self.materialized not in REBUILT
+        return self.is_read_first or self.materialized not in REBUILT
 
     @property
     def stamped(self) -> list[Relation]:

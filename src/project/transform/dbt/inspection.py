@@ -14,6 +14,8 @@ WRITE = re.compile(
     re.IGNORECASE,
 )
 AFTER_DOT = re.compile(r"""[\w}"`]\.["`]?(\w+)""")
+THIS = re.compile(r"\{[{%][^}]*\bthis\b")
+CONFIG = re.compile(r"\{\{-?\s*config\s*\(.*?\)\s*-?\}\}(?!\s*['\"])", re.DOTALL)
 KEY_TESTS = ("unique", "dlt_unique_key", "unique_combination_of_columns")
 # What decides a node's result, besides its settings. Not every kind has each.
 DEFINING = ("raw_code", "relation_name", "test_metadata", "checksum", "meta", "source_meta")
@@ -52,6 +54,7 @@ def graph(manifest: Any, selected: set[str]) -> Iterator[dict[str, Any]]:
     hooks = [node for node in manifest.nodes.values() if node.resource_type == "operation"]
     run_hooks = macros.reached([hook.raw_code for hook in hooks])
     keys = _tested_keys(manifest)
+    sources = {(source.schema, source.identifier) for source in manifest.sources.values()}
     kinds = ("sources", "nodes", "unit_tests", "functions", "exposures", "saved_queries")
     for id, node in (item for kind in kinds for item in getattr(manifest, kind).items()):
         if node.resource_type in ("operation", "analysis"):
@@ -73,6 +76,11 @@ def graph(manifest: Any, selected: set[str]) -> Iterator[dict[str, Any]]:
         key = config.get("unique_key") if config.get("materialized") != "snapshot" else "dbt_scd_id"
         is_stored = is_source or (getattr(node, "is_relational", False) and not node.is_ephemeral)
         constraints = getattr(node, "all_constraints", [])
+        first = [CONFIG.sub("", own[0]), *(hook["sql"] for hook in config.get("pre-hook", []))]
+        is_read_first = config.get("materialized") == "table" and (
+            (node.schema, node.identifier) in sources
+            or any(map(THIS.search, macros.reached(first)))
+        )
         yield {
             "id": id,
             "name": node.name,
@@ -92,6 +100,7 @@ def graph(manifest: Any, selected: set[str]) -> Iterator[dict[str, Any]]:
             "follows_loads": any(NEW_LOADS in _words(text) for text in texts),
             "may_refresh": config.get("full_refresh") is not False,
             "has_grants": bool(config.get("grants")),
+            "is_read_first": is_read_first,
         }
 
 
