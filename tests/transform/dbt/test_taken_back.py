@@ -81,3 +81,18 @@ def test_a_corrected_file_leaves_the_marts(cached, tmp_path):
         shop.write("in/orders.csv", "id,amount\n1,10\n2,20\n")
         shop.ok("run")
         assert shop.rows("marts", "select sum(amount) from versions") == [(30,)]
+
+
+def test_a_row_marked_as_deleted_leaves_the_models_that_filter_it_out(tmp_path):
+    live = " and _deleted_at is null"
+    kept = {name: text for name, text in FILES.items() if "dlt_new_loads('raw')" not in text}
+    kept["models/keyed.sql"] = model("orders", ", unique_key='id'").replace("amount", "_deleted_at")
+    kept["models/keyed.sql"] += live
+    kept["models/renamed.sql"] = model("orders").replace("select id", "select id as n") + live
+    with marts("duckdb", tmp_path, files=kept) as shop:
+        shop.give(orders=[{"id": 1, "amount": 1}, {"id": 2, "amount": 2}]).ok("run", "shop")
+        shop.execute("alter table raw.orders add _deleted_at timestamptz")
+        shop.ok("run", "t")
+        shop.execute("update raw.orders set _deleted_at = now(), _dlt_load_id = '9' where id = 2")
+        shop.ok("run", "t")
+        assert shop.execute("select id, n from marts.keyed, marts.renamed") == [(1, 1)]

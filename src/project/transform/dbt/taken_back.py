@@ -110,6 +110,10 @@ class Sources:
         # Rows that a merge has replaced come again with a new load. Is any gone for good?
         if (is_missing := self._misses_keys(model, stored, source)) is not None:
             return is_missing
+        if DELETED_AT in table.columns and not _takes_deletions(model, stored):
+            is_marked = f"not ({is_old}) and {table.column(DELETED_AT)} is not null"
+            if table.ask(f"select count(*) from {table.sql} where {is_marked}")[0]:
+                return True
         return bool(model.unique_key) or self.mark(source).rows < then.rows
 
     def _late_rows(self, source: Relation, then: Mark) -> int:
@@ -132,7 +136,7 @@ class Sources:
         if any(table.types[name] != stored.types[name] for name in key):
             return None
         same = [f"s.{table.column(name)} = m.{stored.column(name)}" for name in key]
-        if DELETED_AT in table.columns and DELETED_AT not in stored.columns:
+        if DELETED_AT in table.columns and not _takes_deletions(model, stored):
             same.append(f"s.{table.column(DELETED_AT)} is null")
         found = f"select 1 from {table.sql} s where {' and '.join(same)}"
         missing = f"select count(*) from {stored.sql} m where not exists ({found})"
@@ -165,6 +169,17 @@ class Sources:
         assert table
         load_id, rows = table.ask(f"select max({table.column(LOAD_ID)}), count(*) from {table.sql}")
         return Mark("".join(c for c in str(load_id or "") if c.isalnum() or c in "._-"), rows)
+
+
+def _takes_deletions(model: Node, stored: Table) -> bool:
+    """Whether a row that is marked as deleted reaches it. It may have the column and filter on it.
+
+    One with no key is not rebuilt on a doubt, since it collects each version of a row.
+    """
+    if DELETED_AT not in stored.columns:
+        return False
+    marked = f"select count({stored.column(DELETED_AT)}) from {stored.sql}"
+    return not model.unique_key or bool(stored.ask(marked)[0])
 
 
 def _table(reader: Reader, name: str) -> Table | None:
