@@ -74,6 +74,10 @@ def test_every_kind_of_change_follows_the_snapshot(shop):
         alter table parts detach partition high; insert into parts values (2, 'c');
         alter table t add n int default 7; alter table "Odd %" alter large type text using 'y'
     """)
+    [(name,)] = shop.execute("select pubname from pg_publication")
+    shop.execute(f"alter publication {name} drop table prices; update prices set n = 2")
+    shop.execute(f"alter publication {name} add table prices")
+    shop.load(resources=["t"])  # The others' snapshots are still due after it.
     shop.load()
     assert shop.rows(LIVE.format("parts")) == [(2, "c")]
     assert shop.differences() == {}
@@ -150,6 +154,16 @@ def test_a_restore_or_a_lost_slot_takes_a_new_snapshot(shop):
     assert "its publication was missing" in shop.stops()
     shop.load()
     assert shop.rows(LIVE.format("t")) == [(3, "c")]
+
+    alter = f"alter publication {name}"
+    shop.execute(f"{alter} set (publish = 'insert'); {alter} set table t (id) where (id > 9)")
+    mends = shop.stops().partition("administrator run:")[2].splitlines()
+    shop.execute("".join(line for line in mends if "ALTER PUBLICATION" in line))
+    shop.load()
+    shop.execute(f"{alter} set (publish = 'insert'); update t set v = 'd'")
+    shop.execute(f"{alter} set (publish = 'insert, update, delete, truncate')")
+    shop.load()
+    assert shop.rows(LIVE.format("t")) == [(3, "d")]
 
     shop.execute("alter table t drop constraint t_pkey")
     shop.load(full_refresh=True)

@@ -25,7 +25,8 @@ LOG = "log"
 # While nothing changes, a new position is not worth a load until this much log has gone by.
 IDLE_BYTES = 2**20
 # Each table with its partitions and heirs. The shape changes with whatever can change rows
-# without a word in the log: a rewrite, a partition, a column, a label, the publication.
+# without a word in the log: a rewrite, a partition, a column, a label, the publication. That
+# one's `xmin` tells of options that were changed, even if they were changed back.
 PARTS = """
 with recursive tree(root, id) as (
     select name, to_regclass(name)::oid from unnest(%s::text[]) name
@@ -41,8 +42,8 @@ select root, id::bigint, id::regclass::text, relkind = 'r' and relpersistence = 
     (select json_object_agg(attname, format_type(atttypid, atttypmod)) from pg_attribute
      where attrelid = id and attnum > 0 and not attisdropped),
     concat_ws(' ', id, relfilenode, relnatts, relreplident,
-        (select r.oid from pg_publication_rel r join pg_publication p on p.oid = prpubid
-         where prrelid = id and pubname = %s),
+        (select concat_ws(' ', p.xmin, r.oid) from pg_publication p
+         left join pg_publication_rel r on p.oid = prpubid and prrelid = id where pubname = %s),
         (select string_agg(enumlabel, ' ' order by e.oid) from pg_enum e
          join pg_attribute on atttypid = enumtypid where attrelid = id))
 from tree join pg_class c on c.oid = id where relkind <> 'p' order by c.oid
@@ -92,7 +93,9 @@ class Log:
             else:
                 self.followed[name] = parts
         # The server refuses to update a published table that has no identity.
-        slot.publish([part.name for parts in self.followed.values() for part in parts])
+        published = [part.name for parts in self.followed.values() for part in parts]
+        slot.publish(published)
+        slot.check_publication(published)
         if unfit:
             raise slot.lacks(
                 f"it would not name the deleted rows of {', '.join(unfit)} by their key",
@@ -111,9 +114,9 @@ class Log:
                 self._leave_out(name, found.get(name, []), name in selected)
             elif kept and is_new:
                 self._start_over(name, "its slot was gone")
-            elif kept and kept["shape"] != self._shape(name):
+            elif kept and name in selected and kept["shape"] != self._shape(name):
                 self._changes[name] = pgoutput.Changes(self._key(name), kept["position"])
-                self._start_over(name, "it was truncated, altered or partitioned anew")
+                self._start_over(name, "it was truncated, altered, repartitioned or republished")
         starting = [n for n in selected if n in self.followed and LOG not in resource_state(n)]
         if starting and not is_new:
             slot.await_writers([part.id for name in starting for part in self.followed[name]])

@@ -16,6 +16,7 @@ from project.rows.fingerprint import fingerprint
 from project.sql import identifier
 
 DENIED, READ_ONLY, UNDEFINED, CANCELLED, NO_FREE_SLOT = "42501", "25006", "42704", "57014", "53400"
+EVERY_CHANGE = "publish = 'insert, update, delete, truncate', publish_via_partition_root = false"
 # Takes a statement and its values, and gives its rows.
 Run: TypeAlias = Callable[..., list[Any]]
 
@@ -92,7 +93,7 @@ class Slot:
     def publish(self, tables: Collection[str]) -> None:
         """Have the publication list just these tables, each as SQL names it."""
         with self.connected() as run:
-            exists = run("select 1 from pg_publication where pubname = %s", self.name)
+            exists = run("select puballtables from pg_publication where pubname = %s", self.name)
             listed = run(
                 "select prrelid::regclass::text from pg_publication_rel r"
                 " join pg_publication p on p.oid = prpubid where pubname = %s",
@@ -103,7 +104,7 @@ class Slot:
                 with suppress(DBAPIError):  # Then it is its owner who has listed it.
                     run(f"ALTER PUBLICATION {name} DROP TABLE ONLY {table}")
             missing = ", ".join(f"ONLY {table}" for table in sorted(set(tables) - present))
-            if exists and not missing:
+            if exists and (exists[0][0] or not missing):
                 return
             statement = f"ALTER PUBLICATION {name} ADD TABLE {missing}"
             if not exists:
@@ -114,6 +115,30 @@ class Slot:
                 self._refusal(READ_ONLY, "a read-only role cannot publish", f"{statement};"),
             ):
                 run(statement)
+
+    def check_publication(self, tables: Collection[str]) -> None:
+        """An administrator may have made it, and left changes out."""
+        with self.connected() as run:
+            narrow = run(
+                "select from pg_publication where pubname = %s and (pubviaroot"
+                " or not (pubinsert and pubupdate and pubdelete and pubtruncate))",
+                self.name,
+            )
+            # Before version 15, the catalog lacks the columns for a row filter and a column list.
+            cut = run(
+                "select prrelid::regclass::text from pg_publication_rel r"
+                " join pg_publication p on p.oid = prpubid where pubname = %s"
+                " and jsonb_strip_nulls(to_jsonb(r)) ?| '{prqual,prattrs}' order by 1",
+                self.name,
+            )
+        changes = [f"SET ({EVERY_CHANGE})"] if narrow else []
+        for table in (table for (table,) in cut if table in tables):
+            changes += [f"DROP TABLE ONLY {table}", f"ADD TABLE ONLY {table}"]
+        if changes:
+            raise self.lacks(
+                "its publication leaves out some changes, rows or columns",
+                "\n".join(f"ALTER PUBLICATION {identifier(self.name)} {c};" for c in changes),
+            )
 
     def make(self) -> None:
         """The server waits for the transactions that are writing."""
