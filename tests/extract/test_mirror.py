@@ -295,6 +295,20 @@ def test_a_limited_run_marks_nothing_and_hides_no_deletion(shop):
 
 
 @only("sqlite")
+def test_a_key_of_another_type_may_come_behind_the_cursor(shop):
+    create(shop, "a", "b", rows=(1, 2))
+    shop.declare(CURSOR)
+    shop.load()
+    each(shop, "ab", f"delete from @ where id = 1; insert into @ values (3, '', {at(1)})")
+    shop.execute(
+        f"insert into a values ('x', '', {at(1)}); insert into b values (2.5, '', {at(1)})"
+    )
+    shop.load()
+    assert ids(shop, LIVE.format("a")) == ["2", "3", "x"]
+    assert ids(shop, LIVE.format("b")) == [2, 2.5, 3]
+
+
+@only("sqlite")
 def test_tables_that_were_loaded_with_no_record_of_the_source_carry_on(shop, monkeypatch):
     create(shop, "t", "log")
     tables = "t: {schema_contract: {columns: freeze}}, log: {write_disposition: append}"

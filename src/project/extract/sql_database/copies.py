@@ -17,6 +17,7 @@ from project.extract.sql_database.database import Page
 from project.extract.sql_database.table import SourceTable
 from project.extract.sql_database.types import Expression
 from project.rows.batch import Batch, ColumnBatch
+from project.rows.columns import ColumnType
 from project.rows.comparison import Comparison
 from project.rows.convert import comparable
 from project.rows.items import batches
@@ -102,13 +103,18 @@ class Copy:
         for page in self.to_source().read([self.fields[name] for name in names], only):
             yield from (self.keys_of(batch, names) for batch in batches(page))
 
-    def keys_of(self, batch: Batch, names: Iterable[str]) -> Keys:
+    def keys_of(
+        self, batch: Batch, names: Iterable[str], types: Mapping[str, ColumnType] | None = None
+    ) -> Keys:
+        """A value that its column's type cannot hold is null."""
         found = {}
         for name in names:
             field, values = self.fields[name], batch.column(self.fields[name])
             if self.input.action((field,)):
                 values = [self.input.hide({field: value})[field] for value in as_list(values)]
-            found[name] = self.layout.columns[name].convert(values)[0]
+            found[name] = self.layout.columns[name].convert(values, types[name] if types else None)[
+                0
+            ]
         return found
 
     def rows_with(self, keys: Keys, given: Mapping[str, pa.Array] | None = None) -> Iterator[Batch]:
@@ -116,11 +122,12 @@ class Copy:
         if not len(next(iter(keys.values()))):
             return
         given = given or {self.fields[n]: keys[n] for n in keys if self._is_as_in_source(n)}
-        matching = _matcher(keys)
+        # One of these rows may widen a column, as a first text does in SQLite.
+        matching, types = _matcher(keys), {n: dict(self.layout.columns[n].type) for n in keys}
         for page in self.to_source().having(given):
             self._pass_hints(page)
             for batch in batches(page):
-                kept = matching(self.keys_of(batch, keys))
+                kept = matching(self.keys_of(batch, keys, types))
                 yield batch if len(kept) == len(batch) else batch.take(kept)
 
     def load(self, batch: Batch) -> None:
@@ -180,7 +187,9 @@ class Copy:
 
     def _stored_with(self, keys: Keys, wanted: Set[str]) -> Iterator[Keys]:
         """Some columns of the stored rows that have these keys."""
-        name, columns, matching = self.table.name, self.layout.columns, _matcher(keys)
+        name, columns = self.table.name, self.layout.columns
+        keys = {n: columns[n].convert(v)[0] for n, v in keys.items()}  # It may have widened since.
+        matching = _matcher(keys)
         names = sorted(wanted & self.target.stored_columns(name))
         for values in self.target.stored.scan(name, names, self._lookup(keys[self.key[0]])):
             stored = ColumnBatch(zip(names, values, strict=True), len(values[0]))

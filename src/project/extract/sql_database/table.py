@@ -120,12 +120,13 @@ class SourceTable:
     def having(self, keys: Mapping[str, pa.Array]) -> Iterator[Page]:
         """At least the rows that have these values in these columns, each once."""
         columns, every = list(self.rows.c), self.narrowed(sa.select(self.rows))
-        distinct = {name: pc.unique(values).drop_null() for name, values in keys.items()}
+        distinct = {name: pc.unique(values) for name, values in keys.items()}
         most = self.database.values_a_query
         tests = {
             name: values
             for name, values in distinct.items()
             if len(values)
+            and not values.null_count  # That may stand for a value of another type.
             and not _may_be_infinite(values)
             and self._among(name, values[:1]) is not sa.true()
         }
