@@ -252,6 +252,22 @@ def test_a_source_that_looks_empty_marks_nothing(shop):
     assert shop.load(accept_changes=True).tables["t"].deleted == 4
 
 
+@only("postgres")
+def test_a_partition_may_be_emptied_while_its_table_has_rows(shop):
+    shop.execute("""
+        create table "All :x%" (id int primary key, u int) partition by list (id);
+        create table one partition of "All :x%" for values in (1);
+        create table two partition of "All :x%" default; insert into "All :x%" values (1, 1), (2, 2)
+    """)
+    shop.declare(f"{CURSOR}, table_names: [one, two]")
+    shop.load()
+    shop.execute("truncate one")
+    shop.load()
+    assert (ids(shop, LIVE.format("one")), ids(shop, LIVE.format("two"))) == ([], [2])
+    shop.execute("truncate two")
+    assert "the source now shows none" in shop.stops()
+
+
 @only("sqlite")
 def test_hidden_changed_rejected_and_backfilled_keys_are_not_taken_for_deleted(shop, monkeypatch):
     monkeypatch.setenv("SOURCES__IT__HASH_KEY", "k" * 32)

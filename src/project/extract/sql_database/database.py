@@ -149,6 +149,10 @@ class Database:
         kinds = (sa.Integer, sa.String, sa.Uuid, sa.Date, sa.DateTime)
         return column.in_(values) if isinstance(column.type, kinds) else sa.true()
 
+    def is_partition_of_rows(self, table: sa.Table) -> bool:
+        """Whether it is a partition of a table that shows some rows."""
+        return False
+
     def version(self, table: str) -> list[int] | None:
         """Another one after any change to the snapshot's rows. None if the database cannot tell."""
         return None

@@ -64,7 +64,8 @@ def reconcile(copy: Copy, may_be_empty: bool, source_rows: int = 0) -> None:
         unmatched, lacking = _unmatched(copy, rows), ""
         if copy.deletes != "ignore":
             lacking = _deletable(copy, rows, "source", "arriving")
-            if not (may_be_empty or source_rows or rows.count("source")) and rows.count(lacking):
+            is_empty = not (may_be_empty or source_rows or rows.count("source"))
+            if is_empty and rows.count(lacking) and not copy.to_source().is_partition_of_rows():
                 raise _looks_empty(copy, rows.count(lacking))
         late = _late(copy, rows, unmatched)
         if lacking and copy.input.validator and rows.count(lacking):

@@ -12,11 +12,16 @@ from sqlalchemy.dialects import postgresql
 
 from project.backends.access.extensions import connect_with
 from project.extract.sql_database.attached import Attached
-from project.extract.sql_database.database import Database, Page, Query
+from project.extract.sql_database.database import Database, Page, Query, own_sql
 from project.extract.sql_database.types import AsText, Expression, Type, postgres_type
 from project.sql import literal
 
 USUAL_DECIMAL = (38, 9)
+# A partition's topmost table, if that may be read and no policy hides the partition's rows.
+ROOT = """(
+    select root::text from to_regclass(:name) part, pg_partition_root(part) root
+    where root <> part and has_table_privilege(root, 'select') and not row_security_active(part)
+) as root"""
 
 
 class Postgres(Database):
@@ -29,6 +34,14 @@ class Postgres(Database):
         """A table that is truncated or rewritten later would look empty to the snapshot."""
         touched = (sa.select(sa.text("1")).select_from(t).limit(0).exists() for t in tables)
         self.first(sa.select(sa.or_(sa.false(), *touched).label("held")))
+
+    def is_partition_of_rows(self, table: sa.Table) -> bool:
+        name = self.engine.dialect.identifier_preparer.format_table(table).replace("%%", "%")
+        root = self.first(sa.select(sa.text(ROOT).bindparams(name=name)))[0]
+        if not root:
+            return False
+        rows = sa.select(sa.text("1")).select_from(own_sql(root))
+        return bool(self.first(sa.select(rows.exists().label("found")))[0])
 
     def _type_of(self, described: Sequence[Any], connection: sa.Connection) -> Type:
         spelled = connection.scalar(sa.select(sa.func.format_type(described[1], None)))

@@ -87,6 +87,10 @@ class SourceTable:
                 else self.database.version(self.name)
             )
 
+    def is_partition_of_rows(self) -> bool:
+        with self.database.snapshot(), self.database.explaining(self.name):
+            return not self.query and self.database.is_partition_of_rows(self.reflected)
+
     def adapt(self, table: sa.Table) -> sa.FromClause:
         """dlt's `table_adapter_callback`. Returns what the rows are selected from."""
         for column in table.c:
