@@ -44,9 +44,11 @@ def test_every_kind_of_change_follows_the_snapshot(shop):
         insert into parts values (1, 'a'), (11, 'b');
         create table keyless (n int); insert into keyless values (1);
         create table prices (until date primary key, n int); insert into prices values ('infinity');
-        create table paths (steps int[] primary key); insert into paths values ('{1}')
+        create table paths (steps int[] primary key); insert into paths values ('{1}');
+        create type spot as (x int, y text); create table spots (at spot primary key);
+        insert into spots values ((1, 'a b')), ((2, null))
     """)
-    tables = "table_names: [t, Odd %, emptied, parts, low, keyless, prices, paths]"
+    tables = "table_names: [t, Odd %, emptied, parts, low, keyless, prices, paths, spots]"
     tables += ", tables: {Odd %: {table_name: odd}}"
     project = shop.declare(f"changes: log, {tables}")
     assert "ALTER TABLE keyless ADD PRIMARY KEY" in "".join(shop.load().notes)
@@ -57,12 +59,12 @@ def test_every_kind_of_change_follows_the_snapshot(shop):
         delete from t where id = 4; update keyless set n = 2; truncate emptied;
         update "Odd %" set n = 2 where k like 'a%'; delete from "Odd %" where k = 'NULL';
         update parts set id = 12 where id = 1; update prices set n = 1;
-        update paths set steps = '{1,2}'
+        update paths set steps = '{1,2}'; update spots set at.x = 3 where (at).x = 2
     """)
     counts = shop.load().tables
     assert {name: (table.read, table.deleted) for name, table in counts.items()} == {
         **{"t": (2, 1), "odd": (1, 1), "emptied": (0, 2), "parts": (1, 1), "keyless": (1, 0)},
-        **{"low": (0, 1), "prices": (1, 0), "paths": (1, 1)},
+        **{"low": (0, 1), "prices": (1, 0), "paths": (1, 1), "spots": (1, 1)},
     }
     assert shop.rows(LIVE.format("t")) == [(2, "b"), (3, "c"), (5, "a")]
     odd = "select k, length(large), twice from odd where _deleted_at is null order by k"

@@ -480,6 +480,13 @@ def test_mariadb_types_are_exact_in_any_zone(shop, values):
 
 
 @only("mariadb")
+def test_a_name_may_have_a_backtick(shop):
+    shop.execute("create table t (`a``b` int primary key, u int); insert into t values (7, 1)")
+    shop.declare(CURSOR)
+    assert shop.run("select a_b, _deleted_at from t")[0] == [(7, None)]
+
+
+@only("mariadb")
 def test_times_that_were_stored_in_the_servers_zone_lose_and_double_no_row(shop, monkeypatch):
     def add(number, hour):
         insert = f"insert into @ values ({number}, '2024-01-01 {hour}:00')"

@@ -199,6 +199,18 @@ def test_postgres_through_arrow_equals_postgres_row_by_row(shop):
 
 
 @pytest.mark.slow
+@only("postgres")
+def test_columns_that_cannot_be_told_apart_and_tables_with_none(shop):
+    shop.execute("""create table t as select 1 "Name", 2 as name; create table bare ()""")
+    shop.declare()
+    assert "'t' has the columns 'Name' and 'name'" in shop.stops()
+    shop.declare("table_names: bare")
+    assert "'bare' has no columns" in shop.stops()
+    shop.declare("""tables: {t: {query: 'select "Name" as title, name from t'}}""")
+    assert shop.run("select title, name from t")[0] == [(1, 2)]
+
+
+@pytest.mark.slow
 def test_json_keeps_its_digits(shop):
     document = '{"a":0.12345678901234567891}'
     shop.execute(f"create table t (j json); insert into t values ('{document}')")

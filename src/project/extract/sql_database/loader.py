@@ -27,6 +27,7 @@ class RowLoader(OpenTableLoader):
         self, engine: sa.Engine, backend: Any, _: Any, *args: Any, of: SourceTable, **options: Any
     ) -> None:
         self._source = of
+        _check_names(of)
         of.cursor = cursor = options["incremental"]
         if cursor and (name := cursor.get_cursor_column_name()) not in of.rows.c:
             message = f"table '{of.name}' has no cursor column '{cursor.cursor_path}'"
@@ -95,3 +96,19 @@ class RowLoader(OpenTableLoader):
     def _holds_iso_times(self) -> bool:
         lowest = sa.func.min(self._source.database.compared_as(self.cursor_column))
         return bool(ISO_DAY.match(str(self._source.first(lowest)[0])))
+
+
+def _check_names(table: SourceTable) -> None:
+    if not len(table.rows.c):
+        message = f"table '{table.name}' has no columns to read"
+        raise UsageError(message, "Leave it out of `table_names`, or give it a column.")
+    seen: dict[bytes, str] = {}
+    for column in table.rows.c if isinstance(table.database, Attached) else ():
+        # As in DuckDB, which reads it, only ASCII letters have a case.
+        if (other := seen.setdefault(column.name.encode().lower(), column.name)) != column.name:
+            raise UsageError(
+                f"table '{table.name}' has the columns '{other}' and '{column.name}', which "
+                "differ only in case",
+                "Give the table a `query` that renames one with `as`, or name one in "
+                "`excluded_columns`.",
+            )

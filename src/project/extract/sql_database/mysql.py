@@ -127,6 +127,8 @@ class ScannedMySql(Attached):
 
 def _is_scanned_exactly(column: sa.Column[Any]) -> bool:
     kind = column.type
+    if re.search(r"[`\\]", column.table.fullname + column.name):
+        return False  # DuckDB escapes these in a way that the server does not know.
     if isinstance(kind, Bits | Duration | LocalMoment):
         return False
     if isinstance(kind, sa.Numeric):

@@ -55,7 +55,11 @@ class Postgres(Database):
     def among(self, column: Expression, values: list[object]) -> Expression:
         # The server reads a literal in the column's own type, whatever that is.
         texts = (f"\\x{v.hex()}" if isinstance(v, bytes) else str(v) for v in values)
-        return column.op("=")(sa.func.any(sa.literal(array_of(texts), Spelled())))
+        listed: Expression = sa.literal(array_of(texts), Spelled())
+        if isinstance(column.type, AsText):
+            # A composite type must be hinted at. The planner drops the hint, and uses the index.
+            listed = sa.func.coalesce(listed, postgresql.array([column]))
+        return column.op("=")(sa.func.any(listed))
 
     def number(self, column: Expression) -> Expression | None:
         if isinstance(column.type, sa.Integer):

@@ -44,6 +44,8 @@ def reflect(declared: Declaration, database: Database, arguments: dict[str, Any]
             raise declared.error(("tables", name, "query"), message, "Rename one with `as`.")
         sa.Table(name, metadata, *columns, extend_existing=True)
     tables = {t.name: t for t in metadata.tables.values() if t.schema == metadata.schema}
+    if not wanted:  # PostgreSQL allows a table with no columns.
+        tables = {name: table for name, table in tables.items() if len(table.c)}
     hint = "Check 'schema' and the credentials."
     for at, name in enumerate(wanted or []):
         if name not in tables:

@@ -121,6 +121,7 @@ def exact_type(inspector: sa.Inspector, table: sa.Table, column: ReflectedColumn
     dialect = inspector.dialect.name
     if dialect in ("mysql", "mariadb"):
         kind = mysql_type(kind)
+        column["name"] = column["name"].replace("``", "`")  # SQLAlchemy leaves it escaped.
     elif dialect == "postgresql":
         kind = postgres_type(kind)
     elif isinstance(kind, sa.Float):
