@@ -158,6 +158,8 @@ POSTGRES_VALUES = {
     "jsonb": '{"a": {"b": null}}',
     "integer[]": "{{1,2},{3,NULL}}",
     "text[]": '{"a b",c}',
+    "float8[]": "{0.30000000000000004}",
+    "daterange": "[2024-02-01,2024-03-01)",
     "inet": "10.0.0.1",
     "interval": "1 mon 2 days 03:00:00",
     "money": "1.50",
@@ -175,9 +177,10 @@ def test_postgres_through_arrow_equals_postgres_row_by_row(shop):
         create type mood as enum ('glad'); create type address as (street text, number int);
         create domain price as numeric; create domain fee as price;
         create table t (id int primary key, {columns});
-        insert into t values (1, {values}); insert into t values (2);
-        alter database {shop.url.rpartition("/")[2]} set client_encoding = latin1
+        insert into t values (1, {values}); insert into t values (2)
     """)
+    for setting in ("client_encoding = latin1", "extra_float_digits = 0", "datestyle = german"):
+        shop.execute(f"alter database {shop.url.rpartition('/')[2]} set {setting}")
     loaded = {}
     for settings, kind in [("", pa.Table), ("backend: sqlalchemy", dict)]:
         project = shop.declare(settings).api()
@@ -195,6 +198,7 @@ def test_postgres_through_arrow_equals_postgres_row_by_row(shop):
     assert first["numeric"] == Decimal(POSTGRES_VALUES["numeric"])
     assert (first["real"], first["char(4)"]) == (0.1, "ab  ")
     assert all(first[kind] == POSTGRES_VALUES[kind] for kind in ("interval", "address", "text"))
+    assert first["float8[]"] == "[0.30000000000000004]"
     assert first["fee"] == Decimal("1.5")
 
 

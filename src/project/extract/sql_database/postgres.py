@@ -17,6 +17,11 @@ from project.extract.sql_database.types import AsText, Expression, Type, postgre
 from project.sql import literal
 
 USUAL_DECIMAL = (38, 9)
+# Other settings have the server round floats, and print time zones by their ambiguous names.
+EXACT_TEXT = (
+    "select set_config('extra_float_digits', '3', true) as digits,"
+    " set_config('DateStyle', 'ISO', true) as dates"
+)
 # A partition's topmost table, if that may be read and no policy hides the partition's rows.
 ROOT = """(
     select root::text from to_regclass(:name) part, pg_partition_root(part) root
@@ -29,6 +34,7 @@ class Postgres(Database):
 
     def _begin(self, connection: sa.Connection) -> None:
         connection.execution_options(isolation_level="REPEATABLE READ", postgresql_readonly=True)
+        connection.exec_driver_sql(EXACT_TEXT)
 
     def hold(self, tables: Sequence[sa.Table]) -> None:
         """A table that is truncated or rewritten later would look empty to the snapshot."""
@@ -84,6 +90,7 @@ class ScannedPostgres(Postgres, Attached):
         address = make_dsn(**self.engine.dialect.create_connect_args(self.engine.url)[1])
         # DuckDB begins it as `repeatable read`.
         duck.execute(f"attach {literal(address)} as source (type postgres, read_only); begin")
+        duck.execute(f"from postgres_query('source', {literal(EXACT_TEXT)})").fetchall()
 
     def _connect(self, opened: ExitStack) -> None:
         self._quoting = opened.enter_context(closing(self.engine.raw_connection())).cursor()

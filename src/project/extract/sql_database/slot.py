@@ -12,6 +12,7 @@ from sqlalchemy.exc import DBAPIError
 
 from project.errors import RunError
 from project.extract.sql_database.database import Database
+from project.extract.sql_database.postgres import EXACT_TEXT
 from project.rows.fingerprint import fingerprint
 from project.sql import identifier
 
@@ -183,6 +184,7 @@ class Slot:
         )
         with self.database.explaining(), self.database.engine.connect() as connection:
             connection.exec_driver_sql("set local client_encoding = 'UTF8'")
+            connection.exec_driver_sql(EXACT_TEXT)
             values = {"name": self.name, "end": _spelled(end)}
             try:
                 result: Any = connection.execute(
