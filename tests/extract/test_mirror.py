@@ -255,14 +255,17 @@ def test_a_source_that_looks_empty_marks_nothing(shop):
 @only("postgres")
 def test_a_partition_may_be_emptied_while_its_table_has_rows(shop):
     shop.execute("""
-        create table "All :x%" (id int primary key, u int) partition by list (id);
+        create table "All :x%" (id int primary key, u int, doc json default '[1e400]')
+            partition by list (id);
         create table one partition of "All :x%" for values in (1);
         create table two partition of "All :x%" default; insert into "All :x%" values (1, 1), (2, 2)
     """)
     shop.declare(f"{CURSOR}, table_names: [one, two]")
     shop.load()
+    assert shop.differences() == {}
     shop.execute("truncate one")
     shop.load()
+    assert ids(shop, "select doc from one") == ["[1e400]"]  # Too large for a double.
     assert (ids(shop, LIVE.format("one")), ids(shop, LIVE.format("two"))) == ([], [2])
     shop.execute("truncate two")
     assert "the source now shows none" in shop.stops()

@@ -89,6 +89,11 @@ class Column:
         array, misfits = convert(values, data_type, zoned, declared)
         return pc.local_timestamp(array), misfits
 
+    def of_stored(self, values: Values) -> Values:
+        """Values from the destination, in a form that `convert` leaves as they are."""
+        is_text = self.type.get("data_type") == "json" and not self.is_nested
+        return nested.as_documents(values) if is_text else values
+
     def keep(self, chunk: int, values: Values, fitted: pa.Array | None, spool: Spool) -> None:
         """`fitted` is what `fit` has just made of the values."""
         self.parts[chunk] = kept = spool.put(values)

@@ -47,7 +47,8 @@ class Comparison:
         target, table = self._table.target, self._table.name
         present = [name for name in self._columns if name in target.stored_columns(table)]
         batches = target.stored.scan(table, present, only, limit) if present else ()
-        self.add("stored", (dict(zip(present, batch, strict=True)) for batch in batches))
+        named = (zip(present, batch, strict=True) for batch in batches)
+        self.add("stored", ({n: self._columns[n].of_stored(v) for n, v in each} for each in named))
 
     def add(self, name: str, batches: Iterable[dict[str, Values]]) -> None:
         """One more table, of values by column."""

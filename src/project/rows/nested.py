@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
+from json import loads
 from typing import Any
 
 import pyarrow as pa
 from dlt.common import json
 from pyarrow import types
 
-from project.rows.values import PLAIN_TYPES, plain, to_json, whole_characters
+from project.rows.values import PLAIN_TYPES, Values, as_list, plain, to_json, whole_characters
 
 # Arrow, Parquet and Delta each refuse a type at some depth. A deeper one is stored as JSON.
 MAX_TYPE_DEPTH = 20
@@ -117,6 +118,17 @@ def is_json(text: str | bytes) -> bool:
     except ValueError:
         return False
     return True
+
+
+def as_documents(values: Values) -> Values:
+    """Stored JSON texts, typed as such. `is_json` would take `[1e400]` for a mere string."""
+    texts = as_list(values)
+    with suppress(ValueError, TypeError, RecursionError):
+        for text in texts:
+            if text is not None and not (isinstance(text, str) and is_json(text)):
+                loads(text)
+        return pa.array(texts, pa.string()).cast(pa.json_())
+    return values
 
 
 def is_deeper(values: list[Any], limit: int) -> bool:

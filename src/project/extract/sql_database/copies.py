@@ -181,7 +181,11 @@ class Copy:
         now = pa.scalar(datetime.now(UTC))
         for gone in self._stored_with(keys, self.layout.columns.keys() - {target.own.load_id}):
             size = len(gone[row_id])
-            columns = [(self.fields.get(n, n), gone[n]) for n in gone if n != self.flag]
+            columns = [
+                (self.fields.get(n, n), self.layout.columns[n].of_stored(gone[n]))
+                for n in gone
+                if n != self.flag
+            ]
             self.table.add(ColumnBatch([*columns, (DELETED_AT, pa.repeat(now, size))], size))
             self.marked += size
 
@@ -194,7 +198,8 @@ class Copy:
         for values in self.target.stored.scan(name, names, self._lookup(keys[self.key[0]])):
             stored = ColumnBatch(zip(names, values, strict=True), len(values[0]))
             if kept := matching({n: columns[n].convert(stored.column(n))[0] for n in keys}):
-                yield {n: columns[n].convert(v)[0] for n, v in stored.take(kept).columns()}
+                found = stored.take(kept).columns()
+                yield {n: columns[n].convert(columns[n].of_stored(v))[0] for n, v in found}
 
     def _lookup(self, leading: pa.Array) -> Listed | None:
         """What picks the stored rows whose key starts so. None if all are better read."""

@@ -1,6 +1,7 @@
 """Sets what a first load would store beside what is stored."""
 
 import json
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -133,7 +134,12 @@ def _spell_alike(rows: Comparison, column: str) -> None:
         if texts := as_list(rows.column(odd)) if rows.count("stored") else []:
             if not isinstance(texts[0], str):
                 return
-            spelled = [json.dumps(json.loads(text), sort_keys=True) for text in texts]
+            spelled = [json.dumps(json.loads(t, parse_int=_whole), sort_keys=True) for t in texts]
             pairs = "(select unnest(?) as before, unnest(?) as after)"
             update = f"update {table} set {column} = after from {pairs} where {column} = before"
             rows.column(update, texts, spelled)
+
+
+def _whole(digits: str) -> int | float:
+    """PostgreSQL writes `1e400` out in full, and that must be as infinite."""
+    return number if math.isinf(number := float(digits)) else int(digits)
