@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import sqlite3
 from contextlib import suppress
 from datetime import UTC, date, datetime
@@ -370,13 +371,17 @@ def test_another_pipelines_rows_are_neither_deleted_nor_a_difference(shop):
 def test_the_source_may_be_the_destinations_own_file(shop):
     create(shop, "t")
     shop.destination = "same"
+    shop.execute("create table nanos (at_ timestamp_ns primary key, u int)")
+    shop.execute("insert into nanos values ('2024-01-02', 2)")
     shop.declare(
         CURSOR, more=f"destinations: {{same: {{type: duckdb, credentials: '{shop.path}'}}}}"
     )
     shop.load()
     shop.execute(f"delete from t where id = 1; insert into t values (9, '', {at(1)})")
+    shop.execute("insert into nanos values ('2024-01-01 10:00:00.123456789', 1)")
     shop.load()
     assert ids(shop, LIVE.format("t")) == [2, 3, 4, 9]
+    assert ids(shop, "select u from nanos where _deleted_at is null order by u") == [1, 2]
 
 
 @only("sqlite")
@@ -592,7 +597,7 @@ def test_writers_do_not_wait_for_a_copy_to_be_read_and_hidden_values_are_not_cop
 @only("sqlite")
 def test_verify_names_the_keys_and_the_command_that_mends_them(shop):
     create(shop, "t", "whole")
-    shop.execute("create table bag (n int); insert into bag values (1), (1)")
+    shop.execute("create table [it's bag] (n int); insert into [it's bag] values (1), (1)")
     project = shop.declare(f"tables: {{t: {{{CURSOR}}}}}")
     assert "loaded nothing yet" in project.cli("pipeline", "load", "verify").output
     shop.execute("insert into t values (8, '', 0); update t set u = '2024-01-01' where id = 8")
@@ -600,7 +605,7 @@ def test_verify_names_the_keys_and_the_command_that_mends_them(shop):
     shop.execute("delete from t where id = 8")
     shop.load()
     each(shop, ["t", "whole"], "update @ set v = 'quiet' where id = 1; delete from @ where id = 2")
-    shop.execute(f"insert into t values (5, '', {at(1)}); insert into bag values (1)")
+    shop.execute(f"insert into t values (5, '', {at(1)}); insert into [it's bag] values (1)")
 
     loads = shop.rows("select count(*) from _dlt_loads")
     result = project.cli("pipeline", "load", "verify", "--json")
@@ -608,10 +613,12 @@ def test_verify_names_the_keys_and_the_command_that_mends_them(shop):
     assert {table["table"]: table["keys"] for table in result.json["tables"]} == {
         "t": {"missing": [{"id": 5}], "changed": [{"id": 1}], "extra": [{"id": 2}]},
         "whole": {"changed": [{"id": 1}], "extra": [{"id": 2}]},
-        "bag": {"missing": [{"n": 1}]},
+        "it_s_bag": {"missing": [{"n": 1}]},
     }
     said = project.cli("pipeline", "load", "verify", "--resources", "t").stdout
     assert "t, changed: id=1" in said and result.json["mend"] in said
+    offered = project.cli("pipeline", "load", "verify", "--resources", "it's bag").stdout
+    assert shlex.split(offered.splitlines()[-1], comments=True)[-2:] == ["--resources", "it's bag"]
     assert shop.rows("select count(*) from _dlt_loads") == loads
 
     assert "equals the source" in project.ok(*result.json["mend"].split()[1:]).stdout
