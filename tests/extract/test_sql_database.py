@@ -162,6 +162,7 @@ POSTGRES_VALUES = {
     "daterange": "[2024-02-01,2024-03-01)",
     "inet": "10.0.0.1",
     "interval": "1 mon 2 days 03:00:00",
+    "interval[]": '{"1 mon"}',
     "money": "1.50",
     "address": "(Rue,)",
     "fee": "1.5",

@@ -58,6 +58,11 @@ class Postgres(Database):
         kind: Any = postgresql.base.ischema_names.get(str(spelled), AsText)
         return postgres_type(kind(timezone=True) if "with time zone" in str(spelled) else kind())
 
+    def read_as(self, column: Expression) -> Expression:
+        # psycopg2 makes days of an interval's months, and parses only one `IntervalStyle`.
+        has_intervals = isinstance(getattr(column.type, "item_type", None), postgresql.INTERVAL)
+        return sa.cast(sa.func.to_json(column), sa.Text) if has_intervals else column
+
     def among(self, column: Expression, values: list[object]) -> Expression:
         # The server reads a literal in the column's own type, whatever that is.
         texts = (f"\\x{v.hex()}" if isinstance(v, bytes) else str(v) for v in values)
