@@ -112,9 +112,8 @@ class Copy:
             field, values = self.fields[name], batch.column(self.fields[name])
             if self.input.action((field,)):
                 values = [self.input.hide({field: value})[field] for value in as_list(values)]
-            found[name] = self.layout.columns[name].convert(values, types[name] if types else None)[
-                0
-            ]
+            wanted = types[name] if types else None
+            found[name] = self.layout.columns[name].convert(values, wanted)[0]
         return found
 
     def rows_with(self, keys: Keys, given: Mapping[str, pa.Array] | None = None) -> Iterator[Batch]:
