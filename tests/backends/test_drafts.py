@@ -240,6 +240,34 @@ def test_postgres_publishes_what_hooks_do_in_a_draft(tmp_path):
         ) == [("log_n_idx", "new"), ("once", "new")]
 
 
+@pytest.mark.parametrize("kind", ["postgres", "duckdb"])
+def test_a_clean_up_hook_drops_only_what_is_obsolete_and_only_on_publishing(kind, tmp_path):
+    listing = "select table_schema, table_name from information_schema.tables where table_schema"
+    hook = """{% if execute %}{% set known = [] %}
+        {% for n in graph.nodes.values() %}{% do known.append((n.schema, n.alias)) %}{% endfor %}
+        {% for s, t in run_query("LISTING ~ '.*(marts|draft).*'") if (s, t) not in known %}
+        DROP {% endfor %}{% endif %}""".replace("LISTING", listing)
+    hooks = {
+        "on-run-start": hook.replace("DROP", "{% do run_query('drop table ' ~ s ~ '.' ~ t) %}"),
+        "on-run-end": hook.replace("DROP", 'drop table if exists "{{ s }}"."{{ t }}" cascade;'),
+    }
+    files = {
+        "dbt_project.yml": json.dumps({"name": "t", "profile": "t", **hooks}),
+        "models/one.sql": TABLE + "select 2 as n",
+    }
+    with marts(kind, tmp_path, files=files) as shop:
+        (tmp_path / "l'été 2024").mkdir(exist_ok=True)
+        shop.execute(
+            "create schema marts; create table marts.one as select 1 as n;"
+            "create table marts.old as select 7 as n"
+        )
+        shop.ok("preview")
+        assert shop.execute("select * from marts.one, marts.old") == [(1, 7)]
+        shop.ok("publish")
+        assert shop.execute(f"{listing} = 'marts'") == [("marts", "one")]
+        assert shop.execute("select * from marts.one") == [(2,)]
+
+
 def test_postgres_refuses_to_erase_a_row_that_came_during_the_build(tmp_path):
     with marts("postgres", tmp_path) as shop:
         shop.execute("create schema marts; create table marts.log as select 1 as n")

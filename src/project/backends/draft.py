@@ -69,6 +69,8 @@ class Draft:
     is_hidden: ClassVar[bool] = False
     # Whether a published view goes on reading its tables, and is not stored as one.
     keeps_views: ClassVar[bool] = True
+    # Whether a clean-up hook's `drop` would go wrong in it, and must be left to `drop`.
+    holds_drops: ClassVar[bool] = False
 
     def __init__(self, backend: Home, name: str) -> None:
         self.backend = backend
@@ -90,6 +92,9 @@ class Draft:
 
     def dbt_session(self, schema: str, inputs: list[str]) -> AbstractContextManager[object]:
         return nullcontext() if self.is_hidden else self.backend.dbt_session(schema, inputs)
+
+    def drop(self, statements: Sequence[str]) -> None:
+        """Have these statements of clean-up hooks take effect on publishing."""
 
     def publish(self, last_hooks: Sequence[str] = ()) -> None:
         """Make all of it visible. `last_hooks` is the SQL that dbt ran at the end of its builds."""

@@ -104,7 +104,7 @@ def build_in(
         project = replace(step.dbt_project(draft), worker=worker, work_dir=work_dir)
         try:
             with draft.dbt_session(project.target.schema, step.entry.inputs):
-                nodes = builds.run(build, project, schemas, options)
+                nodes = builds.run(build, project, schemas, options, draft.holds_drops)
         finally:
             published.write_profile()  # An editor reads it, and the draft will be gone.
     failure = project.tell(outcome, nodes)
@@ -114,6 +114,8 @@ def build_in(
         with suppress(ProjectError):
             builds.show_failed_rows(outcome, nodes, draft, project)
         raise failure
+    if build.drops:
+        draft.drop(build.drops)
     return build
 
 

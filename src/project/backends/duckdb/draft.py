@@ -68,7 +68,7 @@ class InFile(Home, Protocol):
 
 
 class DuckDbDraft(Draft):
-    is_hidden = True
+    is_hidden = holds_drops = True
     backend: InFile
 
     @property
@@ -128,7 +128,7 @@ class DuckDbDraft(Draft):
         if needed := [table for table in tables if table.key in continued | seeds | hooked]:
             with self._open_draft() as connection:
                 for table in reversed(needed):
-                    connection.execute(f"drop view {identifier(*table)}")
+                    connection.execute(f"drop view if exists {identifier(*table)}")
                     if table.key not in seeds:  # dbt makes those anew.
                         state["copied"][identifier(*table)] = _copy_in(connection, table)
         self._save(state)
@@ -141,6 +141,16 @@ class DuckDbDraft(Draft):
         # The rows are compressed when they are published, and once is enough.
         target.output["settings"] |= {"force_compression": "uncompressed"}
         return target
+
+    def drop(self, statements: Sequence[str]) -> None:
+        with self._open_draft() as connection:
+            for statement in statements:
+                with suppress(duckdb.CatalogException):  # A view may stand in for the table.
+                    connection.execute(statement.replace("drop table", "drop view", 1))
+                try:
+                    connection.execute(statement)
+                except duckdb.Error as error:
+                    raise RunError(f"nothing was published: {error}") from None
 
     def publish(self, last_hooks: Sequence[str] = ()) -> None:
         state = self._state()

@@ -26,7 +26,7 @@ class OnServer(Home, Protocol):
 
 
 class PostgresDraft(Draft):
-    is_hidden = True
+    is_hidden = holds_drops = True
     backend: OnServer
 
     @property
@@ -38,7 +38,8 @@ class PostgresDraft(Draft):
         self.discard()
         with self._transaction() as cursor:
             cursor.execute(f"create schema {self.home}")
-            self._save(cursor, Notes(token=token, schemas={}, relations=[], copied={}, granted=[]))
+            notes = Notes(token=token, schemas={}, relations=[], copied={}, granted=[], drops=[])
+            self._save(cursor, notes)
 
     def token(self) -> str | None:
         with self._transaction() as cursor:
@@ -64,9 +65,21 @@ class PostgresDraft(Draft):
                     cursor.execute(f"analyze {copy}")
                     notes["copied"][real] = digest(cursor, copy)
             notes["relations"] += writes.relations
+            # To an earlier project in this draft, they may have looked obsolete.
+            built = {relation.key for relation in writes.relations}
+            notes["drops"] = [
+                sql for sql in notes["drops"] if built.isdisjoint(sql.replace('"', "").split())
+            ]
             notes["granted"] += [identifier(*relation) for relation in writes.granted]
             self._save(cursor, notes)
         return {Relation(*each): notes["schemas"][each[0]] for each in notes["relations"]}
+
+    def drop(self, statements: Sequence[str]) -> None:
+        with self._transaction() as cursor:
+            notes = self._notes(cursor)
+            assert notes
+            notes["drops"] += statements
+            self._save(cursor, notes)
 
     def publish(self, last_hooks: Sequence[str] = ()) -> None:
         def attempt() -> None:

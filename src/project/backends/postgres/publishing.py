@@ -79,6 +79,8 @@ class Notes(TypedDict):
     # The digests of the tables that were copied in.
     copied: dict[str, str]
     granted: list[str]
+    # The statements of clean-up hooks.
+    drops: list[str]
 
 
 @dataclass
@@ -148,6 +150,8 @@ class Publishing:
         cursor.execute("reset search_path")
         for statement in [*policies, *trimmings, *grants, *filter(GRANTING.match, late)]:
             cursor.execute(self._real(statement))
+        for statement in self.notes["drops"]:
+            cursor.execute(statement)
 
     def _publish_schemas(self) -> None:
         """To a hook, `this.schema` and `schemas` are the draft's, which are dropped at the end."""

@@ -52,6 +52,7 @@ class Build:
     afresh: set[str] = field(default_factory=set)
     marks: dict[str, dict[str, Mark]] = field(default_factory=dict)
     last_hooks: list[str] = field(default_factory=list)
+    drops: list[str] = field(default_factory=list)
 
     @property
     def models(self) -> list[Node]:
@@ -179,13 +180,21 @@ def prepare(build: Build, draft: Draft) -> dict[str, str]:
     return {id: moved[node.relation] for id, node in build.graph.items() if node.relation in moved}
 
 
-def run(build: Build, project: DbtProject, schemas: dict[str, str], options: Options) -> list[Ran]:
+def run(
+    build: Build,
+    project: DbtProject,
+    schemas: dict[str, str],
+    options: Options,
+    holds_drops: bool = False,
+) -> list[Ran]:
     orders = {"ids": sorted(build.ids), "afresh": sorted(build.afresh), "schemas": schemas}
     arguments = ["build", *(["--full-refresh"] if options.full_refresh else [])]
     if not options.writes_json:
         arguments.append("--no-write-json")
         (project.work_dir / "target/manifest.json").unlink(missing_ok=True)
-    nodes = project.run_quietly(arguments, build=orders).get("nodes", [])
+    ended = project.run_quietly(arguments, build=orders, holds_drops=holds_drops)
+    nodes = ended.get("nodes", [])
+    build.drops = [sql for sql in ended.get("drops", []) if mask(sql) == sql]
     hooks = [node["sql"] for node in nodes if node["sql"] and "-on-run-end-" in node["name"]]
     build.last_hooks = [sql for sql in hooks if mask(sql) == sql]  # A preview saves them.
     return nodes

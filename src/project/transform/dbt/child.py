@@ -19,7 +19,7 @@ from queue import SimpleQueue
 from typing import Any
 from unittest.mock import patch
 
-from project.transform.dbt import inspection, json_schemas
+from project.transform.dbt import clean_up, inspection, json_schemas
 
 MARK = "\x1e\x1edbt\x1e"
 MOST_MACROS_KEPT = 2000
@@ -82,15 +82,19 @@ class Server:
                 seen.update(click.get_current_context().obj)
 
         parsed, self.manifest = self.manifest if "build" in request else None, None
+        drops: dict[clean_up.Key, str] = {}
         with ExitStack() as stack:
             _enter(stack, request)
             if parsed:
+                if request["holds_drops"]:
+                    clean_up.CleanUp(parsed, request["build"]["schemas"], drops).install(stack)
                 _narrow(stack, parsed, **request["build"])
             runner = dbtRunner(parsed, [on_event])
             ended = runner.invoke(request["arguments"], vars=request["variables"])
         manifest = seen.get("manifest")
         if isinstance(ended.result, RunExecutionResult):
             report(nodes=[inspection.result(each, manifest) for each in ended.result.results])
+            report(drops=list(drops.values()))
         if ended.exception:
             report(error=str(ended.exception) or repr(ended.exception), logged=bool(seen))
         elif "plan" in request:

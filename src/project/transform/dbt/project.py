@@ -44,6 +44,8 @@ class Ended(TypedDict, total=False):
 
     exit_code: int
     nodes: list[Ran]
+    # The statements of clean-up hooks that were held back.
+    drops: list[str]
     # The fields of each `graph.Node`, if a `plan` was asked for.
     graph: list[object]
     error: str
