@@ -214,7 +214,8 @@ def test_postgres_publishes_what_hooks_do_in_a_draft(tmp_path):
             "create schema marts; create table marts.allowed as select 1 as n;"
             "create table marts.log as select generate_series(1, 4) as n; create index on marts.log"
             " (n); create policy theirs on marts.log as restrictive"
-            " using (n in (select n from marts.allowed))"
+            " using (n in (select n from marts.allowed)); create sequence marts.keys start 5;"
+            "alter table marts.log add constraint small check (n < 9)"
         )
         draft, log = backend(shop.api().context, "lake").draft("build"), Relation("marts", "log")
         draft.begin("token")
@@ -226,18 +227,36 @@ def test_postgres_publishes_what_hooks_do_in_a_draft(tmp_path):
             f"grant usage on schema {this} to {reader}; comment on table {this}.log is 'new';"
             f"create index on {this}.log (n); create unique index once on {this}.log (n);"
             f"alter table {this}.log enable row level security;"
-            f"create policy ours on {this}.log using (n > 1); create sequence {this}.keys"
+            f"create policy ours on {this}.log using (n > 1); create type {this}.mood as enum ();"
+            f"alter table {this}.allowed add m {this}.mood, add primary key (n), add id serial;"
+            f"select nextval('{this}.keys'); create sequence {this}.fresh;"
+            f"alter table {this}.log alter n set default nextval('{this}.keys'),"
+            " drop constraint small, add constraint small check (n < 99), alter n set not null;"
+            f"create function {this}.up() returns trigger language plpgsql as"
+            " 'begin new.n = new.n + 10; return new; end';"
+            f"create trigger up before insert on {this}.log for each row"
+            f" execute function {this}.up();"
+            f"alter table {this}.allowed add foreign key (n) references {this}.log (n)"
         )
-        with pytest.raises(RunError, match=r"sequence marts\.keys"):
+        with pytest.raises(RunError, match=r"type marts\.mood"):
             draft.publish()
-        shop.execute(f"drop sequence {this}.keys")
+        shop.execute(f"drop type {this}.mood cascade")
         draft.publish([f"-- BI; reports\ngrant select on all tables in schema marts to {reader}"])
         seen = shop.execute(f"set role {reader}; select * from marts.log, marts.doubled order by 1")
         assert seen == [(2, 8), (3, 8)]
         assert shop.execute(
             "select indexname, obj_description('marts.log'::regclass) from pg_indexes"
             " where schemaname = 'marts' order by 1"
-        ) == [("log_n_idx", "new"), ("once", "new")]
+        ) == [("allowed_pkey", "new"), ("log_n_idx", "new"), ("once", "new")]
+        added = "insert into marts.log default values returning n, nextval('marts.fresh')"
+        assert shop.execute(added) == [(16, 1)]
+        for row, rule in (
+            ("log values (90)", "small"),
+            ("log values (null)", "not-null"),
+            ("allowed values (50)", "foreign key"),
+        ):
+            with pytest.raises(Exception, match=rule):
+                shop.execute(f"insert into marts.{row}")
 
 
 @pytest.mark.parametrize("kind", ["postgres", "duckdb"])

@@ -11,6 +11,7 @@ from project.backends.draft import Draft, Home, Relation, Writes, short_hash
 from project.backends.postgres.dependents import DRAFTS, rows
 from project.backends.postgres.publishing import Notes, Publishing, digest
 from project.backends.postgres.reader import PostgresReader
+from project.backends.postgres.rules import copy_sequences
 from project.backends.readers.base import Reader, Readers, python_rows
 from project.environment.locks import Busy
 from project.errors import RunError
@@ -55,6 +56,7 @@ class PostgresDraft(Draft):
                 cursor.execute(f"create schema {notes['schemas'][schema]}")
                 # Hooks may name the real one.
                 cursor.execute(f"create schema if not exists {identifier(schema)}")
+                notes["copied"] |= copy_sequences(cursor, schema, notes["schemas"][schema])
             for relation in writes.continued:
                 real = identifier(*relation)
                 copy = identifier(notes["schemas"][relation.schema], relation.name)

@@ -11,7 +11,7 @@ from typing import TypedDict
 
 from project.backends.access.postgres import Cursor
 from project.backends.draft import Overtaken
-from project.backends.postgres import dependents
+from project.backends.postgres import dependents, rules
 from project.backends.postgres.dependents import GRANTS, KINDS, POLICIES, ROLE, rows, statements
 from project.errors import RunError
 from project.sql import identifier
@@ -38,16 +38,14 @@ IN_SCHEMA = f"""
     union all select pg_get_functiondef(oid) from pg_proc
     where pronamespace = %(schema)s::regnamespace and prokind in ('f', 'p')
 """
-# A sequence would start again in each draft. The others would take a part of a table with them.
+# A type or function that would take a part of a table with it.
 STRANDED = """
     select pg_describe_object(d.classid, d.objid, 0) from pg_depend d
-    left join pg_class c on d.classid = 'pg_class'::regclass and c.oid = d.objid
     where d.refclassid = 'pg_namespace'::regclass and d.refobjid = %(schema)s::regnamespace
-    and case when c.oid is null then exists (select from pg_depend
+    and d.classid <> 'pg_class'::regclass and exists (select from pg_depend
         where (refclassid, refobjid) = (d.classid, d.objid) and deptype = 'n'
-        and (classid, refclassid) <> ('pg_rewrite'::regclass, 'pg_proc'::regclass))
-    else relkind = 'S' and not exists (select from pg_depend
-        where (classid, objid) = (d.classid, d.objid) and deptype in ('a', 'i')) end
+        and not (refclassid = 'pg_proc'::regclass
+            and classid = any('{pg_rewrite, pg_trigger, pg_constraint}'::regclass[])))
 """
 # Indexes are told apart by what they hold, since a copy's have other names.
 NEW_INDEXES = """
@@ -55,7 +53,8 @@ NEW_INDEXES = """
         case when indisunique then 'unique' end, relname, %(name)s::text, body)
     from pg_index join pg_class c on c.oid = indexrelid,
         substring(pg_get_indexdef(indexrelid), ' USING .*') as body
-    where indrelid = %(oid)s and (indisunique, body) not in (
+    where indrelid = %(oid)s and indexrelid not in (select conindid from pg_constraint
+        where contype <> 'f') and (indisunique, body) not in (
         select indisunique, substring(pg_get_indexdef(indexrelid), ' USING .*')
         from pg_index where indrelid = %(old)s)
 """
@@ -76,7 +75,7 @@ class Notes(TypedDict):
     # Each real schema with the one that stands in for it.
     schemas: dict[str, str]
     relations: list[tuple[str, str]]
-    # The digests of the tables that were copied in.
+    # The digests of the tables that were copied in, and where the sequences stood.
     copied: dict[str, str]
     granted: list[str]
     # The statements of clean-up hooks.
@@ -122,17 +121,19 @@ class Publishing:
         views = self._in_order(changes, kept)
 
         trimmings: list[str] = []
-        # Before any lock that would keep a reader waiting.
-        for change in changes:
-            if change.stays and change.kind == "table":
-                self._refill(change)
-                trimmings += self._trimmings(change)
+        tables = [change for change in changes if change.kind == "table"]
+        staying = {change.old_oid or 0: change for change in tables if change.stays}
+        keys = rules.put_foreign_keys_aside(cursor, [*staying], [c.old_oid or 0 for c in going])
+        # Before most locks that would keep a reader waiting.
+        for change in staying.values():
+            self._refill(change)
+            trimmings += self._trimmings(change)
         policies = self._put_policies_aside(going, readers)
         dependents.drop(cursor, readers)
         for change in going:
             cursor.execute(f"drop {change.old_kind} if exists {change.real} cascade")
-        for change in changes:
-            if change.kind == "table" and not change.stays:
+        for change in tables:
+            if not change.stays:
                 cursor.execute(f"alter table {change.draft} set schema {change.schema}")
         for view in views:
             if view.oid in drafted and drafted[view.oid].stays:
@@ -147,8 +148,13 @@ class Publishing:
         # A hook's `grant … on all tables` came too early for the new ones.
         hooks = [COMMENT.sub(lambda found: found[1] or " ", hook) for hook in last_hooks]
         late = [part for hook in hooks for part in hook.split(";")]
+        for statement in [*policies, *trimmings, *keys]:
+            cursor.execute(self._real(statement))
+        ruled = [(c.real, c.oid, (c.stays and c.old_oid) or c.oid) for c in tables]
+        ranked = [rule for each in ruled for rule in rules.missing(cursor, *each, self._real)]
         cursor.execute("reset search_path")
-        for statement in [*policies, *trimmings, *grants, *filter(GRANTING.match, late)]:
+        added = [statement for _, statement in sorted(ranked)]
+        for statement in [*added, *grants, *filter(GRANTING.match, late)]:
             cursor.execute(self._real(statement))
         for statement in self.notes["drops"]:
             cursor.execute(statement)
@@ -156,7 +162,7 @@ class Publishing:
     def _publish_schemas(self) -> None:
         """To a hook, `this.schema` and `schemas` are the draft's, which are dropped at the end."""
         self.cursor.execute("set local check_function_bodies = off")  # Tables come later.
-        for hidden in self.notes["schemas"].values():
+        for schema, hidden in self.notes["schemas"].items():
             if stranded := statements(self.cursor, STRANDED, schema=hidden):
                 raise RunError(
                     f"nothing was published: {self._real(stranded[0])} was made in a schema that"
@@ -165,6 +171,7 @@ class Publishing:
                 )
             for statement in statements(self.cursor, IN_SCHEMA, schema=hidden):
                 self.cursor.execute(self._real(statement))
+            rules.publish_sequences(self.cursor, schema, hidden, self.notes["copied"])
 
     def _changes(self) -> list[Change]:
         """All that is in the draft's schemas, so also what a hook made beside a model."""
@@ -204,6 +211,10 @@ class Publishing:
         new, old = (rows(cursor, COLUMNS, [oid]) for oid in (change.oid, change.old_oid))
         for column, kind in new[len(old) :]:
             cursor.execute(f"alter table {real} add {column} {kind}")
+        for drop in statements(
+            cursor, rules.REDEFINED, name=real, oid=change.oid, old=change.old_oid
+        ):
+            cursor.execute(drop)
         row = "sha256(convert_to((t.*)::text, 'UTF8'))"
         differs = f"where {row} in (select hash from pg_temp.differing)"
         cursor.execute(
