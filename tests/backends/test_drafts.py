@@ -266,25 +266,27 @@ def test_a_clean_up_hook_drops_only_what_is_obsolete_and_only_on_publishing(kind
         {% for n in graph.nodes.values() %}{% do known.append((n.schema, n.alias)) %}{% endfor %}
         {% for s, t in run_query("LISTING ~ '.*(marts|draft).*'") if (s, t) not in known %}
         DROP {% endfor %}{% endif %}""".replace("LISTING", listing)
+    odd = "'NaN'" if kind == "postgres" else "0"  # No decimal of Arrow's holds it.
     hooks = {
         "on-run-start": hook.replace("DROP", "{% do run_query('drop table ' ~ s ~ '.' ~ t) %}"),
         "on-run-end": hook.replace("DROP", 'drop table if exists "{{ s }}"."{{ t }}" cascade;'),
     }
     files = {
         "dbt_project.yml": json.dumps({"name": "t", "profile": "t", **hooks}),
-        "models/one.sql": TABLE + "select 2 as n",
+        "models/one.sql": TABLE + f"select 2 as n, 1.5 as x union all select 3, {odd}",
     }
     with marts(kind, tmp_path, files=files) as shop:
         (tmp_path / "l'été 2024").mkdir(exist_ok=True)
         shop.execute(
-            "create schema marts; create table marts.one as select 1 as n;"
+            "create schema marts; create table marts.one as select 2 as n, 1.50 as x;"
             "create table marts.old as select 7 as n"
         )
-        shop.ok("preview")
-        assert shop.execute("select * from marts.one, marts.old") == [(1, 7)]
+        [shown] = shop.ok("preview", "--json").json["tables"]
+        assert (shown["added"], shown["removed"], shown["error"]) == (1, 0, None)
+        assert shop.execute("select * from marts.one, marts.old") == [(2, 1.5, 7)]
         shop.ok("publish")
         assert shop.execute(f"{listing} = 'marts'") == [("marts", "one")]
-        assert shop.execute("select * from marts.one") == [(2,)]
+        assert shop.execute("select n from marts.one order by n") == [(2,), (3,)]
 
 
 def test_postgres_refuses_to_erase_a_row_that_came_during_the_build(tmp_path):

@@ -12,6 +12,7 @@ VALUES = {
     "1.50::numeric * 3": Decimal("4.50"),
     "12345678901234567890123::numeric(30, 0)": Decimal("12345678901234567890123"),
     "0.1::float8": 0.1,
+    "'-Infinity'::numeric": float("-inf"),
     "'{\"a\": [1]}'::jsonb": '{"a": [1]}',
     "array[1, null]": [1, None],
     "'\\x00ff'::bytea": b"\x00\xff",
@@ -32,6 +33,9 @@ def test_queries_keep_values_exact_and_cannot_write(postgres, tmp_path):
 
     late_fraction = f"select greatest(n, 0.125) from generate_series({BATCH_ROWS}, 0, -1) as n"
     assert shop.rows("raw", late_fraction)[-1] == (Decimal("0.125"),)
+
+    inexact = "select 1 / 3.0 as n union all select 'NaN'"
+    assert "cast(n as varchar)" in shop.cli("dataset", "raw", "query", inexact).stderr
 
     refused = shop.cli("dataset", "raw", "query", "select nextval('t_n_seq')")
     assert "read-only transaction" in refused.stderr

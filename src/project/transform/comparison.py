@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -42,8 +43,11 @@ def differences(step: Transformation, draft: Draft, build: Build) -> list[Differ
             schema, name = node.relation
             found.append(difference := Difference(datasets.get(schema, schema), name))
             try:
-                after = _fetch(connection, "new", new, node.relation, step.path)
-                before = _fetch(connection, "old", old, node.relation, step.path)
+                fetch = partial(_fetch, connection, node.relation, step.path)
+                try:
+                    after, before = fetch("new", new), fetch("old", old)
+                except _NotDecimal:
+                    after, before = fetch("new", new, True), fetch("old", old, True)
                 if after is not None:
                     _compare(connection, difference, before, after, node)
             except (ProjectError, duckdb.Error, pa.ArrowException) as error:
@@ -51,23 +55,52 @@ def differences(step: Transformation, draft: Draft, build: Build) -> list[Differ
     return found
 
 
+class _NotDecimal(Exception):
+    """A decimal column may have a NaN or an infinity, so both sides are compared as text."""
+
+
 def _fetch(
-    connection: duckdb.DuckDBPyConnection, side: str, readers: Readers, of: Relation, folder: Path
+    connection: duckdb.DuckDBPyConnection,
+    of: Relation,
+    folder: Path,
+    side: str,
+    readers: Readers,
+    as_text: bool = False,
 ) -> dict[str, str] | None:
     """Copies the rows to the table `side`, and returns their types. None if there is no table."""
     reader = readers(of.schema)
     if not (name := reader.find(of.name)):
         return None
     reader.find_files_in([folder])
-    rows = reader.query(f"select * from {reader.qualified(name)}")
-    connection.register("incoming", rows.__arrow_c_stream__())
-    connection.execute(f"create or replace table {side} as from incoming")
+    columns = reader.columns(name)
+    # PostgreSQL's bare `numeric` gets its scale from the values, which may change alone.
+    decimals = {
+        field.name: f"DECIMAL({field.type.precision},{field.type.scale})"
+        for field in columns
+        if pa.types.is_decimal(field.type)
+    }
+    texts = list(decimals) if as_text else []
+    listed = [
+        f"cast({quoted} as varchar) as {quoted}" if column in texts else quoted
+        for column, quoted in zip(columns.names, map(reader.quote, columns.names), strict=True)
+    ]
+    try:
+        rows = reader.query(
+            f"select {', '.join(listed) if texts else '*'} from {reader.qualified(name)}"
+        )
+        connection.register("incoming", rows.__arrow_c_stream__())
+        connection.execute(f"create or replace table {side} as from incoming")
+    except (duckdb.Error, pa.ArrowException) as error:
+        if decimals and not as_text:
+            raise _NotDecimal from error
+        raise
+    for column in map(identifier, texts):  # 1.50 equals 1.5.
+        trimmed = f"rtrim(rtrim({column}, '0'), '.')"
+        connection.execute(f"update {side} set {column} = {trimmed} where {column} like '%.%'")
     types = {row[0]: row[1] for row in connection.execute(f"describe {side}").fetchall()}
-    if any(kind.startswith("DECIMAL") for kind in types.values()):
-        # PostgreSQL's bare `numeric` gets its scale from the values, which may change alone.
-        decimals = [field for field in reader.columns(name) if pa.types.is_decimal(field.type)]
-        types |= {f.name: f"DECIMAL({f.type.precision},{f.type.scale})" for f in decimals}
-    return types
+    if any(types.get(column) == "DOUBLE" for column in decimals):
+        raise _NotDecimal
+    return types | decimals
 
 
 def _compare(

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from functools import cache
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from sqlglot import exp
 
 from project import duck
 from project.backends.readers.base import BATCH_ROWS, Reader
+from project.errors import RunError
 
 Rows = Sequence[Sequence[object]]
 
@@ -38,7 +40,9 @@ class CursorReader(Reader):
         self.parse(sql)
         result = self.execute(sql.rstrip().rstrip(";"))
         types = [
-            _decimal_type([row[at] for row in result.first])
+            pa.float64()
+            if kind.startswith("numeric") and any(_is_special(row[at]) for row in result.first)
+            else _decimal_type([row[at] for row in result.first])
             if kind == "numeric"
             else _arrow_type(kind, self.dialect)
             for at, (_, kind) in enumerate(result.columns)
@@ -50,15 +54,34 @@ class CursorReader(Reader):
 def _batches(result: Result, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     rows = result.first
     while rows:
-        columns = map(_array, zip(*rows, strict=True), schema.types)
+        columns = map(_array, zip(*rows, strict=True), schema)
         yield pa.record_batch(list(columns), schema=schema)
         rows = result.fetch(BATCH_ROWS)
 
 
-def _array(values: Sequence[object], kind: pa.DataType) -> pa.Array:
-    if kind == pa.string():
+def _array(values: Sequence[object], field: pa.Field) -> pa.Array:
+    if field.type == pa.string():
         values = [value if value is None else str(value) for value in values]
-    return pa.array(values, kind)
+    try:
+        if field.type == pa.float64():
+            values = [_exact(value) if isinstance(value, Decimal) else value for value in values]
+        return pa.array(values, field.type)
+    except (ValueError, TypeError):
+        raise RunError(
+            f"column '{field.name}' has values that no one type holds, such as NaN among decimals",
+            f"Select it as text, or as a float: cast({field.name} as varchar)",
+        ) from None
+
+
+def _is_special(value: object) -> bool:
+    """PostgreSQL's `numeric` may be NaN or infinite, which in Arrow only a float can."""
+    return isinstance(value, Decimal) and not value.is_finite()
+
+
+def _exact(value: Decimal) -> float:
+    if value.is_finite() and Decimal(repr(float(value))) != value:
+        raise ValueError(value)
+    return float(value)
 
 
 @cache
