@@ -299,3 +299,29 @@ def test_postgres_refuses_to_erase_a_row_that_came_during_the_build(tmp_path):
         with pytest.raises(Overtaken):
             draft.publish()
         assert shop.execute("table marts.log") == [(1,), (3,)]
+
+
+def test_postgres_lets_no_changed_row_cascade_into_another_roles_table(tmp_path):
+    ours = "pg_read_all_settings"  # Any role that is no superuser.
+    with marts("postgres", tmp_path) as shop:
+        url = shop.entry["credentials"]
+        shop.execute(
+            f"grant create on database {url.rpartition('/')[2]} to {ours}; set role {ours};"
+            "create schema marts; create table marts.log (id int primary key, n int);"
+            "insert into marts.log values (1, 1); reset role;"
+            "create table notes as select 1 as id;"
+            "alter table notes add foreign key (id) references marts.log on delete cascade"
+        )
+        text = (shop.root / "dlt.yml").read_text("utf-8")
+        shop.write("dlt.yml", text.replace(url, f"{url}?options=-crole%3D{ours}"))
+        draft, log = backend(shop.api().context, "lake").draft("build"), Relation("marts", "log")
+
+        def publish(change):
+            draft.begin("token")
+            shop.execute(change.format(draft.prepare(Writes([log], continued=[log]))[log]))
+            draft.publish()
+
+        publish("insert into {}.log values (2, 2)")
+        with pytest.raises(RunError, match=r"would delete or alter rows of public\.notes"):
+            publish("update {}.log set n = 5")
+        assert shop.execute("select * from marts.log, notes order by 1") == [(1, 1, 1), (2, 2, 1)]

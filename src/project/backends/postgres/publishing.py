@@ -222,7 +222,11 @@ class Publishing:
             f" (select {row} as hash, -1 as n from {real} t"
             f" union all select {row}, 1 from {draft} t)"
             " as both_sides group by hash having sum(n) <> 0; analyze pg_temp.differing;"
-            f"delete from {real} t {differs};"
+            f"delete from {real} t {differs}"
+        )
+        if cursor.rowcount:
+            rules.refuse_cascade(cursor, real)
+        cursor.execute(
             f"insert into {real} overriding system value select * from {draft} t {differs};"
             "drop table pg_temp.differing"
         )

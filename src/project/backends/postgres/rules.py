@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from project.backends.access.postgres import Cursor
 from project.backends.draft import Overtaken
 from project.backends.postgres.dependents import GRANTS, NAME, rows, statements
+from project.errors import RunError
 from project.sql import identifier
 
 # Each one's rank, its definition with no name of its own, and how to put it on a table.
@@ -42,6 +43,10 @@ FOREIGN_KEYS = f"""
     and (confrelid = any(%(staying)s::oid[])
         or conrelid = any(%(staying)s::oid[]) and confrelid = any(%(going)s::oid[]))
 """
+CASCADING = """
+    select conname, conrelid::regclass::text from pg_constraint
+    where confrelid = %s::regclass and confdeltype in ('c', 'n', 'd')
+"""
 # Those that belong to no column.
 SEQUENCES = """
     select relname, c.oid, format('as %%s increment %%s minvalue %%s maxvalue %%s start %%s %%s',
@@ -75,6 +80,16 @@ def put_foreign_keys_aside(cursor: Cursor, staying: Sequence[int], going: list[i
     for _, _, drop, _ in keys:
         cursor.execute(drop)
     return [f"{drop}, {add}" for *tables, drop, add in keys if {*tables}.isdisjoint(going)]
+
+
+def refuse_cascade(cursor: Cursor, table: str) -> None:
+    """A key that could not be put aside has passed a delete on to another role's rows."""
+    for key, other in rows(cursor, CASCADING, [table]):
+        raise RunError(
+            f"nothing was published: rows of {table} have changed, and the foreign key {key}"
+            f" would delete or alter rows of {other}",
+            "Drop that key, or make this role a member of the one that owns its table.",
+        )
 
 
 def copy_sequences(cursor: Cursor, schema: str, hidden: str) -> dict[str, str]:
