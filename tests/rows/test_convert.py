@@ -158,3 +158,11 @@ def test_times_without_a_zone_stay_as_a_file_has_them_at_any_depth(store):
 def test_times_with_a_zone_fit_a_column_without_one_as_they_do_one_by_one(other, declared):
     texts, naive = ["2024-06-01T23:00:00Z", None, other], ("timestamp", pa.timestamp("us"))
     assert convert(pa.array(texts), *naive, declared) == convert(texts, *naive, declared)
+
+
+@pytest.mark.parametrize("form", [list, pa.array])
+def test_a_document_stays_one_though_no_double_holds_its_number(form):
+    documents = ['{"a": 1e400, "b": "\\u00e9 123"}', f"[{'9' * 400}]"]
+    texts = ["1e400", "[1e400", "[007, 1e400]", "[NaN]"]
+    stored, misfits = convert(form(documents + texts), "json", pa.string(), False)
+    assert (stored.to_pylist(), misfits) == (documents + [f'"{text}"' for text in texts], [])

@@ -1,5 +1,6 @@
 """Lists, structs and maps: the Arrow types that tables keep them in, and their JSON text."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
@@ -14,6 +15,7 @@ from project.rows.values import PLAIN_TYPES, Values, as_list, plain, to_json, wh
 
 # Arrow, Parquet and Delta each refuse a type at some depth. A deeper one is stored as JSON.
 MAX_TYPE_DEPTH = 20
+TEXT_OR_DIGITS = re.compile(r'("(?:[^"\\]|\\.)*+"?)|([0-9]{2})[0-9]+', re.DOTALL)
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -112,16 +114,23 @@ def json_text(value: Any, keeps_nan: bool) -> str:
     return whole_characters(to_json(value, keeps_nan=keeps_nan, keeps_infinity=True))
 
 
-def is_json(text: str | bytes) -> bool:
+def is_json(text: str) -> bool:
+    """The parser refuses a number past a double's range, which a list or an object may hold."""
+    return _parses(text) or (
+        text.lstrip().startswith(("[", "{")) and _parses(TEXT_OR_DIGITS.sub(r"\1\2", text))
+    )
+
+
+def _parses(text: str) -> bool:
     try:
-        json.loads(text)  # type: ignore[arg-type]
+        json.loads(text)
     except ValueError:
         return False
     return True
 
 
 def as_documents(values: Values) -> Values:
-    """Stored JSON texts, typed as such. `is_json` would take `[1e400]` for a mere string."""
+    """Stored JSON texts, typed as such. `is_json` would take a bare `1e400` for a mere string."""
     texts = as_list(values)
     with suppress(ValueError, TypeError, RecursionError):
         for text in texts:
