@@ -3,6 +3,7 @@
 from contextlib import closing
 
 import pytest
+import yaml
 from support.marts import FILES, MODELS, marts
 
 pytestmark = pytest.mark.slow
@@ -55,3 +56,14 @@ def test_each_save_builds_what_it_affects_and_no_error_ends_it(tmp_path):
         assert shop.state() == (9, 10, 1, 3, 1)
         wrong = shop.cli("transformation", "t", "run", "--select", "ordrs")
         assert wrong.exit_code == 2 and "matches nothing" in wrong.stderr
+
+
+def test_a_transformation_may_be_renamed_meanwhile(tmp_path):
+    files = {"dbt_project.yml": "{name: t, profile: t}", "models/one.sql": "select 1 as n"}
+    with marts("duckdb", tmp_path, files=files) as shop, closing(shop.api().watch()) as builds:
+        assert [(step.name, step.status) for step in next(builds).steps] == [("t", "ok")]
+        manifest = yaml.safe_load((shop.root / "dlt.yml").read_text("utf-8"))
+        entry = manifest["transformations"]["t"] | {"path": "transformations/t", "output": "top"}
+        shop.write("dlt.yml", yaml.safe_dump(manifest | {"transformations": {"u": entry}}))
+        assert [(step.name, step.status) for step in next(builds).steps] == [("u", "ok")]
+        assert shop.rows("top", "select n from one") == [(1,)]

@@ -47,7 +47,7 @@ class Building(Session):
         self._recall(steps)
         while True:
             for _ in watch.saves(session.manifest, steps):
-                self._warm_up(steps)
+                session._warm_up(steps)
                 built = watch.rebuild(session.context, steps)
                 stopped = [step for step in built.steps if step.exit_code == Interrupted.exit_code]
                 if any(step.status != "unchanged" for step in built.steps):
