@@ -22,6 +22,7 @@ from project.files.json_columns import LINE_TEXT, JsonColumns
 from project.files.json_lists import STAND_IN, CutOut, cut_out
 from project.files.part import Part, numbered
 from project.rows.batch import Batch, ColumnBatch, DictBatch
+from project.rows.nested import STRING
 from project.rows.values import LINE, whole
 
 Record = dict[str, Any]
@@ -30,7 +31,6 @@ ABOUT_THE_LIST = re.compile(
     "|limit|offset|meta|links|version|generated|exported",
     re.I,
 )
-STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 NOT_SPACE = re.compile(r"\S")
 RESERVED = {"_file", "_line", "_error", "_dlt_line", "_dlt_error"}
 # Characters of JSON Lines: in the first block, which Python parses, and in each later one.

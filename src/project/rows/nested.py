@@ -15,7 +15,9 @@ from project.rows.values import PLAIN_TYPES, Values, as_list, plain, to_json, wh
 
 # Arrow, Parquet and Delta each refuse a type at some depth. A deeper one is stored as JSON.
 MAX_TYPE_DEPTH = 20
-TEXT_OR_DIGITS = re.compile(r'("(?:[^"\\]|\\.)*+"?)|([0-9]{2})[0-9]+', re.DOTALL)
+# A string in JSON text, even one that is not closed.
+STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
+STRING_OR_DIGITS = re.compile(f"({STRING.pattern})|([0-9]{{2}})[0-9]+", re.DOTALL)
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -117,7 +119,7 @@ def json_text(value: Any, keeps_nan: bool) -> str:
 def is_json(text: str) -> bool:
     """The parser refuses a number past a double's range, which a list or an object may hold."""
     return _parses(text) or (
-        text.lstrip().startswith(("[", "{")) and _parses(TEXT_OR_DIGITS.sub(r"\1\2", text))
+        text.lstrip().startswith(("[", "{")) and _parses(STRING_OR_DIGITS.sub(r"\1\2", text))
     )
 
 

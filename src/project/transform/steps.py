@@ -96,7 +96,7 @@ def build_in(
             step.last_draft.write_text(PREVIEW if token else "", encoding="utf-8")
         elif not step.home.is_draft:
             step.touched.touch()
-        if draft.is_hidden or step.home.is_draft:  # Else dbt keeps a seed's old columns and types.
+        if _is_out_of_sight(step, draft):  # Else dbt keeps a seed's old columns and types.
             build.afresh |= {n.id for n in build.models if n.kind == "seed" and n.may_refresh}
         schemas = builds.prepare(build, draft)
         work_dir = step.work_dir / PREVIEW if token else step.work_dir
@@ -119,10 +119,15 @@ def build_in(
     return build
 
 
+def _is_out_of_sight(step: Transformation, draft: Draft) -> bool:
+    """In a draft of its own, or in place in a lake that is the whole run's draft."""
+    return draft.is_hidden or step.home.is_draft
+
+
 def _explain(
     failure: RunError, step: Transformation, draft: Draft, build: Build, outcome: Outcome
 ) -> None:
-    if draft.is_hidden or step.home.is_draft:
+    if _is_out_of_sight(step, draft):
         outcome.held_back = [node.name for node in build.models]
         look = f'Look at the failed build: project transformation {step.name} query "SQL"'
         failure.hint = f"Nothing was published. {look}\n{failure.hint}"

@@ -57,6 +57,7 @@ SEQUENCES = """
     and not exists (select from pg_depend where classid = 'pg_class'::regclass and objid = c.oid
         and deptype in ('a', 'i'))
 """
+POSITION = "select last_value, is_called from {}"
 
 
 def missing(
@@ -119,11 +120,10 @@ def publish_sequences(cursor: Cursor, schema: str, hidden: str, copied: dict[str
 
 
 def _position(cursor: Cursor, sequence: str) -> str:
-    return str(rows(cursor, f"select last_value, is_called from {sequence}"))
+    return str(rows(cursor, POSITION.format(sequence)))
 
 
 def _count_on(cursor: Cursor, sequence: str, source: str) -> str:
-    read = f"select last_value, is_called from {source}"
-    [position] = rows(cursor, read)
+    [position] = rows(cursor, POSITION.format(source))
     cursor.execute("select setval(%s, %s, %s)", [sequence, *position])
     return str([position])

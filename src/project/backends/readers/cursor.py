@@ -39,16 +39,16 @@ class CursorReader(Reader):
     def query(self, sql: str) -> pa.RecordBatchReader:
         self.parse(sql)
         result = self.execute(sql.rstrip().rstrip(";"))
-        types = [
-            pa.float64()
-            if kind.startswith("numeric") and any(_is_special(row[at]) for row in result.first)
-            else _decimal_type([row[at] for row in result.first])
-            if kind == "numeric"
-            else _arrow_type(kind, self.dialect)
-            for at, (_, kind) in enumerate(result.columns)
-        ]
+        types = [self._type(kind, result.first, at) for at, (_, kind) in enumerate(result.columns)]
         schema = pa.schema(zip([name for name, _ in result.columns], types, strict=True))
         return pa.RecordBatchReader.from_batches(schema, _batches(result, schema))
+
+    def _type(self, kind: str, first: Rows, at: int) -> pa.DataType:
+        if kind.startswith("numeric") and any(_is_special(row[at]) for row in first):
+            return pa.float64()
+        if kind == "numeric":
+            return _decimal_type([row[at] for row in first])
+        return _arrow_type(kind, self.dialect)
 
 
 def _batches(result: Result, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
