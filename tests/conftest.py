@@ -1,12 +1,14 @@
 import compileall
 import gc
 import os
+import sys
 from itertools import count
 
 import pytest
 from support.projects import REPOSITORY, Folder
 
 from project import masking
+from project.frames import roomy
 
 pytest_plugins = ["support.servers"]
 
@@ -17,6 +19,13 @@ os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # As the command line doe
 os.environ.pop("DLT_PROFILE", None)
 # DuckDB takes its number of threads from here. On a few rows, a second one only doubles the cost.
 os.environ.setdefault("SLURM_CPUS_ON_NODE", "1")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config):
+    """As the command line does."""
+    others = config.pluginmanager.subset_hook_caller("pytest_cmdline_main", [sys.modules[__name__]])
+    return roomy(others)(config=config)
 
 
 def pytest_configure():

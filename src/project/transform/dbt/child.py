@@ -19,6 +19,7 @@ from queue import SimpleQueue
 from typing import Any
 from unittest.mock import patch
 
+from project.frames import roomy
 from project.transform.dbt import clean_up, inspection, json_schemas
 
 MARK = "\x1e\x1edbt\x1e"
@@ -53,6 +54,8 @@ def _spare_repeated_work() -> None:
     # dbt parses each of its own 500 macros twice, for every project, and only reads the trees.
     parse = lru_cache(MOST_MACROS_KEPT)(get_environment().parse)
     patch.object(MacroFuzzEnvironment, "parse", staticmethod(parse)).start()
+    # Models run in threads, each with a stack of its own.
+    patch.object(threading.Thread, "run", roomy(threading.Thread.run)).start()
     # For every command, it lists all installed modules, and reads the stack's source for each flag.
     for owner, name in (
         (PluginManager, "get_prefixed_modules"),
@@ -208,6 +211,7 @@ def requests() -> Iterator[dict[str, Any]]:
     return map(json.loads, iter(lines.get, None))
 
 
+@roomy
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     waiting = requests()
