@@ -24,6 +24,7 @@ from project.environment.patches.lag import lag_times_from_text
 from project.environment.patches.pipe_iterator import end_pipes_at_once
 from project.environment.patches.run_context import LastingRunContext
 from project.environment.patches.type_hints import remember_type_hints
+from project.environment.patches.unset_settings import skip_unset_settings
 from project.errors import UsageError
 from project.manifest import Manifest, load_manifest
 
@@ -37,6 +38,7 @@ Completion = Callable[["Context", str], Mapping[str, Any]]
 T = TypeVar("T")
 
 remember_type_hints()
+skip_unset_settings()
 lag_times_from_text()
 end_pipes_at_once()
 see_finished_jobs_at_once()
