@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from types import ModuleType
 from project.environment.scripts import bare_imports
 
 FOLDERS = ("sources", "destinations", "transformations")
+IN_FOLDERS = re.compile(rf"({'|'.join(FOLDERS)})(\.|$)")
 
 
 class ProjectModules:
@@ -27,12 +29,10 @@ class ProjectModules:
 
     @contextmanager
     def importable(self) -> Iterator[None]:
-        hidden = {
-            name: sys.modules.pop(name)
-            for name in list(sys.modules)
-            if name.partition(".")[0] in FOLDERS or name in self.loaded
-        }
         before = set(sys.modules)
+        taken = {*filter(IN_FOLDERS.match, before), *before.intersection(self.loaded)}
+        hidden = {name: sys.modules.pop(name) for name in taken}
+        before -= taken
         sys.modules.update(self.loaded)
         sys.path.insert(0, str(self.folder))
         try:
@@ -45,10 +45,9 @@ class ProjectModules:
             sys.modules.update(hidden)
 
     def _owns(self, name: str) -> bool:
-        top = name.partition(".")[0]
-        if top in FOLDERS:
+        if IN_FOLDERS.match(name):
             return True
-        spec = getattr(sys.modules.get(top), "__spec__", None)
+        spec = getattr(sys.modules.get(name.partition(".")[0]), "__spec__", None)
         places = (spec.submodule_search_locations or [spec.origin]) if spec else []
         homes = (self.folder, self.folder / "sources")
         return any(place and Path(place).parent in homes for place in places)

@@ -20,6 +20,8 @@ _hints: dict[type, dict[str, Any]] = {}
 
 def remember_type_hints() -> None:
     BaseConfiguration.get_resolvable_fields = classmethod(lambda cls: dict(_dlts_fields(cls)))  # type: ignore[method-assign,assignment]
+    # Else `if configuration:` takes its length, which examines every field.
+    BaseConfiguration.__bool__ = lambda self: any(True for _ in self)  # type: ignore[attr-defined]
     vars(validation)["get_type_hints"] = _remembered
     vars(jsonpath)["_parse"] = lru_cache(KEPT)(vars(jsonpath)["_parse"])
 

@@ -1,5 +1,5 @@
-"""dlt asks every provider, under every section, for each of a load's 400 settings. Nearly all are
-unset, and asking is a sixth of a small load.
+"""dlt asks every provider, under every section, for each of its settings. Nearly all are unset,
+and asking is a sixth of a small load.
 
 Test: `tests/environment/patches/test_unset_settings.py`.
 """
@@ -11,7 +11,6 @@ from typing import Any
 
 from dlt.common.configuration import resolve
 from dlt.common.configuration.container import Container
-from dlt.common.configuration.providers import ConfigProvider
 from dlt.common.configuration.specs import PluggableRunContext
 from dlt.common.configuration.specs.base_configuration import (
     extract_inner_hint,
@@ -20,10 +19,14 @@ from dlt.common.configuration.specs.base_configuration import (
 from dlt.common.configuration.specs.config_section_context import ConfigSectionContext
 from dlt.common.typing import is_optional_type
 
+USUAL = (str | None, bool, int, str, float, int | None, bool | None, float | None)
+
 _dlts_field = vars(resolve)["_resolve_config_field"]
 
 
-class KnowsItsKeys(ConfigProvider):
+class KnowsItsKeys:
+    """A mixin for providers."""
+
     def may_hold(self, key: str, sections: Sequence[str]) -> bool:
         """False only if no look-up of `key`, under any of these sections, can find a value."""
         raise NotImplementedError
@@ -69,4 +72,5 @@ def _field(
 
 
 def _is_plain(hint: Any) -> bool:
-    return not is_base_configuration_inner_hint(extract_inner_hint(hint, preserve_literal=True))
+    """Not a group of settings, whose own fields somebody may have named."""
+    return hint in USUAL or not is_base_configuration_inner_hint(extract_inner_hint(hint))
