@@ -2,8 +2,11 @@ import compileall
 import gc
 import os
 import sys
+import time
 from itertools import count
+from pathlib import Path
 
+import duckdb
 import pytest
 from support.projects import REPOSITORY, Folder
 
@@ -17,6 +20,10 @@ os.environ.update(
 )
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # As the command line does.
 os.environ.pop("DLT_PROFILE", None)
+# Far from UTC, so that every test would notice a time that was taken as local.
+os.environ["TZ"] = "Pacific/Auckland"
+if sys.platform != "win32":
+    time.tzset()
 # DuckDB takes its number of threads from here. On a few rows, a second one only doubles the cost.
 os.environ.setdefault("SLURM_CPUS_ON_NODE", "1")
 
@@ -36,7 +43,7 @@ def pytest_configure():
 def pytest_collection_finish():
     """As the command line does: what is imported by now is many objects, and no garbage."""
     gc.freeze()
-    gc.set_threshold(100_000, 50, 100)
+    gc.set_threshold(500_000, 50, 100)
 
 
 @pytest.fixture(autouse=True)
@@ -53,6 +60,26 @@ def isolated(monkeypatch):
 def many_threads(monkeypatch):
     """For what depends on the order of rows, which DuckDB's threads may not keep."""
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "2")
+
+
+@pytest.fixture
+def databases_stay_open(request, monkeypatch):
+    """For tests of rules. Opening a destination's DuckDB file is a fifth of a small load's time."""
+    connect, opened = duckdb.connect, {}
+
+    def lend(database=":memory:", read_only=False, config=None):
+        if "_data" not in Path(database).parts or config:
+            return connect(database, read_only, config or {})
+        if str(database) not in opened or not Path(database).exists():
+            opened.pop(str(database), None)
+            opened[str(database)] = connect(database)
+        return opened[str(database)].cursor()
+
+    if not request.node.get_closest_marker("shares_database"):
+        monkeypatch.setattr(duckdb, "connect", lend)
+    yield
+    for connection in opened.values():
+        connection.close()
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
+from functools import cache
 
 import pytest
 import yaml
@@ -60,15 +61,17 @@ def news_project(root, lake=None):
     return Folder(root, yaml.safe_dump(manifest))
 
 
-@pytest.fixture(scope="module")
-def laptop_mart(tmp_path_factory):
-    laptop = news_project(tmp_path_factory.mktemp("laptop"))
+@cache
+def mart_on_a_laptop(folder):
+    """Not a fixture, which pytest would build even if every back end is then skipped."""
+    laptop = news_project(folder / "laptop")
     laptop.ok("run")
     return laptop.rows("news", MART)
 
 
 @pytest.mark.parametrize("kind", ["delta", "iceberg", *SERVED])
-def test_the_news_project_gives_the_laptops_mart(lake, tmp_path, laptop_mart):
+def test_the_news_project_gives_the_laptops_mart(lake, tmp_path, tmp_path_factory):
+    laptop_mart = mart_on_a_laptop(tmp_path_factory.getbasetemp())
     first = news_project(tmp_path / "first", lake)
     first.ok("run")
     assert "unchanged" in first.ok("run", "news", "--if-changed").stdout

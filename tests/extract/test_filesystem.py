@@ -4,6 +4,8 @@ from contextlib import chdir
 import pytest
 from support.sources import failure, mistakes
 
+pytestmark = pytest.mark.usefixtures("databases_stay_open")
+
 LOAD = "pipelines: {load: {source: it, destination: duckdb, dataset_name: raw}}"
 FILES = {"inbox/a.csv": "zip,land\n00501,NA\n", "inbox/b.jsonl": '{"id": 1}\n'}
 PLACES = ["filesystem, bucket_url", "filesystem.readers, bucket_url", "files, path"]

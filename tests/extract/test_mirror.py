@@ -17,7 +17,7 @@ from project.extract.sql_database.reading import SPARE
 from project.extract.sql_database.table import SourceTable
 from project.rows import Policy
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("databases_stay_open")]
 
 CURSOR = "incremental: {cursor_path: u}"
 LIVE = "select id from {} where _deleted_at is null order by id"
@@ -346,6 +346,7 @@ def test_tables_that_were_loaded_with_no_record_of_the_source_carry_on(shop, mon
 
 
 @only("sqlite")
+@pytest.mark.shares_database
 def test_another_pipelines_rows_are_neither_deleted_nor_a_difference(shop):
     create(shop, "eu", rows=(1, 2))
     create(shop, "us", rows=(3, 4))
@@ -368,6 +369,7 @@ def test_another_pipelines_rows_are_neither_deleted_nor_a_difference(shop):
 
 
 @only("duckdb")
+@pytest.mark.shares_database
 def test_the_source_may_be_the_destinations_own_file(shop):
     create(shop, "t")
     shop.destination = "same"
@@ -626,6 +628,7 @@ def test_verify_names_the_keys_and_the_command_that_mends_them(shop):
 
 
 @only("sqlite")
+@pytest.mark.shares_database
 def test_staging_models_leave_deleted_rows_out_and_test_foreign_keys(shop):
     shop.execute("""
         create table customers (id int primary key, u int);

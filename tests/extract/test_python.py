@@ -5,6 +5,8 @@ from decimal import Decimal
 import pytest
 from support.sources import failure, mistakes, read
 
+pytestmark = pytest.mark.usefixtures("databases_stay_open")
+
 ECHO = """
     import dlt
 

@@ -12,6 +12,8 @@ from support.sources import failure, mistakes, read
 
 from project.extract.rest_api.response import exact_number
 
+pytestmark = pytest.mark.usefixtures("databases_stay_open")
+
 ROWS = [{"id": number} for number in range(250)]
 SECRET = "s3cr3t-Zq81"
 

@@ -10,6 +10,8 @@ from support.sources import failure, mistakes, read
 
 from project.extract import build
 
+pytestmark = pytest.mark.usefixtures("databases_stay_open")
+
 
 @pytest.fixture(params=["sqlite", "duckdb", "postgres"])
 def shop(request):

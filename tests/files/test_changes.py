@@ -3,7 +3,7 @@
 import pytest
 from support.lives import Life
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("databases_stay_open")]
 
 
 @pytest.fixture

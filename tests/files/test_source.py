@@ -15,6 +15,8 @@ from support.sheets import fill, read, xlsx
 from project.files import content, files
 from project.files.places import Place
 
+pytestmark = pytest.mark.usefixtures("databases_stay_open")
+
 MANIFEST = """
 sources:
   shop: {{type: files, path: inbox, tables: {tables}}}

@@ -17,6 +17,8 @@ from support.loads import Shop, batch
 from project import UsageError
 from project.load.backfill import boundaries, spell_like
 
+pytestmark = pytest.mark.usefixtures("databases_stay_open")
+
 destination = loads.destination
 
 

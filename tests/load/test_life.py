@@ -28,7 +28,12 @@ from support.projects import Folder
 
 from project.errors import ProjectError
 
+pytestmark = pytest.mark.usefixtures("databases_stay_open")
+
 LIVES = int(os.environ.get("LIVES", "0"))
+PAIRS = [("ducklake", "files"), ("duckdb", "sql")]
+if LIVES or os.environ.get("CI"):
+    PAIRS += [("duckdb", "files"), ("ducklake", "sql")]
 SEEN = Counter()
 MODELS = """
     from pydantic import BaseModel, Field
@@ -240,8 +245,7 @@ class Life(RuleBasedStateMachine):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["files", "sql"])
-@pytest.mark.parametrize("destination", ["duckdb", "ducklake"])
+@pytest.mark.parametrize(("destination", "kind"), PAIRS)
 def test_a_table_equals_its_source_or_the_run_stops(destination, kind):
     SEEN.clear()
     run_state_machine_as_test(

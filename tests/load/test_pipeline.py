@@ -3,9 +3,10 @@
 import pickle
 import shutil
 import sys
+from functools import partial
 
 import pytest
-from support import loads
+from support import forks, loads
 from support.loads import Shop, batch, expected
 
 destination = loads.destination
@@ -274,9 +275,8 @@ def test_a_disk_that_takes_no_more_loses_nothing(tmp_path, kilobytes):
     shop.load(batch(1))
     rows = batch(*range(1, 400))
     shop.offer(rows)
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    run = shop.spawn("pipeline", "shop", "run", env={"PYTHONDONTWRITEBYTECODE": "1"})
-    resource.prlimit(run.pid, resource.RLIMIT_FSIZE, (kilobytes * 1024, limits[1]))
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (kilobytes * 1024,) * 2)
+    run = forks.Command(shop.root, ["pipeline", "shop", "run"], {}, first=limit)
     error = run.communicate()[1]
     assert run.returncode == 1 and "too large" in error and "Traceback" not in error
     assert shop.contents() == expected(batch(1))

@@ -6,7 +6,7 @@ import pytest
 from support import loads
 from support.loads import Shop, batch
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("databases_stay_open")]
 
 destination = loads.destination
 

@@ -10,7 +10,7 @@ from support.lives import Life, merging, rows
 from project.load.edits import Effect, Remedy, edits, remedy
 from project.rows.spec import TableSpec, Writing
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("databases_stay_open")]
 
 CURSOR = {"cursor_path": "u"}
 KEYED = Writing("merge", "delete-insert", ["id"])

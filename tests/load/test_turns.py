@@ -10,10 +10,11 @@ pytestmark = pytest.mark.slow
 
 # While it is first read, the feed has another process run a pipeline to its end.
 FEED = """
-import os, subprocess, sys
+import os
 from pathlib import Path
 
 import dlt
+from support.projects import Folder
 
 ROOT = Path(__file__).parent.parent
 
@@ -22,8 +23,9 @@ def source(table: str):
     @dlt.resource(name=table)
     def rows(cursor=dlt.sources.incremental("id", initial_value=0)):
         if meanwhile := os.environ.pop("MEANWHILE", ""):
-            command = [sys.executable, "-m", "project", *meanwhile.split()]
-            subprocess.run(command, cwd=ROOT, check=True)
+            other = Folder(ROOT).fork(*meanwhile.split())
+            error = other.communicate()[1]
+            assert other.returncode == 0, error
         yield [{"id": 1}, {"id": 2}]
 
     return rows

@@ -3,6 +3,8 @@
 import pytest
 from support.lives import Life, merging, rows
 
+pytestmark = pytest.mark.usefixtures("databases_stay_open")
+
 CURSOR = {"cursor_path": "u"}
 
 

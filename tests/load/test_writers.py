@@ -4,7 +4,7 @@ import pytest
 from support import backends
 from support.lives import Life, rows
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("databases_stay_open")]
 
 
 def regions(root, destination="duckdb", **table):

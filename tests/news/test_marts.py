@@ -9,8 +9,7 @@ from support.newsapi import utc
 pytestmark = pytest.mark.slow
 
 
-def test_the_sample_becomes_marts(dlt_project, monkeypatch):
-    monkeypatch.setenv("TZ", "Pacific/Auckland")
+def test_the_sample_becomes_marts(dlt_project):
     sample = dlt_project.manifest.root / "sources" / "newsapi_sample.json"
     articles = json.loads(sample.read_bytes())["articles"]
     real = {a["url"]: a for a in articles if a["title"].strip() not in ("", "[Removed]")}

@@ -11,7 +11,7 @@ from support.api import Reply, serve
 from support.newsapi import KEY, NOW, NewsApi, article
 from support.projects import REPOSITORY, Folder
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("databases_stay_open")]
 
 MANIFEST = (REPOSITORY / "dlt.yml").read_text("utf-8")
 DAY, HOUR, MINUTE = timedelta(days=1), timedelta(hours=1), timedelta(minutes=1)
@@ -208,6 +208,7 @@ def test_withdrawn_articles_alone_fail_no_run(news, api):
     assert "withdrawn article" in reason
 
 
+@pytest.mark.shares_database
 def test_a_search_with_no_results_builds_empty_marts(news):
     news.write("dlt.yml", MANIFEST)
     news.ok("run", "--profile", "prod")

@@ -5,7 +5,7 @@ import json
 import pytest
 from support.backends import Shop, destination
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("databases_stay_open")]
 TABLES = {
     "plain": {"incremental": {"cursor_path": "day"}},
     "lagging": {"incremental": {"cursor_path": "day", "lag": 1}},

@@ -32,10 +32,10 @@ def _call(variables, function, arguments):
 class Command:
     """A running command line, with as much of `Popen` as tests need. Its stdout is dropped."""
 
-    def __init__(self, root, words, env):
+    def __init__(self, root, words, env, first=None):
         ours, theirs = multiprocessing.Pipe(duplex=False)
         with ours, theirs:
-            self._process = start(_command_line, root, words, env, theirs)
+            self._process = start(_command_line, root, words, env, first, theirs)
             self.stderr = os.fdopen(os.dup(ours.fileno()), encoding="utf-8")
         self.pid, self.kill = self._process.pid, self._process.kill
         self.terminate = self._process.terminate
@@ -59,7 +59,7 @@ class Command:
         self.stderr.close()
 
 
-def _command_line(root, words, env, stderr):
+def _command_line(root, words, env, first, stderr):
     from project.cli import main
 
     os.chdir(root)
@@ -68,4 +68,6 @@ def _command_line(root, words, env, stderr):
     os.dup2(stderr.fileno(), 2)
     stderr.close()
     sys.argv = ["project", *words]
+    if first:
+        first()
     main()

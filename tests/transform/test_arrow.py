@@ -2,6 +2,8 @@ import pytest
 from support import shop
 from support.projects import Folder
 
+pytestmark = pytest.mark.usefixtures("databases_stay_open")
+
 MANIFEST = shop.manifest("""
 datasets:
   reports: {destination: warehouse}

@@ -75,7 +75,7 @@ EXISTING = {
             '{{ target.name }}' as target, current_setting('default_null_order') as nulls_at
     """,
 }
-SHELL = {"TZ": "Asia/Tokyo", "DBT_TARGET": "prod", "DBT_PROFILES_DIR": "."}
+SHELL = {"DBT_TARGET": "prod", "DBT_PROFILES_DIR": "."}
 
 
 def contents(folder):

@@ -7,7 +7,7 @@ from support.servers import postgres  # noqa: F401
 
 from project.transform.cache import populate as populating
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("databases_stay_open")]
 
 CACHE = """
 datasets:
