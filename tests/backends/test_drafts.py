@@ -241,7 +241,16 @@ def test_postgres_publishes_what_hooks_do_in_a_draft(tmp_path):
         with pytest.raises(RunError, match=r"type marts\.mood"):
             draft.publish()
         shop.execute(f"drop type {this}.mood cascade")
-        draft.publish([f"-- BI; reports\ngrant select on all tables in schema marts to {reader}"])
+        never = f"; grant delete on marts.log to {reader};"
+        draft.publish(
+            [
+                f"-- BI; reports\ngrant select on all tables in schema marts to {reader}",
+                f"do $$ begin if false then null{never} end if; end $$; select '{never}'",
+                "-- grant nothing\nselect 1 / 0",
+            ]
+        )
+        may_delete = f"select has_table_privilege('{reader}', 'marts.log', 'delete')"
+        assert shop.execute(may_delete) == [(False,)]
         seen = shop.execute(f"set role {reader}; select * from marts.log, marts.doubled order by 1")
         assert seen == [(2, 8), (3, 8)]
         assert shop.execute(

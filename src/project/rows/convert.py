@@ -232,7 +232,7 @@ def _number(value: Any, kind: str, target: pa.DataType, declared: bool) -> Any:
     number = Decimal(str(value))
     if types.is_floating(target):
         fitted: Any = float(number)
-        fits = Decimal(repr(fitted)) == number and (kind != "bigint" or abs(value) <= 2**53)
+        fits = numerals.fits_double(number) and (kind != "bigint" or abs(value) <= 2**53)
     elif types.is_integer(target):
         fitted = int(number)
         fits = fitted == number and -(2 ** (target.bit_width - 1)) <= fitted < 2 ** (

@@ -17,6 +17,7 @@ from dlt.common.utils import uniq_id_base64
 
 from project import duck
 from project.rows.columns import Column
+from project.rows.numerals import fits_double
 from project.rows.values import BATCH_ROWS, LINE, Row, to_json
 
 
@@ -61,7 +62,7 @@ def by_value(value: Any) -> Any:
             return str(number)
         if number == number.to_integral_value():
             return int(number)
-        return float(number) if Decimal(repr(float(number))) == number else _exact(number)
+        return float(number) if fits_double(number) else _exact(number)
     if isinstance(value, datetime) and not value.utcoffset():
         return value.date() if value.time() == time() else value.replace(tzinfo=UTC)
     return value

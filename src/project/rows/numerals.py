@@ -7,7 +7,12 @@ import pyarrow.compute as pc
 
 NUMERALS = pa.opaque(pa.string(), "numeral", "project")
 _FRACTION = r"^-?\d{1,18}\.\d{1,18}$"
-_DOUBLE_DIGITS = 15
+DOUBLE_DIGITS = 15
+
+
+def fits_double(number: Decimal) -> bool:
+    """Whether it prints as the same number after it has been a float."""
+    return Decimal(repr(float(number))) == number
 
 
 def of_texts(texts: pa.Array) -> pa.Array:
@@ -37,6 +42,6 @@ def cast(numerals: pa.Array, target: pa.DataType) -> pa.Array | None:
         whole = pc.max(pc.if_else(pc.less(points, 0), lengths, points)).as_py() or 0
         is_safe = whole + target.scale <= 38
     else:
-        is_short = (pc.max(lengths).as_py() or 0) <= _DOUBLE_DIGITS
+        is_short = (pc.max(lengths).as_py() or 0) <= DOUBLE_DIGITS
         is_safe = pa.types.is_integer(target) or (target == pa.float64() and is_short)
     return texts.cast(target) if is_safe else None

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypedDict
 
+import sqlparse
+
 from project.backends.access.postgres import Cursor
 from project.backends.draft import Overtaken
 from project.backends.postgres import dependents, rules
@@ -18,8 +20,10 @@ from project.sql import identifier
 
 # Shorter than PostgreSQL's `deadlock_timeout`, so that we give way, and no reader is cancelled.
 PATIENCE = "set local lock_timeout = '300ms'"
-GRANTING = re.compile(r"\s*(grant|revoke|alter\s+default\s+privileges)\b", re.IGNORECASE)
-COMMENT = re.compile(r"""('[^']*'|"[^"]*")|--[^\n]*|/\*.*?\*/""", re.DOTALL)
+GRANTING = re.compile(
+    r"(?>\s|--[^\n]*|/\*.*?\*/)*(grant|revoke|alter\s+default\s+privileges)\b",
+    re.IGNORECASE | re.DOTALL,
+)
 COLUMNS = """
     select quote_ident(attname), format_type(atttypid, atttypmod) from pg_attribute
     where attrelid = %s and attnum > 0 and not attisdropped order by attnum
@@ -146,8 +150,7 @@ class Publishing:
             if change.stays and change.real in self.notes["granted"]:
                 dependents.revoke_all(cursor, change.real)
         # A hook's `grant … on all tables` came too early for the new ones.
-        hooks = [COMMENT.sub(lambda found: found[1] or " ", hook) for hook in last_hooks]
-        late = [part for hook in hooks for part in hook.split(";")]
+        late = [statement for hook in last_hooks for statement in sqlparse.split(hook)]
         for statement in [*policies, *trimmings, *keys]:
             cursor.execute(self._real(statement))
         ruled = [(c.real, c.oid, (c.stays and c.old_oid) or c.oid) for c in tables]

@@ -15,6 +15,7 @@ from sqlglot import exp
 from project import duck
 from project.backends.readers.base import BATCH_ROWS, Reader
 from project.errors import RunError
+from project.rows.numerals import fits_double
 
 Rows = Sequence[Sequence[object]]
 
@@ -79,7 +80,7 @@ def _is_special(value: object) -> bool:
 
 
 def _exact(value: Decimal) -> float:
-    if value.is_finite() and Decimal(repr(float(value))) != value:
+    if value.is_finite() and not fits_double(value):
         raise ValueError(value)
     return float(value)
 

@@ -17,6 +17,7 @@ from requests.adapters import HTTPAdapter
 
 from project import masking
 from project.errors import RunError
+from project.rows.numerals import DOUBLE_DIGITS, fits_double
 
 MB = 2**20
 MAX_RESPONSE_MB = 512
@@ -24,7 +25,6 @@ MAX_RESPONSE_MB = 512
 IN_MEMORY = 16 * MB
 TIMEOUTS_PER_REQUEST = 5
 MAX_NESTING = 100
-FLOAT_DIGITS = 15
 # Ctrl-C does not reach a worker thread, so a waiting one asks this often, in seconds, for
 # dlt.current.source(), which raises once the extraction has ended.
 POLL = 0.05
@@ -130,9 +130,8 @@ def _check_nesting(document: object) -> None:
 
 def exact_number(text: str) -> float | Decimal:
     """A float, as in dlt, unless that would change the number."""
-    number = float(text)
-    is_exact = len(text) <= FLOAT_DIGITS or Decimal(repr(number)) == Decimal(text)
-    return number if is_exact else Decimal(text)
+    is_short = len(text) <= DOUBLE_DIGITS and "e" not in text and "E" not in text
+    return float(text) if is_short or fits_double(Decimal(text)) else Decimal(text)
 
 
 def place(url: str | None) -> str:
