@@ -31,6 +31,7 @@ os.environ.setdefault("SLURM_CPUS_ON_NODE", "1")
 @pytest.hookimpl(tryfirst=True)
 def pytest_cmdline_main(config):
     """As the command line does."""
+    gc.set_threshold(500_000, 50, 100)
     others = config.pluginmanager.subset_hook_caller("pytest_cmdline_main", [sys.modules[__name__]])
     return roomy(others)(config=config)
 
@@ -41,9 +42,8 @@ def pytest_configure():
 
 
 def pytest_collection_finish():
-    """As the command line does: what is imported by now is many objects, and no garbage."""
+    """What is imported by now is many objects, and no garbage."""
     gc.freeze()
-    gc.set_threshold(500_000, 50, 100)
 
 
 @pytest.fixture(autouse=True)

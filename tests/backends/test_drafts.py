@@ -2,14 +2,13 @@
 
 import json
 import os
-import subprocess
-import sys
 import threading
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
+from support import forks
+from support.killed_publishing import kill_in_turn
 from support.marts import FILES, MODELS, STATE, TABLE, marts
 from support.servers import Database, unique_name
 
@@ -62,14 +61,13 @@ def test_a_kill_or_a_reader_finds_the_old_marts_or_the_new(kind, stride, tmp_pat
         shop.orders(_1=2, _2=3).ok("run")
         shop.edit("orders", DOUBLED)
         old, new = (5, 5, 1, 2, 2), (10, 10, 1, 2, 2)
-        script = Path(__file__).parents[1] / "support" / "killed_publishing.py"
+        log = tmp_path / "states.jsonl"
 
         def preview_and_kill():
             shop.ok("preview")
-            command = [sys.executable, "-P", script, STATE, str(stride)]
-            done = subprocess.run(command, cwd=shop.root, capture_output=True, text=True)
-            states = [tuple(json.loads(line)) for line in done.stdout.splitlines()]
-            assert set(states[1:]) == {old, new} and states[-1] == new, done.stderr
+            (killer := forks.start(kill_in_turn, shop.root, STATE, stride, log)).join()
+            states = [tuple(json.loads(line)) for line in log.read_bytes().splitlines()]
+            assert set(states[1:]) == {old, new} and states[-1] == new and killer.exitcode == 0
 
         if kind == "duckdb":  # Its file takes no reader beside a writer.
             preview_and_kill()

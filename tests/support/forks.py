@@ -24,6 +24,7 @@ def start(function, *arguments):
 
 def _call(variables, function, arguments):
     gc.freeze()  # A collection would copy all of the server's memory.
+    gc.set_threshold(500_000, 50, 100)
     os.environ.clear()
     os.environ.update(variables)
     function(*arguments)

@@ -1,12 +1,12 @@
-"""Kills `publish` at each of its lines in turn, and prints what readers see after each kill."""
+"""Kills `publish` at each of its lines in turn, and notes what readers see after each kill."""
 
 import gc
 import json
 import os
 import signal
 import sys
+from functools import partial
 
-import project.run.preview  # noqa: F401  Imported once, for all the forks.
 from project import Project
 
 PUBLISHING = ("publish", "run", "_keep_only_changes", "discard")
@@ -19,7 +19,7 @@ def in_a_fork(work):
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
-def publish(dies_at):
+def publish(loaded, dies_at):
     seen = set()
 
     def on_line(frame, event, _):
@@ -37,16 +37,19 @@ def publish(dies_at):
     loaded.publish()
 
 
-def look():
-    rows = loaded.dataset("marts").query(sys.argv[1]).fetchall()
-    print(json.dumps(list(map(int, rows[0]))), flush=True)
+def kill_in_turn(root, query, stride, log):
+    """For a process of its own, which forks. `log` gets a line of JSON for each look."""
+    import project.run.preview  # noqa: F401  Imported once, for all the forks.
 
+    def look():
+        [row] = loaded.dataset("marts").query(query).fetchall()
+        with log.open("a", encoding="utf-8") as lines:
+            print(json.dumps(list(map(int, row))), file=lines)
 
-gc.disable()  # A collection in a fork would copy all of its memory.
-loaded = Project.load()
-look()
-line = 1
-while in_a_fork(lambda: publish(line)) == -signal.SIGKILL:  # noqa: B023
+    gc.disable()  # A collection in a fork would copy all of its memory.
+    loaded, line = Project.load(root), 1
     look()
-    line += int(sys.argv[2])
-look()
+    while in_a_fork(partial(publish, loaded, line)) == -signal.SIGKILL:
+        look()
+        line += stride
+    look()

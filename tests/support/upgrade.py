@@ -1,11 +1,14 @@
 """A shop's data day by day. As a script, it stores the first days with the released code."""
 
+import gc
 import json
+import runpy
 import sys
 from pathlib import Path
 from unittest.mock import patch
 
 from support.backends import Shop
+from support.projects import REPOSITORY
 
 import project
 
@@ -113,4 +116,9 @@ def store(root, destination):
 
 if __name__ == "__main__":
     root, destination, report = sys.argv[1:]
-    Path(report).write_text(json.dumps(store(root, json.loads(destination))), encoding="utf-8")
+    gc.set_threshold(500_000, 50, 100)
+    roomy = runpy.run_path(str(REPOSITORY / "src/project/frames.py"))[
+        "roomy"
+    ]  # The release has none.
+    found = roomy(store)(root, json.loads(destination))
+    Path(report).write_text(json.dumps(found), encoding="utf-8")
