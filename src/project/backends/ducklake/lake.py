@@ -265,7 +265,7 @@ class Lake(Backend[DuckLakeClientConfiguration]):
                 yield LakeReader(connection, self.schema_name(dataset), self.catalog)
 
     def note_run(self, dataset: str, step: str, began: datetime) -> None:
-        with self.lock(), self.connect() as connection:
+        with self.kept_open(), self.lock(), self.connect() as connection:
             lake_history.note_run(connection, self.catalog, self.schema_name(dataset), step, began)
 
     @property
