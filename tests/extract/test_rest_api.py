@@ -296,7 +296,8 @@ def test_no_json_number_changes_its_value():
         digits = [dice.randrange(10 ** dice.randint(1, 18)) for _ in range(2)]
         text = "{}.{}".format(*digits)
         assert Decimal(str(exact_number(text))) == Decimal(text)
-    assert type(exact_number("0.30000000000000004")) is float
+    assert type(exact_number("0.30000000000000004")) is type(exact_number("1e-7")) is float
+    assert [exact_number("1e400"), exact_number("1E-400")] == [Decimal("1e400"), Decimal("1e-400")]
 
 
 @pytest.mark.parametrize(
