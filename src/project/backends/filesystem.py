@@ -1,5 +1,6 @@
 """A folder or a bucket of plain files. Delta and Iceberg build on it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cached_property
@@ -27,6 +28,7 @@ from project.backends.commit.committer import Committer
 from project.backends.connection import Connection
 from project.backends.dbt_target import DbtTarget
 from project.backends.draft import Draft
+from project.backends.duckdb import RESERVED_DATASETS
 from project.backends.readers.base import Reader
 from project.backends.shelf import FolderShelf, Shelf
 from project.backends.tables.access import as_views
@@ -54,6 +56,8 @@ DUCKDB_SETTINGS = {"autoinstall_known_extensions": False}
 class Filesystem(Backend[FilesystemDestinationClientConfiguration]):
     table_format: ClassVar[TTableFormat | None] = None
     extensions: ClassVar[tuple[str, ...]] = ()
+    # Queries and dbt see a dataset as a schema in DuckDB.
+    reserved_datasets = f"{RESERVED_DATASETS}|memory"
     lease: Lease | None = None
 
     @property
@@ -170,8 +174,10 @@ class Filesystem(Backend[FilesystemDestinationClientConfiguration]):
         return client
 
     def stored_datasets(self) -> list[str]:
+        """Without a folder of a reserved name, which would fail a query that has that word."""
         client = self.client("")
-        return _folders(client.fs_client, client.bucket_path)
+        folders = _folders(client.fs_client, client.bucket_path)
+        return [name for name in folders if not re.fullmatch(self.reserved_datasets, name.lower())]
 
     def stored_tables(self, dataset: str) -> dict[str, StoredTable]:
         """The tables of each dlt schema in the dataset, and those that only have a folder."""

@@ -1,5 +1,6 @@
 """Structs and maps that change, and what a table's history shows of a load."""
 
+import shutil
 from datetime import time, timedelta
 
 import pyarrow as pa
@@ -50,7 +51,10 @@ def test_a_struct_keeps_the_fields_that_it_gains_and_no_field_changes_its_type(t
         }
         for table in ("appended", "merged", "dicts"):
             assert without_nulls(by_id(store, table)) == wanted, table
-        assert store.rows("raw", "select s.b from merged order by id") == [(None,), ("x",), ("x",)]
+        # DuckDB can have no such schema, so the folder is passed over.
+        shutil.copytree(store.folder("merged"), store.place / "temp" / "merged")
+        found = store.rows("raw", "select s.b as temperature from merged order by id")
+        assert found == [(None,), ("x",), ("x",)]
         assert without_nulls(by_id(store, "odd")) == {
             1: {"s": '{"t":"01:00:00.034698","d":"1 day, 0:00:00"}', "n": {"a": 1}},
             2: {"n": {"later": 5}},
@@ -60,6 +64,8 @@ def test_a_struct_keeps_the_fields_that_it_gains_and_no_field_changes_its_type(t
         assert "table 'merged': column 's' is struct<a: int64, b: string>" in failed.stderr
         failed = store.run(merged=[], dicts=[{"id": 4, "m": {"k": {"a": 1, "b": "x"}}}])
         assert "table 'dicts': column 'm' is map<string, struct<a: int64>>" in failed.stderr
+        assert "--full-refresh" in failed.stderr
+        assert store.ok("pipeline", "shop", "info", "--json").json["pending_loads"] == []
 
 
 @pytest.mark.parametrize("kind", ["delta", "iceberg"])
