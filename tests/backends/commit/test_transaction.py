@@ -177,12 +177,14 @@ def test_a_load_that_needs_more_memory_than_we_allow_still_loads(tmp_path, monke
 
 @pytest.mark.slow
 @pytest.mark.parametrize("destination", ["postgres"], indirect=True)
-def test_views_outlast_a_wider_type(tmp_path, destination):
+def test_views_outlast_a_wider_type_and_a_refresh_with_no_rows(tmp_path, destination):
     shop = Shop(tmp_path, destination, kinds="append replace")
     shop.load(batch(1, amount=10))
     both = "select amount from appends union all select amount from replaces"
     shop.execute(f"create view report as {both}")
-    shop.load(batch(2, amount=10.5))
+    stop = shop.fail([], "--full-refresh").stderr
+    assert "view raw.report would break" in stop and "brings it no rows" in stop
+    shop.load(batch(2, amount=10.5))  # No refresh is left pending.
     assert shop.rows("raw", "select amount from report order by 1") == [(10,), (10.5,), (10.5,)]
 
 
@@ -201,5 +203,6 @@ def test_a_table_that_is_made_anew_keeps_its_grants_and_policies(tmp_path, desti
     shop.load([*batch(2, amount=10.5), *batch(3, amount=1)], "--full-refresh")
     assert shop.execute(*seen) == [(2,)]
 
-    assert "would lose a policy" in shop.fail(batch(4), "--full-refresh").stderr
+    stop = shop.fail(batch(4), "--full-refresh").stderr
+    assert "would lose a policy" in stop and "drop-pending-packages" not in stop
     assert shop.execute(*seen) == [(2,)]

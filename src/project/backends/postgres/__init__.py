@@ -12,6 +12,7 @@ from project.backends.commit import atomic
 from project.backends.connection import Connection
 from project.backends.dbt_target import DbtTarget
 from project.backends.draft import Draft
+from project.backends.postgres.dependents import InTheWay
 from project.backends.postgres.draft import PostgresDraft
 from project.backends.postgres.engine import PostgresEngine
 from project.backends.postgres.reader import PostgresReader
@@ -41,6 +42,8 @@ class Postgres(Backend[PostgresClientConfiguration]):
 
     def is_refusal(self, error: BaseException) -> bool:
         """Also one of the server's limits, such as a row's size, and a unique value twice."""
+        if isinstance(error, InTheWay):  # Left pending, a refresh would stop every later run.
+            return True
         code = str(getattr(error, "pgcode", ""))
         return code.startswith(("54", "23505")) or super().is_refusal(error)
 

@@ -62,6 +62,10 @@ TRIMMINGS = f"""{COMMENTS}
 """
 
 
+class InTheWay(RunError):
+    """A view or a policy keeps a table from changing, however often the change is tried."""
+
+
 @dataclass
 class View:
     oid: int
@@ -107,7 +111,7 @@ def describe(cursor: Cursor, oid: int) -> View:
 def drop(cursor: Cursor, views: Sequence[View]) -> None:
     for view in views:
         if not view.is_ours:
-            raise RunError(
+            raise InTheWay(
                 f"{view.kind} {view.name} reads a table whose columns change, and only its owner,"
                 f" {view.owner}, can make it anew",
                 f"Have it dropped for one run, or make this role a member of {view.owner}.",
@@ -116,7 +120,7 @@ def drop(cursor: Cursor, views: Sequence[View]) -> None:
         cursor.execute(f"drop {view.kind} {view.name}")
 
 
-def create(cursor: Cursor, view: View) -> None:
+def create(cursor: Cursor, view: View, cause: str = "") -> None:
     """As it was, with its owner and no grants but its own."""
     cursor.execute("savepoint view")
     try:
@@ -127,9 +131,9 @@ def create(cursor: Cursor, view: View) -> None:
     except cursor.connection.Error as error:
         cursor.execute("rollback to savepoint view")
         if not view.name.startswith(DRAFTS):  # A draft is out of date by now.
-            raise RunError(
+            raise InTheWay(
                 f"{view.kind} {view.name} would break: {error.diag.message_primary}",
-                "Change or drop it, and run again.",
+                f"{cause}Change or drop the view, and run again.",
             ) from None
 
 
@@ -157,11 +161,14 @@ def views_aside(cursor: Cursor, tables: Sequence[str]) -> Iterator[None]:
     views = dependents(cursor, list(oids.values()))
     drop(cursor, views)
     yield
-    for name, oid in _oids(cursor, list(oids)).items():
+    left = _oids(cursor, list(oids))
+    for name, oid in left.items():
         if oid != oids[name]:
             _restore_access(cursor, name, access[name])
+    gone = ", ".join(sorted(oids.keys() - left.keys()))
+    cause = f"A drop, or a full refresh that brings it no rows, removes a table: here {gone}. "
     for view in views:
-        create(cursor, view)
+        create(cursor, view, cause if gone else "")
 
 
 def _oids(cursor: Cursor, tables: Sequence[str]) -> dict[str, int]:
@@ -178,7 +185,7 @@ def _restore_access(cursor: Cursor, table: str, access: Sequence[str]) -> None:
             cursor.execute("rollback to savepoint access")
             # A grant on a column goes with that column.
             if not (statement.startswith("grant") and error.pgcode == UNDEFINED_COLUMN):
-                raise RunError(
+                raise InTheWay(
                     f"table {table} would lose a policy or a grant: {error.diag.message_primary}",
                     f"Change or drop it, and run again. It is: {statement}",
                 ) from None
