@@ -79,8 +79,6 @@ def project(folder, destination, *datasets):
     [
         ("duckdb", ["Temp"], "keeps that name"),
         ("ducklake", ["memory"], "keeps that name"),
-        ("filesystem", ["memory"], "keeps that name"),
-        ("filesystem", ["information_schema"], "keeps that name"),
         ("postgres", ["pg_raw"], "keeps that name"),
         ("sqlalchemy, credentials: 'mysql+pymysql://u@127.0.0.1/x'", ["mysql"], "keeps that name"),
         ("duckdb", ["Raw", "raw"], "both as 'raw'"),

@@ -51,13 +51,13 @@ MERGE_STRATEGIES: list[TLoaderMergeStrategy] = [
     "cdc",
 ]
 DUCKDB_SETTINGS = {"autoinstall_known_extensions": False}
+# Queries and dbt see a dataset as a schema in DuckDB. Other programs may still read its files.
+UNREADABLE = re.compile(f"{RESERVED_DATASETS}|memory", re.IGNORECASE)
 
 
 class Filesystem(Backend[FilesystemDestinationClientConfiguration]):
     table_format: ClassVar[TTableFormat | None] = None
     extensions: ClassVar[tuple[str, ...]] = ()
-    # Queries and dbt see a dataset as a schema in DuckDB.
-    reserved_datasets = f"{RESERVED_DATASETS}|memory"
     lease: Lease | None = None
 
     @property
@@ -177,7 +177,7 @@ class Filesystem(Backend[FilesystemDestinationClientConfiguration]):
         """Without a folder of a reserved name, which would fail a query that has that word."""
         client = self.client("")
         folders = _folders(client.fs_client, client.bucket_path)
-        return [name for name in folders if not re.fullmatch(self.reserved_datasets, name.lower())]
+        return [name for name in folders if not UNREADABLE.fullmatch(name)]
 
     def stored_tables(self, dataset: str) -> dict[str, StoredTable]:
         """The tables of each dlt schema in the dataset, and those that only have a folder."""
@@ -200,8 +200,11 @@ class Filesystem(Backend[FilesystemDestinationClientConfiguration]):
     @contextmanager
     def reader(self, dataset: str) -> Iterator[Reader]:
         self.check()
+        if UNREADABLE.fullmatch(schema := self.schema_name(dataset)):
+            problem = f"can load dataset '{dataset}' but not read it: DuckDB keeps that name"
+            raise self.error("type", problem, f"Rename it (say, my_{schema}), and load it again.")
         with self.connect() as connection:
-            yield ViewReader(connection, self.schema_name(dataset), self)
+            yield ViewReader(connection, schema, self)
 
     def connection(self, dataset: str) -> Connection:
         schema = self.schema_name(dataset)

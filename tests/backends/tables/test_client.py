@@ -332,3 +332,12 @@ def test_iceberg_keys_that_cannot_work(keys, message, tmp_path):
     result = Shop(tmp_path, {"type": "iceberg", **keys}).cli("validate")
     assert result.exit_code == 2
     assert message in result.output
+
+
+def test_a_dataset_whose_name_duckdb_keeps_loads_and_says_why_it_cannot_be_read(tmp_path):
+    pipelines = {"shop": {"source": "shop", "destination": "lake", "dataset_name": "temp"}}
+    shop = Shop(tmp_path, {"type": "filesystem"}, {"events": CURSOR}, pipelines=pipelines)
+    shop.load(events=[{"id": 1}])
+    again = shop.load("--json", events=[{"id": 1}, {"id": 2}]).json["steps"][0]
+    assert again["tables"]["events"]["loaded"] == 1
+    assert "DuckDB keeps that name" in shop.cli("dataset", "temp", "head", "events").stderr
