@@ -9,6 +9,7 @@ from dlt.common.schema.typing import TStoredSchema
 from project.api.session import Session
 from project.load import repair
 from project.load.backfill import backfill
+from project.load.trace import TraceStep
 from project.masking import masked
 from project.outcome import Outcome
 
@@ -60,7 +61,7 @@ class Loads:
         self.project.run_step("pipeline", self.name, work, verb="verify --mend", typical=False)
         return self.verify(*resources)
 
-    def info(self) -> dict[str, object]:
+    def info(self) -> repair.PipelineInfo:
         return self._call(repair.info)
 
     def state(self) -> dict[str, object]:
@@ -69,10 +70,10 @@ class Loads:
     def schema(self) -> TStoredSchema:
         return self._call(repair.schema)
 
-    def trace(self) -> list[dict[str, object]]:
+    def trace(self) -> list[TraceStep]:
         return self._call(repair.trace)
 
-    def failed_jobs(self) -> list[dict[str, object]]:
+    def failed_jobs(self) -> list[repair.FailedJob]:
         return self._call(repair.failed_jobs)
 
     def pending(self) -> list[str]:

@@ -53,7 +53,7 @@ class _Reader:
         lines = self._first_lines(count)
         given = part.file.settings.get("delimiter")
         self.delimiter: str = (NAMED.get(given) or given) if given else _delimiter(lines)
-        part.dialect.update(encoding=part.file.encoding, delimiter=self.delimiter)
+        part.dialect.update({"encoding": part.file.encoding, "delimiter": self.delimiter})
         self.head = _head(lines, self.delimiter)
         stream.seek(start)
         self.line = 0

@@ -169,7 +169,9 @@ def _records(
     path = part.file.settings.get("records") or part.name
     for line, document in documents:
         if not part.dialect:
-            part.dialect.update(encoding=part.file.encoding, **({"records": path} if path else {}))
+            part.dialect["encoding"] = part.file.encoding
+            if path:
+                part.dialect["records"] = path
         found = _follow(part, document, path, line) if path else document
         for item in found if isinstance(found, list) else [found]:
             yield _record(item, lines.get(id(item), line))

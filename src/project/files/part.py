@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from project.errors import RunError
 from project.files.content import SEND_AGAIN, File
+from project.rows.preview import Dialect
 
 Row = tuple[int, list[str]]  # Its line, and its cells.
 
@@ -24,7 +25,7 @@ class Part:
     read: Callable[["Part"], Iterator[Any]]
     name: str | None = None
     is_main: bool = True  # False for a sheet of notes.
-    dialect: dict[str, Any] = field(default_factory=dict)
+    dialect: Dialect = field(default_factory=Dialect)
     marks: set[str] = field(default_factory=set)  # The decimal marks that its columns prove.
 
     def where(self, line: int | None = None) -> str:

@@ -27,6 +27,7 @@ from project.rows.ahead import ahead
 from project.rows.batch import Batch, ColumnBatch, DictBatch
 from project.rows.fields import untyped
 from project.rows.file_orders import Guesses
+from project.rows.hints import with_ours
 from project.rows.naming import Names, fold
 from project.rows.values import LINE, Row, as_list, whole
 
@@ -64,7 +65,7 @@ class FileTable:
         self.settings, self._memory = settings, memory
         self._name, self._empty = name, set[str]()
         self._naming = Names(schema)
-        self._stored: Any = schema.tables.get(name, {})
+        self._stored = with_ours(schema.tables.get(name, {}))
         self._declared = _declared(settings)
         self.hashed, self.dropped = (
             {fold(name.removeprefix("$.")) for name in settings.get(key) or ()}

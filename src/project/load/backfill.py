@@ -10,11 +10,11 @@ from typing import Any
 
 import pendulum
 from dlt.common.data_types import py_type_to_sc_type
-from dlt.extract import DltResource, DltSource
+from dlt.extract import DltResource, DltSource, Incremental
 
 from project.environment.context import Context
 from project.errors import UsageError
-from project.load.partial_loads import BACKFILL, PartialLoad
+from project.load.partial_loads import BACKFILL, PartialLoad, Progress
 from project.load.pipeline import loading, pipeline_source, request_for
 from project.load.review import Review
 from project.outcome import Outcome
@@ -39,7 +39,7 @@ def backfill(
     accept_changes: bool = False,
 ) -> None:
     chunks = list(pairwise(boundaries(start, end, chunk)))
-    request = [start, end, chunk, sorted(resources or ())]
+    request: list[str | list[str] | None] = [start, end, chunk, sorted(resources or ())]
     asked = request_for(context, name, False, accept_changes)
     with loading(context, outcome, name) as loader:
         states = list(loader.pipeline.state.get("sources", {}).values())
@@ -49,7 +49,9 @@ def backfill(
             outcome.notes.append(f"resumed after {done} of {len(chunks)} chunks")
         for number, (low, high) in enumerate(chunks[done:], done + 1):
             loader.label = f"{name}, chunk {number} of {len(chunks)}"
-            progress = {"request": request, "done": number} if number < len(chunks) else {}
+            progress: Progress = (
+                {"request": request, "done": number} if number < len(chunks) else {}
+            )
             in_range = partial(narrow, low=low, high=high, states=states)
             part = PartialLoad(backfill=progress, narrow=in_range)
             try:
@@ -121,17 +123,19 @@ def narrow(source: DltSource, low: Any, high: Any, states: list[Any]) -> None:
     source.resources.select(*governed.intersection(source.selected_resources))
 
 
-def _ranged(cursor: Any, low: Any, high: Any) -> Any:
+def _ranged(cursor: Incremental[Any], low: Any, high: Any) -> Incremental[Any]:
     cursor = cursor.copy()
-    start, end = (low, "closed"), (high, "open")
     if cursor.last_value_func is min:
-        start, end = end, start
-    (cursor.initial_value, cursor.range_start), (cursor.end_value, cursor.range_end) = start, end
+        cursor.initial_value, cursor.end_value = high, low
+        cursor.range_start, cursor.range_end = "open", "closed"
+    else:
+        cursor.initial_value, cursor.end_value = low, high
+        cursor.range_start, cursor.range_end = "closed", "open"
     cursor.allow_external_schedulers = False
     return cursor
 
 
-def _sample(cursor: Any, resource: DltResource, states: list[Any]) -> Any:
+def _sample(cursor: Incremental[Any], resource: DltResource, states: list[Any]) -> Any:
     """A value that shows how the source spells this cursor."""
     for state in states:
         kept = state.get("resources", {}).get(resource.name, {}).get("incremental", {})

@@ -6,6 +6,7 @@ from enum import Enum, IntEnum, auto
 from typing import Protocol
 
 from project.rows.convert import comparable
+from project.rows.hints import ColumnType
 from project.rows.spec import TableSpec
 
 
@@ -44,7 +45,7 @@ class StoredTable(Protocol):
 
     def has_field(self, rule: str) -> bool: ...
     def repeats(self, key: list[str]) -> bool: ...
-    def retyping(self, column: str, wanted: dict) -> Effect | None: ...
+    def retyping(self, column: str, wanted: ColumnType) -> Effect | None: ...
 
 
 def edits(before: TableSpec, now: TableSpec, stored: StoredTable) -> Iterator[Edit]:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import dlt
 from dlt.common.destination.client import WithStateSync
 from dlt.common.destination.exceptions import DestinationUndefinedEntity
+from dlt.common.pipeline import TPipelineState
 from dlt.common.runtime import signals
 from dlt.pipeline.state_sync import load_pipeline_state_from_destination
 
@@ -154,7 +155,7 @@ class Packages:
         stored, same_schemas = self._when_free(self._read_destination)
         return same_schemas and is_same_state(stored, self.pipeline.state)
 
-    def _read_destination(self) -> tuple[Any, bool]:
+    def _read_destination(self) -> tuple[TPipelineState, bool]:
         """The stored state, and whether the stored schemas are the local ones."""
         pipeline = self.pipeline
         client: Any = pipeline.destination_client()

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypedDict
 
 import dlt
 from dlt.common.exceptions import ResourceNameNotAvailable
@@ -30,6 +30,13 @@ AHEAD = "_loads_ahead_of_cursor"
 BACKFILL = "_backfill"
 
 
+class Progress(TypedDict, total=False):
+    """Of a backfill. Empty with its last chunk."""
+
+    request: list[str | list[str] | None]
+    done: int
+
+
 @dataclass
 class PartialLoad(Policy):
     """How much of the source one load holds.
@@ -38,7 +45,7 @@ class PartialLoad(Policy):
     """
 
     limit: int | None = None
-    backfill: dict[str, Any] | None = None
+    backfill: Progress | None = None
     narrow: Callable[[DltSource], None] = lambda source: None
     left_out: set[str] = field(default_factory=set)  # By --resources.
     stops: list[str] = field(default_factory=list)

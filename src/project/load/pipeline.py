@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, cast
 
 import dlt
 from dlt.common.pipeline import TRefreshMode
@@ -192,8 +191,8 @@ def pipeline_source(
 def _store_trace(context: Context, outcome: Outcome, name: str, traced: dlt.Pipeline) -> None:
     entity = context.manifest.pipelines[name]
     target = context.manifest.pipelines.get(str(entity.run_config.store_trace_info), entity)
-    table, columns = f"{name}_trace", {"error": {"data_type": "text"}}
-    steps = dlt.resource(trace_steps(traced), name=table, columns=cast(Any, columns))
+    table = f"{name}_trace"
+    steps = dlt.resource(trace_steps(traced), name=table, columns={"error": {"data_type": "text"}})
     source = DltSource(dlt.Schema("trace"), "trace", [steps])
     try:
         pipeline = writer(context, table, target.dataset_name, target.destination)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import dlt
 from dlt.common.pipeline import TPipelineState
@@ -21,11 +21,30 @@ from project.load.pipeline import loading, locked, opened, request_for
 from project.load.records import SPECS
 from project.load.request import Request
 from project.load.slots import drop_slot
-from project.load.trace import trace_steps
+from project.load.trace import TraceStep, trace_steps
 from project.load.writers import Writers
 from project.outcome import Outcome
 from project.rows import Policy
 from project.rows.load import Load
+
+
+class PipelineInfo(TypedDict):
+    name: str
+    source: str
+    destination: str
+    dataset: str
+    location: str
+    working_dir: str
+    tables: list[str]
+    cursors: dict[str, object]
+    last_load: str | None
+    pending_loads: list[str]
+
+
+class FailedJob(TypedDict):
+    load_id: str
+    job: str
+    error: str
 
 
 def pending(context: Context) -> dict[str, list[str]]:
@@ -45,7 +64,7 @@ def _with_state(context: Context, name: str) -> Iterator[Packages]:
         yield packages
 
 
-def info(context: Context, name: str) -> dict[str, object]:
+def info(context: Context, name: str) -> PipelineInfo:
     entity = context.manifest.pipelines[name]
     with _with_state(context, name) as packages:
         pipeline = packages.pipeline
@@ -87,18 +106,18 @@ def schema(context: Context, name: str) -> TStoredSchema:
         return packages.pipeline.default_schema.to_dict(remove_defaults=True)
 
 
-def trace(context: Context, name: str) -> list[dict[str, object]]:
+def trace(context: Context, name: str) -> list[TraceStep]:
     with opened(context, name) as packages:
         return trace_steps(packages.pipeline)
 
 
-def failed_jobs(context: Context, name: str) -> list[dict[str, object]]:
+def failed_jobs(context: Context, name: str) -> list[FailedJob]:
     with opened(context, name) as packages:
-        pipeline, found = packages.pipeline, list[dict[str, object]]()
+        pipeline, found = packages.pipeline, list[FailedJob]()
         for load_id in pipeline.list_normalized_load_packages():
-            package: Any = pipeline.get_load_package_state(load_id)
-            if "failure" in package:  # One transaction: the package fails as a whole.
-                found.append({"load_id": load_id, "job": "all", "error": package["failure"]})
+            # One transaction: the package fails as a whole.
+            if (failure := pipeline.get_load_package_state(load_id).get("failure")) is not None:
+                found.append({"load_id": load_id, "job": "all", "error": str(failure)})
         for load_id in [*pipeline.list_completed_load_packages(), *packages.pending()]:
             found += [
                 {"load_id": load_id, "job": job.job_file_info.job_id(), "error": job.failed_message}

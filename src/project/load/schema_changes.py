@@ -1,11 +1,11 @@
 """What a load did to the tables and their columns, for the summary."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import dlt
 
-from project.rows.fields import ABSENT
+from project.rows.hints import ABSENT, with_ours
 
 
 class Seen(NamedTuple):
@@ -17,10 +17,12 @@ Tables = dict[str, dict[str, Seen]]
 
 
 def column_types(pipeline: dlt.Pipeline) -> Tables:
-    schemas: list[Any] = [pipeline.schemas[name] for name in pipeline.schema_names]
+    schemas = [pipeline.schemas[name] for name in pipeline.schema_names]
     return {
         table: {
-            name: Seen(column["data_type"], name in schema.tables[table].get(ABSENT, ()))
+            name: Seen(
+                str(column["data_type"]), name in with_ours(schema.tables[table]).get(ABSENT, ())
+            )
             for name, column in schema.get_table_columns(table).items()
         }
         for schema in schemas

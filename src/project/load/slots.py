@@ -1,7 +1,8 @@
 """The replication slot of a pipeline that follows a database's log."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from dlt.common.pipeline import TPipelineState
 
 from project.environment.context import Context
 from project.errors import ProjectError
@@ -30,7 +31,7 @@ def slot_of(context: Context, name: str, stored: str | None = None) -> "Slot | N
     )
 
 
-def drop_slot(context: Context, name: str, state: Mapping[str, Any]) -> list[str]:
+def drop_slot(context: Context, name: str, state: TPipelineState) -> list[str]:
     """Returns notes. The tables can be dropped whether or not their source is up."""
     stored = next(
         filter(None, (each.get(SLOT) for each in state.get("sources", {}).values())), None

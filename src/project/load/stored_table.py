@@ -6,8 +6,9 @@ from typing import cast
 from dlt.common.schema.utils import get_nested_tables
 
 from project.load.edits import Effect
-from project.rows.columns import Column, ColumnType, type_of
+from project.rows.columns import Column, type_of
 from project.rows.comparison import compare
+from project.rows.hints import ColumnType
 from project.rows.naming import fold
 from project.rows.plan import Listed
 from project.rows.privacy import Privacy

@@ -1,5 +1,8 @@
 """What dlt writes about a run, with secrets and raw rows cut out."""
 
+from datetime import datetime
+from typing import TypedDict
+
 import dlt
 from dlt.pipeline.trace import PipelineStepTrace, PipelineTrace
 
@@ -41,7 +44,16 @@ def mask_job_messages(pipeline: dlt.Pipeline) -> None:
             path.write_text(mask(path.read_text(encoding="utf-8")), encoding="utf-8")
 
 
-def trace_steps(pipeline: dlt.Pipeline) -> list[dict[str, object]]:
+class TraceStep(TypedDict):
+    transaction_id: str
+    step: str
+    started_at: datetime
+    seconds: float
+    load_ids: str
+    error: str | None
+
+
+def trace_steps(pipeline: dlt.Pipeline) -> list[TraceStep]:
     """The last run, a row for each of dlt's steps."""
     if not (trace := pipeline.last_trace):
         return []

@@ -7,24 +7,22 @@ is signed with the pipelines that write it, and with a fingerprint of the source
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, cast
 
 import dlt
 from dlt.common.configuration.container import Container
 from dlt.common.pipeline import StateInjectableContext
-from dlt.common.schema.typing import TTableSchema
+from dlt.common.schema.typing import TSchemaTables, TTableSchema
 from dlt.common.schema.utils import get_nested_tables, has_table_seen_data
 
 from project.errors import Location, UsageError
 from project.load.records import FORMER_NAMES, SHARED, SHARED_KEYS, SPECS
 from project.load.request import Request
 from project.load.stored_table import others_rows_in_the_way
+from project.rows.hints import PIPELINES, SOURCE, with_ours
 from project.rows.load import Load
 from project.rows.rejects import NAME as REJECTED
 from project.rows.spec import TableSpec, Writing
 from project.rows.table import ArrivingTable
-
-PIPELINES, SOURCE = "x-pipelines", "x-source"
 
 
 @dataclass(frozen=True)
@@ -56,8 +54,9 @@ class Writers:
 
     def succeed_former_self(self, homes: dict[str, str | None]) -> None:
         """After a rename, take over the tables and the state. `homes`: each resource's table."""
-        signed = (self._target.before.get(name or "", {}).get(PIPELINES) for name in homes.values())
-        is_signed = all(not names or self._pipeline in cast(list[str], names) for names in signed)
+        stored = (with_ours(self._target.before.get(name or "", {})) for name in homes.values())
+        signed = (table.get(PIPELINES) for table in stored)
+        is_signed = all(not names or self._pipeline in names for names in signed)
         if is_signed and SPECS in self._on_disk.get(self._schema, {}):
             return
         for tables in self._schemas.values():
@@ -126,8 +125,7 @@ class Writers:
             self._shared_keys.add(table.name)
 
     def sign(self, spec: TableSpec) -> None:
-        table: Any = self._target.schema.tables.get(spec.table)
-        if table:
+        if table := with_ours(self._target.schema.tables.get(spec.table, {})):
             peers = self._request.peers.keys() & table.get(PIPELINES, [])
             table[PIPELINES] = sorted({self._pipeline, *peers})
             table[SOURCE] = self._load.settings.origin(spec.resource).source
@@ -141,14 +139,14 @@ class Writers:
         self._state.update({key: value for key, value in kept.items() if value})
 
     @cached_property
-    def _schemas(self) -> dict[str, dict[str, Any]]:
+    def _schemas(self) -> dict[str, TSchemaTables]:
         """The dataset's schemas with their tables, the last to have loaded first."""
         stored = self._target.stored
         names = dict.fromkeys(stored.loads[load] for load in sorted(stored.loads, reverse=True))
         return {name: stored.tables_of(name) for name in names}
 
-    def _signed_by_us(self, table: Any) -> bool:
-        return self._pipeline in table.get(PIPELINES, [self._pipeline])
+    def _signed_by_us(self, table: TTableSchema) -> bool:
+        return self._pipeline in with_ours(table).get(PIPELINES, [self._pipeline])
 
     def _find(self, name: str) -> list[Writer]:
         """The table's other writers. One that dlt.yml does not declare must have rows in it."""
@@ -157,7 +155,9 @@ class Writers:
             is_former = schema in self._target.plan.former_names.get(name, [])
             if is_former or name not in tables or not has_table_seen_data(tables[name]):
                 continue
-            signed = tables[name].get(PIPELINES) or [p for p in peers if peers[p] == schema]
+            signed = with_ours(tables[name]).get(PIPELINES) or [
+                p for p in peers if peers[p] == schema
+            ]
             declared = [pipeline for pipeline in signed if peers.get(pipeline) == schema]
             ours = self._target.before.get(name)
             if schema == self._schema and ours and self._signed_by_us(ours) and not declared:
@@ -206,7 +206,7 @@ class Writers:
         state = deepcopy(sources.get(writer.schema, {}))
         target.plan.former_names.update(state.pop(FORMER_NAMES, {}))
         for name, table in tables.items():
-            is_peers = self._request.peers.keys() & table.get(PIPELINES, [])
+            is_peers = self._request.peers.keys() & with_ours(table).get(PIPELINES, [])
             if table.get("parent") or name.startswith("_dlt") or is_peers:
                 continue
             self._adopt(writer.schema, name)
@@ -219,14 +219,14 @@ class Writers:
             elif resource in homes and not self._is_from(table, resource):
                 self.newcomers[name] = f"it was loaded from another source, by {writer.label}"
             if name != REJECTED and name in target.schema.tables:
-                cast(dict[str, object], target.before[name])[PIPELINES] = [self._pipeline]
+                with_ours(target.before[name])[PIPELINES] = [self._pipeline]
         self._state.clear()
         self._state.update(state)
         if writer.schema != self._schema:
             Container()[StateInjectableContext].state["sources"].pop(writer.schema, None)
         target.notes.append("took over the tables that were loaded under a former name")
 
-    def _is_from(self, table: Any, resource: str) -> bool:
+    def _is_from(self, table: TTableSchema, resource: str) -> bool:
         """Without a signature, only the state tells whether the source is the same."""
         return table.get(SOURCE) in (None, self._load.settings.origin(resource).source)
 

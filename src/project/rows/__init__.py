@@ -19,7 +19,7 @@ What they consult:
 settings         the entries under `tables`, and the `spec` that they come to for each table
 target           the schema, the `stored` rows and the `limits` of the destination
 comparison       sets the stored rows beside the load's
-layout           one table's hints and `columns`, which `naming` names
+layout           one table's `hints` and `columns`, which `naming` names
 convert          turns values into a column's type; `widening` says which type may follow which
 identity         a cursor's digests of rows, which `known_rows` stores when they are many
 """

@@ -1,12 +1,12 @@
 """A column: its type, which may widen while a load is read, and its values so far."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from math import inf
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,24 +14,33 @@ from dlt.common.data_types import py_type_to_sc_type
 from dlt.common.destination import DestinationCapabilitiesContext
 from dlt.common.libs import pyarrow as dlt_arrow
 from dlt.common.schema import Schema
+from dlt.common.schema.typing import TColumnSchema
 from dlt.common.schema.utils import autodetect_sc_type
 
 from project.rows import nested, widening
 from project.rows.convert import NUMERIC, convert, scale_of
+from project.rows.hints import ColumnType
 from project.rows.limits import Limits
 from project.rows.numerals import NUMERALS
 from project.rows.spool import Spool
 from project.rows.values import Values, as_list, plain, take
 
-ColumnType = dict[str, Any]
-TYPE_KEYS = ("data_type", "precision", "scale", "timezone", "x-nested-type")
+TYPE_KEYS = tuple(ColumnType.__annotations__)
 TEXT: ColumnType = {"data_type": "text"}
 
 
 def type_of(hints: Mapping[str, object]) -> ColumnType:
     if not hints.get("data_type"):
         return {}
-    return {key: hints[key] for key in TYPE_KEYS if hints.get(key) is not None}
+    return cast(ColumnType, {key: hints[key] for key in TYPE_KEYS if hints.get(key) is not None})
+
+
+def without(column: TColumnSchema, keys: Container[str]) -> TColumnSchema:
+    return cast(TColumnSchema, {key: hint for key, hint in column.items() if key not in keys})
+
+
+def with_type(column: TColumnSchema, column_type: ColumnType) -> TColumnSchema:
+    return cast(TColumnSchema, {**column, **column_type})
 
 
 def supported(column_type: ColumnType, caps: DestinationCapabilitiesContext) -> ColumnType:
@@ -50,7 +59,7 @@ def supported(column_type: ColumnType, caps: DestinationCapabilitiesContext) -> 
         return {"data_type": data_type, "precision": most_digits, "scale": places}
     finest = caps.max_timestamp_precision
     most = {"bigint": 64, "timestamp": finest, "time": finest, "binary": 0}.get(data_type, inf)
-    return {k: v for k, v in column_type.items() if k != "precision" or digits <= most}
+    return column_type if digits <= most else type_of({**column_type, "precision": None})
 
 
 def describe(column_type: ColumnType) -> str:
@@ -64,9 +73,9 @@ def describe(column_type: ColumnType) -> str:
 @dataclass
 class Column:
     caps: DestinationCapabilitiesContext
-    type: ColumnType = field(default_factory=dict)
+    type: ColumnType = field(default_factory=ColumnType)
     stored: bool = False
-    declared: ColumnType = field(default_factory=dict)
+    declared: ColumnType = field(default_factory=ColumnType)
     # A source's own hint may be too narrow, as SQLite's are; a type in the manifest stays.
     is_fixed: bool = False
     # By chunk, the values as they came: a text that looked like a time may yet stay a text.
@@ -74,10 +83,11 @@ class Column:
     # By chunk, what they were converted to, which holds until the column widens.
     _converted: dict[int, tuple[ColumnType, Callable[[], Values]]] = field(default_factory=dict)
 
-    def arrow_type(self, column_type: Any = None) -> pa.DataType:
+    def arrow_type(self, column_type: ColumnType | None = None) -> pa.DataType:
         zone = dlt_arrow.get_context_timezone_name()
-        column_type = column_type or self.type
-        return dlt_arrow.get_py_arrow_datatype(column_type, self.caps, zone)
+        return dlt_arrow.get_py_arrow_datatype(
+            with_type({}, column_type or self.type), self.caps, zone
+        )
 
     def convert(self, values: Values, to: ColumnType | None = None) -> tuple[pa.Array, list[int]]:
         to = to or self.type
@@ -188,7 +198,7 @@ class Column:
             return
         if kind is not None:
             wider = nested.grown(self.arrow_type(), kind)
-            yield dict(dlt_arrow.get_nested_column_type_from_py_arrow(wider))
+            yield type_of(dlt_arrow.get_nested_column_type_from_py_arrow(wider))
 
     def _decimals(self, values: Values) -> Iterator[ColumnType]:
         precision, usual = self.caps.decimal_precision
@@ -206,12 +216,12 @@ class Column:
         if pa.types.is_nested(arrow_type) or isinstance(arrow_type, pa.JsonType):
             kind = nested.storable(arrow_type) if self.caps.supports_nested_types else None
             if kind is not None:
-                return dict(dlt_arrow.get_nested_column_type_from_py_arrow(kind))
+                return type_of(dlt_arrow.get_nested_column_type_from_py_arrow(kind))
             return {"data_type": "json"}
         if arrow_type == pa.binary_view():
             return {"data_type": "binary"}
         try:
-            found = dict(dlt_arrow.get_column_type_from_py_arrow(arrow_type))
+            found = type_of(dlt_arrow.get_column_type_from_py_arrow(arrow_type))
         except dlt_arrow.UnsupportedArrowTypeException:
             return TEXT
         if found["data_type"] in ("timestamp", "time"):

@@ -5,11 +5,11 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from dlt.common.data_types import py_type_to_sc_type
+from dlt.common.data_types import TDataType, py_type_to_sc_type
 
 from project.errors import RunError
 from project.rows.batch import Batch, Refusals
-from project.rows.columns import describe
+from project.rows.columns import describe, with_type
 from project.rows.layout import Layout
 from project.rows.limits import Faults, Limits, unreadable
 from project.rows.validation import HIDDEN
@@ -115,7 +115,7 @@ class Admission:
             )
         refusals: Refusals = {}
         for name, array in self.fitted.items():
-            hints = self._layout.hints["columns"][name] | self._layout.columns[name].type
+            hints = with_type(self._layout.hints["columns"][name], self._layout.columns[name].type)
             refusals |= _refusals(name, self._limits.faults(array, hints))
             if array is not self._columns[name]:  # An offset can move a time past the year 9999.
                 refusals |= _refusals(name, unreadable(array))
@@ -145,13 +145,13 @@ class Admission:
         return refusals
 
     def _add_variants(self, name: str, misfits: dict[int, Any]) -> None:
-        by_kind: dict[str, dict[int, Any]] = {}
+        by_kind: dict[TDataType, dict[int, Any]] = {}
         for position, value in misfits.items():
             by_kind.setdefault(_kind(value), {})[position] = value
         for kind, moved in by_kind.items():
             variant = self._layout.join(name, f"v_{kind}")
             values = self._columns[variant] = list(map(moved.get, range(len(self._batch))))
-            column = self._layout.add(variant, {"data_type": kind}, variant=True)
+            column = self._layout.add(variant, {"data_type": kind}, {"variant": True})
             if positions := column.fit(values, may_widen=not column.stored, to_text=True)[1]:
                 raise self._type_error(variant, values, positions[0])
 
@@ -187,7 +187,7 @@ def _refusals(name: str, faults: Faults) -> Refusals:
     return {position: f"{name}: {fault}" for positions, fault in faults for position in positions}
 
 
-def _kind(value: object) -> str:
+def _kind(value: object) -> TDataType:
     return py_type_to_sc_type(type(plain(value)))
 
 

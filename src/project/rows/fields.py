@@ -3,12 +3,9 @@
 import json
 import re
 from collections.abc import Callable, Collection, Iterator
-from typing import Any
 
-# In a table's schema: for each column, the field that it is made from. Lineage ends there.
-FIELDS = "x-fields"
-# Also there: the columns whose field some load lacked. So each is reported only once.
-ABSENT = "x-absent"
+from project.rows.hints import ABSENT, FIELDS, TableHints
+
 MOST_NAMED = 10
 
 
@@ -20,9 +17,7 @@ class Fields:
         self.empty: set[str] = set()
         self.filled: set[str] = set()
 
-    def record(
-        self, table: dict[str, Any], join: Callable[..., str], columns: Collection[str]
-    ) -> None:
+    def record(self, table: TableHints, join: Callable[..., str], columns: Collection[str]) -> None:
         seen, before = self._origins(join, columns), table.get(FIELDS, {})
         table[FIELDS] = seen | before
         # The fields of an object that is null are not gone.

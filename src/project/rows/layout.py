@@ -1,21 +1,26 @@
 """What a table looks like: its stored columns, the hints it was given, and what rows add."""
 
 from collections.abc import Iterable
-from typing import Any
+from datetime import datetime
+from typing import cast
 
+from dlt.common.schema.typing import TColumnSchema, TTableSchema, TTableSchemaColumns
 from dlt.common.schema.utils import has_table_seen_data, merge_table
+from dlt.common.time import ensure_pendulum_datetime
 
 from project.errors import RunError, suggest
 from project.rows.columns import (
     TEXT,
     Column,
-    ColumnType,
     describe,
     is_wall_clock,
     supported,
     type_of,
+    with_type,
+    without,
 )
 from project.rows.fields import Fields
+from project.rows.hints import ColumnType, TableHints, with_ours
 from project.rows.naming import shared_by_two
 from project.rows.target import Target
 from project.rows.values import FILE, SHEET, Values
@@ -34,7 +39,7 @@ class Layout:
         }
         self.is_stored = bool(self.columns)
         # The dlt table, apart from the types of its columns.
-        self.hints: Any = {**stored, "columns": _without_types(stored["columns"])}
+        self.hints = with_ours({**stored, "columns": _without_types(stored["columns"])})
         own = stored.get("schema_contract")
         self.contract: dict[str, str | None] = (
             parent.contract if parent and not own else target.contract(own)
@@ -45,12 +50,12 @@ class Layout:
         self.expected: dict[str, ColumnType] = {}
         self.keeps_wall_clock = False
         self.fields = Fields()
-        self._claims: dict[str, str] = self.hints.get("x-names", {})
+        self._claims = self.hints.get("x-names", {})
         self._fields: set[str] = set()  # As rows have spelled them, not hints.
         self._filled: set[tuple[str, ...]] = set()
-        self._names: dict[tuple[Any, ...], str] = {}
+        self._names: dict[tuple[object, tuple[str, ...]], str] = {}
 
-    def name(self, key: Any, path: tuple[str, ...] = (), siblings: Iterable[Any] = ()) -> str:
+    def name(self, key: object, path: tuple[str, ...] = (), siblings: Iterable[object] = ()) -> str:
         """The name of a row's field, or with no `siblings` of the column that a hint is about."""
         names, known = self.target.names, self.hints["columns"]
         if (key, path) not in self._names:
@@ -76,6 +81,11 @@ class Layout:
     def having(self, hint: str) -> list[str]:
         return [name for name, hints in self.hints["columns"].items() if hints.get(hint)]
 
+    def open_end(self, name: str) -> datetime | None:
+        """What the current rows of an scd2 table have in `name`, their `valid_to` column."""
+        active = cast(datetime | None, self.hints["columns"][name].get("x-active-record-timestamp"))
+        return active and ensure_pendulum_datetime(active)
+
     def is_json(self, name: str) -> bool:
         return self._known_type(name).get("data_type") == "json"
 
@@ -87,28 +97,29 @@ class Layout:
             return True
         return name in (*self.target.own, FILE, SHEET) or name in self.having("variant")
 
-    def declare(self, table: Any, fixed: bool) -> None:
+    def declare(self, table: TTableSchema, fixed: bool) -> None:
         """Take on the hints of a resource, or the `fixed` ones of the manifest."""
         if not fixed and not self._is_nested:
             self._parent = table.get("parent")
             self.target.names.spelled(
-                self.table, table.get("resource"), table.get("name", self.table)
+                self.table, table.get("resource"), table.get("name") or self.table
             )
             if self.hints.get("parent") and not self._parent:
                 raise shared_by_two(self.table)
         columns = {self.name(key): hints for key, hints in table["columns"].items()}
-        partial: Any = {**table, "name": self.table, "columns": _without_types(columns)}
+        partial: TTableSchema = {**table, "name": self.table, "columns": _without_types(columns)}
         # Kept out of the schema, so that it ends when it is taken out of the manifest.
         if contract := partial.pop("schema_contract", None):
             self.contract = self.target.contract(contract)
-        if "x-normalizer" in table:
-            partial["x-normalizer"] = self.hints.get("x-normalizer", {}) | table["x-normalizer"]
+        if (given := table.get("x-normalizer")) is not None:
+            partial["x-normalizer"] = (self.hints.get("x-normalizer") or {}) | given
         merge_table(self.target.schema.name, self.hints, partial, merge_compound_props=False)
         for name, hints in columns.items():
             if type_of(hints):
                 self._declare_type(name, supported(type_of(hints), self.target.caps), fixed)
 
-    def add(self, name: str, column_type: ColumnType, **hints: Any) -> Column:
+    def add(self, name: str, column_type: ColumnType, hints: TColumnSchema | None = None) -> Column:
+        hints = hints or {}
         if hints.get("variant") and any(self.join(*path) == name for path in self._filled):
             raise RunError(
                 f"table '{self.table}': the source has a field '{name}', which is also the column "
@@ -121,17 +132,15 @@ class Layout:
     def add_own(self, name: str) -> Column:
         """One of dlt's columns, with the hints that dlt gives it."""
         own = self.target.own
-        keys = {
-            own.id: ["unique", "row_key"],
-            own.parent_id: ["parent_key"],
-            own.root_id: ["root_key"],
+        keys: TTableSchemaColumns = {
+            own.id: {"unique": True, "row_key": True},
+            own.parent_id: {"parent_key": True},
+            own.root_id: {"root_key": True},
         }
-        column_type = {"data_type": "bigint"} if name == own.list_idx else TEXT
+        column_type: ColumnType = {"data_type": "bigint"} if name == own.list_idx else TEXT
         # Rows that were stored without the column have no value for it.
         nullable = self.is_stored and name not in self.columns
-        return self.add(
-            name, column_type, nullable=nullable, **dict.fromkeys(keys.get(name, []), True)
-        )
+        return self.add(name, column_type, {"nullable": nullable, **keys.get(name, {})})
 
     def column_for(self, name: str, values: Values, is_typed: bool) -> Column:
         """The column for `values`. If they are its first, they may give it its type."""
@@ -151,7 +160,7 @@ class Layout:
             self.add(name, column_type)
         return {name: column for name, column in self.columns.items() if self.allows_column(name)}
 
-    def final_table(self) -> Any:
+    def final_table(self) -> TableHints:
         """Asked for once, when the table is written."""
         tables = self.target.schema.tables
         if self.hints.get("write_disposition") == "merge":
@@ -168,14 +177,13 @@ class Layout:
         self.target.names.check_case("the tables", [*tables, self.table])
         self.target.names.check_case(f"table '{self.table}': the columns", self.final_columns())
         columns = {
-            name: {"nullable": True, **self.hints["columns"][name], **column.type}
+            name: with_type({"nullable": True, **self.hints["columns"][name]}, column.type)
             for name, column in self.final_columns().items()
         }
         self.fields.record(self.hints, self.join, columns)
         self.target.notes += self.fields.notes(self.table, self.columns, tables)
-        return (
-            self.hints | {"columns": columns} | ({"x-names": self._claims} if self._claims else {})
-        )
+        table: TableHints = {**self.hints, "columns": columns}
+        return {**table, "x-names": self._claims} if self._claims else table
 
     def _is_made_by_dlt(self, name: str) -> bool:
         """A row may bring its `_dlt_id`, and its `_dlt_load_id` is replaced, as in dlt."""
@@ -205,8 +213,7 @@ class Layout:
             )
 
 
-def _without_types(columns: dict[str, Any]) -> dict[str, Any]:
+def _without_types(columns: TTableSchemaColumns) -> TTableSchemaColumns:
     return {
-        name: {key: hints[key] for key in hints if key not in type_of(hints)} | {"name": name}
-        for name, hints in columns.items()
+        name: {**without(hints, type_of(hints)), "name": name} for name, hints in columns.items()
     }

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial, reduce
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from dlt.common import json
 from dlt.common.destination import DestinationCapabilitiesContext
+from dlt.common.schema.typing import TColumnSchema
 from pyarrow import types
 
 from project.errors import RunError
@@ -67,14 +67,14 @@ class Limits:
     def of(capabilities: DestinationCapabilitiesContext) -> "Limits":
         return vars(capabilities).get("limits", _USUAL)
 
-    def faults(self, array: pa.Array, column: Mapping[str, Any]) -> Faults:
+    def faults(self, array: pa.Array, column: TColumnSchema) -> Faults:
         """`array` has the type of `column`, which is dlt's hints for it."""
         for test, what in self._tests(array.type, column):
             if positions := _positions(test(array)):
                 yield positions, f"{self.name} cannot hold {what}"
 
     def _tests(
-        self, kind: pa.DataType, column: Mapping[str, Any]
+        self, kind: pa.DataType, column: TColumnSchema
     ) -> Iterator[tuple[Callable[[pa.Array], pa.Array | None], str]]:
         if types.is_floating(kind):
             if not self.nan:

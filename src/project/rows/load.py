@@ -178,7 +178,7 @@ class Load:
                 else ArrivingTable(name, self.target, self.rejects.add)
             )
             table.max_rejected = entry.options.get("max_rejected")
-            model = entry.options.get("validate")
+            model = entry.model
             validator = (
                 Validator(model, self._memory.get(f"unchanged {name}", [])) if model else None
             )

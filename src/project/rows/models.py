@@ -6,7 +6,7 @@ from functools import cache
 from types import NoneType
 from typing import Annotated, Any, get_args, get_origin
 
-from dlt.common.data_types import py_type_to_sc_type
+from dlt.common.data_types import TDataType, py_type_to_sc_type
 from dlt.common.typing import extract_inner_type, is_subclass, is_union_type
 from pydantic import AliasPath, BaseModel, RootModel, TypeAdapter
 from pydantic.fields import ComputedFieldInfo, FieldInfo
@@ -19,7 +19,7 @@ class Field:
     inputs: tuple[str, ...]
     is_list: bool
     model: type[BaseModel] | None
-    data_type: str | None
+    data_type: TDataType | None
 
 
 @cache
@@ -94,7 +94,7 @@ def _alternatives(annotation: Any) -> list[Any]:
     return [] if annotation is NoneType else [extract_inner_type(annotation)]
 
 
-def _data_type(kind: Any) -> str | None:
+def _data_type(kind: Any) -> TDataType | None:
     """None where only the values can tell."""
     if kind is Any or not isinstance(kind, type) or issubclass(kind, BaseModel):
         return None

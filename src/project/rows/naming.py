@@ -106,7 +106,7 @@ class Names:
             is_exact = capabilities.has_case_sensitive_identifiers
             self._fold_case = capabilities.casefold_identifier if is_exact else str.lower
         # For each table of the load, the resources that write it and how each spells it.
-        self._spellings: dict[str, dict[str, str]] = {}
+        self._spellings: dict[str, dict[str | None, str]] = {}
         self.written: set[str] = set()
         self.plain = self.naming = schema.naming
         is_default = type(schema.naming) in (snake_case.NamingConvention, NamingConvention)
@@ -131,7 +131,7 @@ class Names:
         in_use = any(column.partition("__")[0] == name for column in stored)
         return name if in_use else self.aside(name)
 
-    def spelled(self, table: str, resource: str, spelling: str) -> None:
+    def spelled(self, table: str, resource: str | None, spelling: str) -> None:
         self._spellings.setdefault(table, {}).setdefault(resource, spelling)
 
     def check_merge(self, table: str) -> None:

@@ -1,9 +1,11 @@
 """What a load does besides adding its files. Saved in the package, and obeyed by the commit."""
 
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from types import MappingProxyType
-from typing import Any, Self
+from typing import Any, Self, cast
+
+from dlt.common.storages.load_package import TLoadPackageState
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,8 @@ class PlanDraft:
     def owners(self, table: str, schema: str) -> list[str]:
         return [schema, *self.former_names.get(table, [])]
 
-    def save(self, package_state: MutableMapping[str, object]) -> None:
-        package_state.update(asdict(self))
+    def save(self, package_state: TLoadPackageState) -> None:
+        cast(dict[str, object], package_state).update(asdict(self))
 
 
 @dataclass(frozen=True)
@@ -58,9 +60,9 @@ class LoadPlan:
     emptied_tables: frozenset[str]
 
     @classmethod
-    def of(cls, package_state: Mapping[str, Any]) -> Self:
+    def of(cls, package_state: TLoadPackageState) -> Self:
         """A package that plain dlt made has only the tables of a refresh."""
-        saved = package_state.get
+        saved = cast(Mapping[str, Any], package_state).get
         return cls(
             MappingProxyType({t: Listed(**each) for t, each in saved("deleted_rows", {}).items()}),
             MappingProxyType({t: Overlap(**each) for t, each in saved("overlaps", {}).items()}),

@@ -5,6 +5,15 @@ from typing import NotRequired, TypedDict
 from project.rows.values import Row
 
 
+class Dialect(TypedDict, total=False):
+    """How a file was read."""
+
+    encoding: str | None
+    delimiter: str
+    header_row: int
+    records: str
+
+
 class TablePreview(TypedDict):
     table: str
     columns: dict[str, str]
@@ -12,4 +21,4 @@ class TablePreview(TypedDict):
     notes: list[str]
     # From the `files` source: its files, and how each was read.
     files: NotRequired[list[str]]
-    dialects: NotRequired[dict[str, dict[str, object]]]
+    dialects: NotRequired[dict[str, Dialect]]

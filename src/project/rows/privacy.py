@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from project.errors import UsageError
 from project.rows.batch import Batch, ColumnBatch, DictBatch
 from project.rows.naming import fold
+from project.rows.options import TableOptions
 from project.rows.validation import HIDDEN
 from project.rows.values import FILE, LINE, SHEET, Values, as_list, plain, to_json
 
@@ -39,10 +40,9 @@ class Sightings:
 class Privacy:
     """The rules of one entry under `tables`."""
 
-    def __init__(self, table: str, settings: dict[str, Any], hash_key: str | None) -> None:
-        self.rules = {
-            name: action for action in ("hash", "drop") for name in settings.get(action) or []
-        }
+    def __init__(self, table: str, settings: TableOptions, hash_key: str | None) -> None:
+        self.rules = dict.fromkeys(settings.get("hash") or [], "hash")
+        self.rules |= dict.fromkeys(settings.get("drop") or [], "drop")
         if "hash" in self.rules.values() and not hash_key:
             raise UsageError(
                 f"table '{table}' has columns to hash, but the secret 'hash_key' is not set",

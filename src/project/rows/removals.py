@@ -4,8 +4,6 @@ A row with a key is deleted when no arriving row has that key. Without keys, row
 apart: the count is by how many the table, the file or the group shrinks.
 """
 
-from dlt.common.time import ensure_pendulum_datetime
-
 from project.rows.comparison import Comparison, compare
 from project.rows.file_orders import FileOrders
 from project.rows.spec import Writing
@@ -64,14 +62,13 @@ def _deleted(table: ArrivingTable, key: list[str], is_whole: bool, files: FileOr
 def _retired(table: ArrivingTable) -> int:
     version, end = table.layout.having("x-row-version"), table.layout.having("x-valid-to")
     group = table.layout.having("merge_key")
-    active = table.layout.hints["columns"][end[0]].get("x-active-record-timestamp")
     with compare(table, [*version, *end, *group]) as rows:
         rows.fetch(table.target.own_rows(table.name))
         in_scope = _arrives(rows, group) if group else "true"
         return rows.count(
             f"stored where {rows.name(end[0])} is not distinct from ?"
             f" and {in_scope} and not {_arrives(rows, version)}",
-            active and ensure_pendulum_datetime(active),
+            table.layout.open_end(end[0]),
         )
 
 

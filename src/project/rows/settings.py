@@ -4,7 +4,7 @@ settings come to."""
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, cast
 
 import dlt
 from dlt.extract import DltResource, DltSource, Incremental
@@ -26,7 +26,8 @@ from project.rows.spec import Origin, TableSpec, Writing
 class Entry:
     """What `tables` says of one table."""
 
-    options: dict[str, Any]
+    options: TableOptions
+    model: type[BaseModel] | None
     # The dlt hints among the options, as those of an empty resource.
     hints: DltResource
     rules: list[Privacy]
@@ -44,10 +45,7 @@ class Settings:
     ) -> None:
         self.source, self.feeds = source, Feeds(source)
         self._hash_key, self._origins = hash_key, origins or {}
-        self._entries: dict[str, dict[str, Any]] = {
-            name: {key: value for key, value in (entry or {}).items() if value is not None}
-            for name, entry in (tables or {}).items()
-        }
+        self._entries = {name: _joined([entry or {}]) for name, entry in (tables or {}).items()}
         self.privacy = {name: Privacy(name, e, hash_key) for name, e in self._entries.items()}
         self.resources = list(
             dict.fromkeys([*source.resources.values(), *source.resources.extracted])
@@ -96,12 +94,14 @@ class Settings:
 
     def _entry(self, resource: DltResource, named: str | None) -> Entry:
         names = dict.fromkeys([*self._of_resource[resource], *self._find(named)])
-        options = {key: value for name in names for key, value in self._entries[name].items()}
-        hints = {key: options[key] for key in options.keys() & HINTS - {"incremental"}}
+        options = _joined(self._entries[name] for name in names)
+        hints = _dlts_hints(options)
+        hints.pop("incremental", None)
         if resource in self._defaults and options.get("primary_key"):
             hints.setdefault("write_disposition", "merge")
         return Entry(
-            {"validate": self._models.get(resource), **options},
+            options,
+            options.get("validate", self._models.get(resource)),
             _blank(resource.name, hints),
             [self.privacy[name] for name in names if self.privacy[name].rules],
         )
@@ -110,7 +110,7 @@ class Settings:
         is_stated = states_disposition(resource)
         entries = [self._entries[name] for name in self._of_resource[resource]]
         for entry in entries:
-            resource.apply_hints(**{key: entry[key] for key in entry.keys() & HINTS})
+            resource.apply_hints(**_dlts_hints(entry))
             if "max_table_nesting" in entry:
                 resource.max_table_nesting = entry["max_table_nesting"]
         cursor = incremental_of(resource)
@@ -140,7 +140,7 @@ class Settings:
 
     def _resolve(self, resource: DltResource, table: str) -> TableSpec:
         entry, cursor = self._entry(resource, table), self._cursors.get(resource)
-        options, model = entry.options, entry.options["validate"]
+        options, model = entry.options, entry.model
         hints = fixed_hints(resource) | fixed_hints(entry.hints)
         contract = hints.pop("schema_contract", None) or self.source.schema_contract
         declared = entry.hints.compute_table_schema()["columns"]
@@ -171,6 +171,15 @@ class Settings:
     def _find(self, *names: object) -> list[str]:
         wanted = {spell(name) for name in names if isinstance(name, str)}
         return [name for name in self._entries if spell(name) in wanted]
+
+
+def _joined(entries: Iterable[TableOptions]) -> TableOptions:
+    """The last one wins, and a null says nothing."""
+    return cast(TableOptions, {k: v for each in entries for k, v in each.items() if v is not None})
+
+
+def _dlts_hints(options: TableOptions) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if key in HINTS}
 
 
 def _blank(name: str, hints: dict[str, Any]) -> DltResource:

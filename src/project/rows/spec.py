@@ -7,6 +7,7 @@ from typing import Any, Literal, Self, cast
 from dlt.common.schema.typing import TTableSchema
 from dlt.common.schema.utils import get_columns_names_with_prop
 
+from project.rows.hints import ColumnType
 from project.rows.naming import fold
 
 SNAPSHOT_STRATEGIES = ("scd2", "cdc")
@@ -84,7 +85,7 @@ class TableSpec:
     hash: list[str] = field(default_factory=list)
     drop: list[str] = field(default_factory=list)
     hash_key: str | None = None
-    types: dict[str, dict[str, Any]] = field(default_factory=dict)
+    types: dict[str, ColumnType] = field(default_factory=dict)
     nesting: int | None = None
     origin: dict[str, str] = field(default_factory=dict)
 

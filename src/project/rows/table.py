@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from types import NoneType
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from dlt.common.destination.utils import resolve_merge_strategy
 from dlt.common.normalizers.json.helpers import get_nested_row_hash
+from dlt.common.schema.typing import TTableSchema
 
 from project.errors import RunError, UsageError
 from project.outcome import TableCounts
@@ -19,6 +20,7 @@ from project.rows.contract import Admission
 from project.rows.convert import packed
 from project.rows.cursor_move import CursorMove
 from project.rows.flatten import Flat
+from project.rows.hints import KEEPS_LOAD_ID, TableHints
 from project.rows.layout import Layout
 from project.rows.privacy import without_faulty
 from project.rows.target import Target
@@ -26,11 +28,9 @@ from project.rows.unpacking import Items
 from project.rows.values import Row, Values, as_list, take
 
 CHUNK_ROWS = 10_000
-# A table hint for copies, whose rows are to stay traceable to the loads that first stored them.
-KEEPS_LOAD_ID = "x-keeps-load-id"
 # What travels beside a batch: dlt's columns that link a nested row to its parent, and under ORDER
 # a root row's place in the cursor's order, or the number of a nested row's root.
-Beside = dict[str, Any]
+Beside = dict[str, Values]
 ORDER = "order"
 BY_PRIMARY_KEY = ("upsert", "insert-only", "cdc")
 Reject = Callable[["ArrivingTable", str, Row], None]
@@ -70,23 +70,29 @@ class ArrivingTable:
     ) -> "ArrivingTable":
         """A table of texts that loads append to, which no contract of the user's is about."""
         table = cls(name, target, reject)
-        texts = {column: dict(TEXT) for column in columns}
-        hints = {"resource": name, "write_disposition": "append", KEEPS_LOAD_ID: True}
-        table.declare({"columns": texts, **hints})
+        hints: TableHints = {
+            "columns": {column: {"data_type": "text"} for column in columns},
+            "resource": name,
+            "write_disposition": "append",
+            KEEPS_LOAD_ID: True,
+        }
+        table.declare(hints)
         table.layout.contract = dict.fromkeys(table.layout.contract)
         return table
 
     @property
     def disposition(self) -> str:
-        return self.root.layout.hints.get("write_disposition", "append")
+        return self.root.layout.hints.get("write_disposition") or "append"
 
     @property
     def depth(self) -> int:
         """How many levels of objects and lists are unpacked."""
         of_source = self.target.nesting.get("max_nesting", 1000)
-        return self.layout.hints.get("x-normalizer", {}).get("max_nesting", of_source)
+        return cast(
+            int, (self.layout.hints.get("x-normalizer") or {}).get("max_nesting", of_source)
+        )
 
-    def declare(self, hints: Any, fixed: bool = False) -> None:
+    def declare(self, hints: TTableSchema, fixed: bool = False) -> None:
         self.layout.declare(hints, fixed)
         table = self.layout.hints
         if not self.parent:

@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from dlt.common.schema.typing import TTableSchema
 from dlt.extract import DltResource
 
 from project.errors import UsageError
 from project.rows.batch import Batch, Refusals
-from project.rows.columns import TEXT, TYPE_KEYS
+from project.rows.columns import TEXT, TYPE_KEYS, with_type, without
 from project.rows.cursor import Cursor
 from project.rows.cursor_move import CursorMove
 from project.rows.models import Field, walk
@@ -112,12 +113,12 @@ class TableInput:
                     f"such field: {', '.join(unknown[:20])}{', …' if unknown[20:] else ''}"
                 )
 
-    def _declare(self, table: ArrivingTable, hints: Any, path: Path, fixed: bool) -> None:
+    def _declare(self, table: ArrivingTable, hints: TTableSchema, path: Path, fixed: bool) -> None:
         columns = {}
         for name, column in hints["columns"].items():
             action = self.action((*path, name))
             if action == "hash" and column.get("data_type") not in (None, "json"):
-                column = {k: v for k, v in column.items() if k not in TYPE_KEYS} | TEXT
+                column = with_type(without(column, TYPE_KEYS), TEXT)
             if action == "drop" and (column.get("primary_key") or column.get("merge_key")):
                 raise UsageError(
                     f"table '{table.name}' drops '{name}', which is its key",

@@ -1,7 +1,7 @@
 """What one load knows of the place it goes to: the schema, the stored tables and the limits."""
 
 from copy import deepcopy
-from typing import Any, NamedTuple, cast
+from typing import Final, NamedTuple, cast
 
 import dlt
 from dlt.common.configuration.container import Container
@@ -12,11 +12,11 @@ from dlt.common.schema.utils import get_nested_tables, new_table
 
 from project.errors import UsageError
 from project.rows.naming import Names
-from project.rows.plan import Listed, PlanDraft
+from project.rows.plan import Listed, LoadPlan, PlanDraft
 from project.rows.spool import Spool
 from project.rows.stored import StoredRows
 
-_REFRESHES = ("dropped_tables", "truncated_tables")
+_REFRESHES: Final = ("dropped_tables", "truncated_tables")
 _STRICTNESS = [None, "evolve", "discard_value", "discard_row", "freeze"]
 
 
@@ -54,11 +54,12 @@ class Target:
         last = pipeline.schemas.get(schema.name)
         self.before: TSchemaTables = dict(last.tables) if last else {}
         package = dlt.current.load_package_state()
-        self.package = cast(dict[str, Any], package["state"])
+        self.package = package["state"]
         self.load_id = package["load_id"]
         self.plan = PlanDraft()
         # The stored tables whose rows go, those of other pipelines aside.
-        self.refreshed = {t["name"] for order in _REFRESHES for t in self.package.get(order, [])}
+        going = LoadPlan.of(self.package)
+        self.refreshed = {*going.dropped_tables, *going.emptied_tables}
         # Those of them that go to be put right after an edit.
         self.rebuilt: set[str] = set()
         # The root tables that hide fields.
@@ -94,14 +95,15 @@ class Target:
         """Keep a refresh from dropping or emptying a table."""
         family = get_nested_tables(self.before, root)
         names = {table["name"] for table in family}
-        for order in self.package.keys() & _REFRESHES:
-            self.package[order] = [t for t in self.package[order] if t["name"] not in names]
+        for order in _REFRESHES:
+            if order in self.package:
+                self.package[order] = [t for t in self.package[order] if t["name"] not in names]
         self.adopt(family)
 
     def drop(self, root: str) -> None:
         for table in reversed(get_nested_tables(self.before, root)):
             self.schema.tables.pop(str(table["name"]), None)
-            self.refreshed.add(table["name"])
+            self.refreshed.add(str(table["name"]))
             self.package.setdefault("dropped_tables", []).append(table)
 
     def contract(self, of_table: TSchemaContract | None) -> dict[str, str | None]:
@@ -117,7 +119,7 @@ class Target:
         }
 
     def stored_table(self, name: str, parent: str | None) -> TTableSchema:
-        table: Any = deepcopy(self.schema.tables.get(name)) or new_table(name, parent or "")
+        table = deepcopy(self.schema.tables.get(name)) or new_table(name, parent or "")
         if table.get("filters"):
             raise UsageError(
                 f"the dlt schema gives table '{name}' `filters`, which would not be applied",

@@ -34,7 +34,7 @@ _NO_OBJECT = (OverflowError, ValueError, KeyError)
 _LONGEST_INTEGER_BITS = 14_000
 
 
-def take(values: Any, positions: list[int]) -> Any:
+def take(values: Values, positions: list[int]) -> Values:
     """Some values of a column."""
     if isinstance(values, list):
         return [values[position] for position in positions]
@@ -46,7 +46,7 @@ def whole(column: pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
-def as_list(values: Any) -> list[Any]:
+def as_list(values: Values | pa.Table | pa.RecordBatch) -> list[Any]:
     """A column in Python objects. What Python has no object for comes as text."""
     if isinstance(values, list):
         return values

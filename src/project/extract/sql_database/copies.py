@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from datetime import UTC, datetime
 from functools import reduce
 from types import UnionType
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
+from dlt.common.schema.typing import TColumnSchema
 
 from project.errors import UsageError
 from project.extract.marks import MARKS_DELETED
@@ -17,9 +18,9 @@ from project.extract.sql_database.database import Page
 from project.extract.sql_database.table import SourceTable
 from project.extract.sql_database.types import Expression
 from project.rows.batch import Batch, ColumnBatch
-from project.rows.columns import ColumnType
 from project.rows.comparison import Comparison
 from project.rows.convert import comparable
+from project.rows.hints import ColumnType
 from project.rows.items import batches
 from project.rows.plan import Listed
 from project.rows.resource_reader import ResourceReader
@@ -66,7 +67,7 @@ class Copy:
             self.deletes = "ignore"
         if self.deletes == "mark":
             name = layout.name(DELETED_AT)
-            layout.add(name, {"data_type": "timestamp"}, **{MARKS_DELETED: True})
+            layout.add(name, {"data_type": "timestamp"}, cast(TColumnSchema, {MARKS_DELETED: True}))
             layout.agreed.update([name] if layout.agreed else [])
         self.flag = next(iter(layout.having(MARKS_DELETED)), None)
 
@@ -122,7 +123,7 @@ class Copy:
             return
         given = given or {self.fields[n]: keys[n] for n in keys if self._is_as_in_source(n)}
         # One of these rows may widen a column, as a first text does in SQLite.
-        matching, types = _matcher(keys), {n: dict(self.layout.columns[n].type) for n in keys}
+        matching, types = _matcher(keys), {n: self.layout.columns[n].type.copy() for n in keys}
         for page in self.to_source().having(given):
             self._pass_hints(page)
             for batch in batches(page):

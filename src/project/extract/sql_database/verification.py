@@ -3,10 +3,8 @@
 import json
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
 import pyarrow.compute as pc
-from dlt.common.time import ensure_pendulum_datetime
 from dlt.extract.state import reset_resource_state
 
 from project.errors import UsageError
@@ -14,7 +12,7 @@ from project.extract.sql_database.copies import Copy
 from project.extract.sql_database.reading import Reading
 from project.rows.comparison import Comparison, compare
 from project.rows.load import Load
-from project.rows.values import as_list
+from project.rows.values import Row, as_list
 
 KEYS_SHOWN = 5
 
@@ -31,7 +29,7 @@ class Verdict:
     missing: int = 0
     extra: int = 0
     changed: int = 0
-    keys: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    keys: dict[str, list[Row]] = field(default_factory=dict)
 
     @property
     def differs(self) -> bool:
@@ -79,9 +77,8 @@ def _verdict(resource: str, copy: Copy) -> Verdict:
         copy.fetch(rows)
         rows.column(f"delete from stored where not {copy.live(rows)}")
         for end in ends:
-            active = layout.hints["columns"][end].get("x-active-record-timestamp")
             retired = f"delete from stored where {rows.name(end)} is distinct from ?"
-            rows.column(retired, active and ensure_pendulum_datetime(active))
+            rows.column(retired, layout.open_end(end))
         if (winners := copy.table.winners()) is not None:
             losers = as_list(pc.indices_nonzero(pc.invert(winners)))
             rows.column("delete from arriving where number in (select unnest(?))", losers)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from graphlib import TopologicalSorter
-from typing import cast
 
 from dlt.common.schema.typing import TTableSchema
 
@@ -13,7 +12,7 @@ from project.backends.readers.schemas import stored_schemas
 from project.environment.context import Context
 from project.errors import ProjectError
 from project.extract import schema_name_of, table_settings
-from project.rows.fields import FIELDS
+from project.rows.hints import FIELDS, with_ours
 from project.rows.models import walk
 from project.run.lineage.graph import End, Lineage, Place
 from project.run.lineage.models import add_models
@@ -87,7 +86,7 @@ def _add_fields(
     graph: Lineage, table: Place, source: str, hints: TTableSchema, aliases: dict[str, str]
 ) -> None:
     origin = f"source {source}, {hints.get('resource') or table.table}"
-    noted = cast(dict[str, str], hints.get(FIELDS, {}))
+    noted = with_ours(hints).get(FIELDS, {})
     fields = {column.lower(): field for column, field in noted.items()}
     graph.ends[table].add(End("source", origin))
     for column in graph.columns[table]:

@@ -1,0 +1,52 @@
+"""dlt's tables and columns, with the `x-` hints that dlt's own types leave out."""
+
+from typing import Final, cast
+
+from dlt.common.data_types import TDataType
+from dlt.common.schema.typing import TTableSchema
+from dlt.common.typing import TypedDict  # The standard one cannot be mixed with dlt's.
+
+# Empty while no value or hint has given the column a type.
+ColumnType = TypedDict(
+    "ColumnType",
+    {
+        "data_type": TDataType,
+        "precision": int,
+        "scale": int,
+        "timezone": bool,
+        "x-nested-type": str,
+    },
+    total=False,
+)
+
+# For each column, the field that it is made from. Lineage ends there.
+FIELDS: Final = "x-fields"
+# The columns whose field some load lacked. So each is reported only once.
+ABSENT: Final = "x-absent"
+# The pipelines that write the table, and a fingerprint of their source's entry.
+PIPELINES: Final = "x-pipelines"
+SOURCE: Final = "x-source"
+# For copies, whose rows are to stay traceable to the loads that first stored them.
+KEEPS_LOAD_ID: Final = "x-keeps-load-id"
+
+_Ours = TypedDict(
+    "_Ours",
+    {
+        "x-fields": dict[str, str],
+        "x-absent": list[str],
+        "x-pipelines": list[str],
+        "x-source": str,
+        "x-keeps-load-id": bool,
+        "x-names": dict[str, str],
+    },
+    total=False,
+)
+
+
+class TableHints(TTableSchema, _Ours):
+    """A dlt table, with what we note in it."""
+
+
+def with_ours(table: TTableSchema) -> TableHints:
+    """The same dict."""
+    return cast(TableHints, table)
