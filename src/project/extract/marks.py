@@ -4,5 +4,3 @@
 SLOT = "_slot"
 # A column hint, which tells our `_deleted_at` from a source's own.
 MARKS_DELETED = "x-marks-deleted"
-# A table hint: the `columns`, the `parent` and its `keys` of each.
-FOREIGN_KEYS = "x-foreign-keys"

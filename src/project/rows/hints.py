@@ -28,6 +28,17 @@ PIPELINES: Final = "x-pipelines"
 SOURCE: Final = "x-source"
 # For copies, whose rows are to stay traceable to the loads that first stored them.
 KEEPS_LOAD_ID: Final = "x-keeps-load-id"
+# Those of a source database that hold between its copies too.
+FOREIGN_KEYS: Final = "x-foreign-keys"
+
+
+class Link(TypedDict):
+    """A foreign key of the source's."""
+
+    columns: list[str]
+    parent: str
+    keys: list[str]
+
 
 _Ours = TypedDict(
     "_Ours",
@@ -37,6 +48,7 @@ _Ours = TypedDict(
         "x-pipelines": list[str],
         "x-source": str,
         "x-keeps-load-id": bool,
+        "x-foreign-keys": list[Link],
         "x-names": dict[str, str],
     },
     total=False,

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
-from typing import TypedDict, cast
 
 import dlt
 import yaml
@@ -15,7 +14,8 @@ from dlt.common.schema.utils import get_root_table
 
 from project import duck
 from project.errors import RunError, UsageError
-from project.extract.marks import FOREIGN_KEYS, MARKS_DELETED
+from project.extract.marks import MARKS_DELETED
+from project.rows.hints import FOREIGN_KEYS, Link, with_ours
 from project.rows.naming import fold
 from project.transform import dbt
 from project.transform.cache.store import BOOKKEEPING, INPUTS, LOADS
@@ -33,14 +33,6 @@ models:
     staging:
       +materialized: view
 """
-
-
-class Link(TypedDict):
-    """A foreign key of the source's."""
-
-    columns: list[str]
-    parent: str
-    keys: list[str]
 
 
 @dataclass
@@ -111,11 +103,8 @@ def _tables(step: Transformation, dataset: str) -> Iterator[SourceTable]:
         schemas = [dlt.dataset(*place, schema=name).schema for name in stored]
     known = {name: table for schema in schemas for name, table in schema.tables.items()}
     for there, here in names.items():
-        hints = known.get(there, {})
-        parent, stated = (
-            names.get(str(hints.get("parent"))),
-            cast(list[Link], hints.get(FOREIGN_KEYS, [])),
-        )
+        hints = with_ours(known.get(there, {}))
+        parent, stated = names.get(str(hints.get("parent"))), hints.get(FOREIGN_KEYS, [])
         links = [each for link in stated if (each := _link(link, there, names, columns))]
         root = get_root_table(known, there) if there in known else {}
         yield SourceTable(

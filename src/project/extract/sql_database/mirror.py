@@ -3,7 +3,6 @@
 import logging
 import shlex
 from collections.abc import Collection
-from dataclasses import asdict
 from typing import Any
 
 import dlt
@@ -11,7 +10,7 @@ from dlt.common.schema.typing import TColumnSchema, TTableSchemaColumns
 from dlt.extract.state import reset_resource_state, resource_state
 
 from project.errors import ProjectError, RunError, UsageError
-from project.extract.marks import FOREIGN_KEYS, SLOT
+from project.extract.marks import SLOT
 from project.extract.sql_database import differences
 from project.extract.sql_database.copies import Copy
 from project.extract.sql_database.digest import Digest
@@ -19,6 +18,7 @@ from project.extract.sql_database.log import LOG, Log
 from project.extract.sql_database.reading import SEEN, Reading
 from project.extract.sql_database.slot import Slot, Slots
 from project.extract.sql_database.table import SourceTable
+from project.rows.hints import FOREIGN_KEYS, Link, with_ours
 from project.rows.load import Load
 from project.rows.naming import fold
 from project.rows.plan import Overlap
@@ -67,7 +67,7 @@ class Mirror(Reading):
             counts = copy.table.counts
             counts.loaded -= copy.marked if copy.table.name in load.tables else 0
             counts.deleted += copy.marked + copy.removed
-            table: Any = load.target.schema.tables.get(copy.table.name, {})
+            table = with_ours(load.target.schema.tables.get(copy.table.name, {}))
             table.pop(FOREIGN_KEYS, None)
             if links := self._links(name):
                 table[FOREIGN_KEYS] = links
@@ -201,7 +201,7 @@ class Mirror(Reading):
         if copy.is_stored and (copy.cursor or copy.deletes != "ignore"):
             differences.reconcile(copy, may_be_empty, source_rows)
 
-    def _links(self, name: str) -> list[dict[str, Any]]:
+    def _links(self, name: str) -> list[Link]:
         """The foreign keys that hold between the copies too."""
 
         def is_exact(name: str) -> bool:
@@ -220,7 +220,7 @@ class Mirror(Reading):
             return [fold(field) in map(fold, self._specs[name].hash) for field in fields]
 
         return [
-            asdict(link) | {"parent": self._specs[link.parent].table}
+            Link(columns=[*link.columns], parent=self._specs[link.parent].table, keys=[*link.keys])
             for link in self.tables[name].foreign_keys
             if link.parent in self.tables
             and is_exact(name)
