@@ -26,7 +26,7 @@ def states_disposition(resource: DltResource) -> bool:
 def fixed_hints(resource: DltResource) -> dict[str, Any]:
     """The hints that are known before any row comes."""
     wanted = ("write_disposition", "primary_key", "merge_key", "columns", "schema_contract")
-    hints = written_hints(resource)
+    hints = dict(written_hints(resource))
     return {key: hints[key] for key in wanted if hints.get(key) and not callable(hints[key])}
 
 

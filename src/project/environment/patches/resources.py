@@ -1,9 +1,9 @@
 """What dlt's resources and cursors keep to themselves."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from dlt.extract import DltResource, decorators
+from dlt.extract.hints import TResourceHints
 from dlt.extract.incremental import Incremental
 
 # dlt writes "append" into a resource that states no disposition. This one equals it, and is told
@@ -12,7 +12,7 @@ UNSTATED: Any = "".join(["app", "end"])
 decorators.DEFAULT_WRITE_DISPOSITION = UNSTATED
 
 
-def written_hints(resource: DltResource) -> Mapping[str, Any]:
+def written_hints(resource: DltResource) -> TResourceHints:
     """Without dlt's defaults. Test: `tests/load/test_life.py`."""
     return resource._hints or {}
 

@@ -6,10 +6,11 @@ Tests: `tests/backends/commit/test_crash.py`, `test_readers_follow_a_dataset_tha
 
 import json
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import cast
 
+from dlt.common.pipeline import TPipelineState
 from dlt.common.storages import FileStorage, PackageStorage
 from dlt.common.versioned_state import json_decode_state
 
@@ -46,13 +47,14 @@ class WorkingFolder:
         yield from self.path.glob("load/new/*")
         yield from self.path.glob("tmp*")
 
-    def state_before(self, load_id: str) -> Mapping[str, Any] | None:
+    def state_before(self, load_id: str) -> TPipelineState | None:
         """The state from which a pending package was extracted. None if it is half deleted."""
         place = self.normalized if (self.normalized / load_id).exists() else self.extracted
         try:
             storage = PackageStorage(FileStorage(str(place)), "extracted")
             storage.load_schema(load_id)
-            return json_decode_state(storage.load_pipeline_state(load_id)[0] or "{}")
+            text = storage.load_pipeline_state(load_id)[0]
+            return cast(TPipelineState, json_decode_state(text or "{}"))
         except FileNotFoundError:
             return None
 
@@ -62,10 +64,10 @@ def remove(folders: Iterable[Path]) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def is_same_state(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+def is_same_state(one: TPipelineState, other: TPipelineState) -> bool:
     return one.get("_version_hash") == other.get("_version_hash")
 
 
-def stored_part(state: Mapping[str, Any]) -> dict[str, Any]:
+def stored_part(state: TPipelineState) -> dict[str, object]:
     """The state, less what never leaves this machine."""
     return {key: value for key, value in state.items() if key != "_local"}
