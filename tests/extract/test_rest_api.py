@@ -506,21 +506,23 @@ def test_retries_end(rest, api, reply, requests):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("status", [429, 503, None])
-def test_a_signal_ends_a_run_that_waits_to_retry_or_for_an_answer(rest, api, status):
+def test_a_signal_ends_a_run_that_waits_to_retry_or_for_an_answer(rest, api):
     ended = threading.Event()
-    refusal = Reply({}, status, {"Retry-After": 250})
     api.handle_error = lambda *_: None  # By the time it answers, nobody listens.
-    api.routes["items"] = refusal if status else lambda _: ended.wait() and []
-    with rest().fork("run", env={"RUNTIME__REQUEST_TIMEOUT": "250"}) as process:
-        try:
-            while not api.requests and process.poll() is None:
-                time.sleep(0.05)
-            process.terminate()
-            assert "interrupted" in process.communicate(timeout=100)[1]
-        finally:
-            process.kill()
-            ended.set()
+    api.routes |= {f"s{status}": Reply({}, status, {"Retry-After": 250}) for status in (429, 503)}
+    api.routes["silent"] = lambda _: ended.wait() and []
+    patient = {"RUNTIME__REQUEST_TIMEOUT": "250"}
+    runs = [rest(resources=path).fork("run", env=patient) for path in api.routes]
+    try:
+        while len(api.requests) < len(runs) and all(run.poll() is None for run in runs):
+            time.sleep(0.05)
+        for run in runs:
+            run.terminate()
+        assert ["interrupted" in run.communicate(timeout=100)[1] for run in runs] == [True] * 3
+    finally:
+        for run in runs:
+            run.kill()
+        ended.set()
 
 
 @pytest.mark.slow

@@ -25,6 +25,7 @@ def leave_pending(shop, rows):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("databases_stay_open")
 def test_a_pending_package_is_finished_and_new_rows_load_too(tmp_path):
     shop = Shop(tmp_path, kinds="append")
     shop.load(batch(1))
@@ -88,6 +89,7 @@ def test_a_full_refresh_replaces_all_or_nothing(tmp_path, destination):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("databases_stay_open")
 def test_an_early_stop_keeps_what_came_and_shrinks_nothing(tmp_path):
     shop = Shop(tmp_path, kinds="append replace_nested")
     shop.load(batch(1, 2, 3))
@@ -99,6 +101,7 @@ def test_an_early_stop_keeps_what_came_and_shrinks_nothing(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("destination", ["duckdb", "postgres"], indirect=True)
+@pytest.mark.usefixtures("databases_stay_open")
 def test_a_limit_loses_doubles_and_shrinks_nothing(tmp_path, destination):
     shop = Shop(tmp_path, destination)
     shop.load(batch(5, 4, 3, 2, 1), "--limit", 2)
@@ -115,6 +118,7 @@ def test_a_limit_loses_doubles_and_shrinks_nothing(tmp_path, destination):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("databases_stay_open")
 def test_a_limit_does_not_shrink_a_changed_files_rows(make_project):
     project = make_project(
         """
@@ -138,6 +142,7 @@ def test_a_limit_does_not_shrink_a_changed_files_rows(make_project):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("databases_stay_open")
 def test_arguments_of_dlts_run_apply(tmp_path):
     arguments = "write_disposition: merge, primary_key: id, loader_file_format: jsonl"
     shop = Shop(tmp_path, kinds="append", pipeline=f"{arguments}, table_name: all_rows")
@@ -171,6 +176,7 @@ def source():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("databases_stay_open")
 def test_choosing_a_dependent_resource_costs_its_parent_no_rows(tmp_path):
     shop = Shop(tmp_path)
     shop.write("sources/feed.py", FAMILY)
@@ -196,6 +202,7 @@ def rows():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("steps", "exit_code", "calls"), [("[extract]", 0, 3), ("[load]", 1, 1)])
+@pytest.mark.usefixtures("databases_stay_open")
 def test_run_config_retries_the_named_steps(make_project, steps, exit_code, calls):
     project = make_project(
         f"""
@@ -284,6 +291,7 @@ def test_a_disk_that_takes_no_more_loses_nothing(tmp_path, kilobytes):
     assert shop.contents() == expected(rows)
 
 
+@pytest.mark.usefixtures("databases_stay_open")
 def test_choosing_a_dependent_resource_moves_no_hand_written_cursor(make_project):
     code = """
         import dlt

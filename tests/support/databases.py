@@ -1,11 +1,11 @@
 """A project whose source is a real database."""
 
-import os
 import sqlite3
 from contextlib import closing
 
 import duckdb
 import pytest
+from support.programs import IS_CI
 
 KINDS = ["sqlite", "duckdb", "postgres", "mariadb"]
 
@@ -73,7 +73,7 @@ class Shop:
 
 def needs_the_log(server):
     if server.execute("show wal_level") != [("logical",)]:
-        end = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        end = pytest.fail if IS_CI else pytest.skip
         end("needs wal_level=logical: run `.ci/servers stop postgres`, and start it again")
 
 

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 
 import pytest
 
+IS_CI = os.getenv("CI") == "true"
 MODULES = {
     "postgres": "psycopg2",
     "mysql": "pymysql",
@@ -29,5 +30,5 @@ def extra(name):
 
 
 def _give_up(reason):
-    end = pytest.fail if os.getenv("CI") == "true" else pytest.skip
+    end = pytest.fail if IS_CI else pytest.skip
     return end(reason)

@@ -9,14 +9,15 @@ import sys
 import pytest
 from support import forks, loads
 from support.loads import Shop, batch, expected
+from support.programs import IS_CI
 
 destination = loads.destination
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
 
 # Between these, dlt only shuffles files inside one package. EVERY_WRITE=1 kills there too.
-COMMIT_POINTS = re.compile(
-    r"COMMIT|committed|shop/state\.json|applied_schema_updates|rmtree .*/extracted/"
+MOVES = re.compile(
+    r"shop/state\.json|applied_schema_updates|rmtree .*/extracted/"
     r"|os\.rename .*/(extracted|normalized|loaded)/[\d.]+$"
 )
 
@@ -31,9 +32,12 @@ def run_until(shop, point, number=signal.SIGKILL):
 def points(writes, destination):
     if os.environ.get("EVERY_WRITE"):
         return range(len(writes))
+    found = [at for at, write in enumerate(writes) if write in ("COMMIT", "committed")]
     # The working folder is the same for all destinations, so one of them covers its points.
-    pattern = COMMIT_POINTS if "duckdb" in destination else re.compile("COMMIT|committed")
-    found = [at for at, write in enumerate(writes) if pattern.search(write)]
+    if "duckdb" in destination:
+        moves = [at for at, write in enumerate(writes) if MOVES.search(write)]
+        assert len(moves) >= 4
+        found += moves[:: 1 if IS_CI else 3]
     last_delete = max((at for at, write in enumerate(writes) if write == "DELETE"), default=None)
     after_delete = [
         at + 1 for at in range(len(writes)) if writes[at : at + 2] == ["DELETE", "INSERT"]

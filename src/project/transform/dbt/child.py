@@ -113,8 +113,7 @@ class Server:
         credentials = seen["profile"].credentials if "profile" in seen else None
         nodes = seen["manifest"].nodes.values() if seen.get("manifest") else ()
         return (
-            credentials is not None
-            and not getattr(credentials, "plugins", None)
+            not getattr(credentials, "plugins", None)
             and sys.path == self.paths
             and not any(getattr(node, "language", "sql") == "python" for node in nodes)
         )
