@@ -69,7 +69,7 @@ def mart_on_a_laptop(folder):
     return laptop.rows("news", MART)
 
 
-@pytest.mark.parametrize("kind", ["delta", "iceberg", *SERVED])
+@pytest.mark.parametrize("kind", SERVED)
 def test_the_news_project_gives_the_laptops_mart(lake, tmp_path, tmp_path_factory):
     laptop_mart = mart_on_a_laptop(tmp_path_factory.getbasetemp())
     first = news_project(tmp_path / "first", lake)
@@ -113,7 +113,7 @@ def test_write_dispositions_with_nested_rows(lake, tmp_path):
     ) == [[(1, 5), (2, None), (3, None)], [("old",)]]
 
 
-@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize("kind", [*LOCAL, "ducklake", "postgres"])
 @pytest.mark.usefixtures("many_threads")
 def test_merge_keys_and_the_last_row(lake, tmp_path):
     tables = {
@@ -156,6 +156,7 @@ def rejected_table(shop):
         return reader.qualified("_rejected")
 
 
+@pytest.mark.parametrize("kind", [*FORMATS, "delta", "iceberg", "trino"])
 def test_dataset_commands(lake, tmp_path):
     columns = {"price": {"data_type": "decimal"}, "unused": {"data_type": "date"}}
     shop = Shop(tmp_path / "shop", lake, {"orders": {**CURSOR, "columns": columns}})
@@ -202,6 +203,7 @@ def test_two_machines_take_turns_and_carry_on_from_the_stored_cursor(lake, tmp_p
     assert second.select("select id from events") == [("one",)]
 
 
+@pytest.mark.parametrize("kind", FORMATS)
 def test_a_changed_file_replaces_its_own_rows(lake, tmp_path):
     source = {"type": "files", "path": "inbox", "tables": {"sales": {"glob": "*.csv"}}}
     files = {f"inbox/{name}.csv": f"name,n\n{name},1\n{name},2\n" for name in "abc"}

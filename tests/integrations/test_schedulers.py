@@ -30,6 +30,8 @@ FILES = {
     "transformations/orders/dbt_project.yml": "{name: orders, profile: orders}",
     "transformations/orders/models/total.sql": "select sum(amount) as total from raw.orders",
 }
+# The schedulers import a great deal, and collecting meanwhile only costs time.
+NO_COLLECTIONS = "    import gc; gc.disable()"
 DAGSTER = """
     import json, pathlib
     import dagster
@@ -74,7 +76,7 @@ def shop(make_project):
 
 def schedule(shop, script, *first, **env):
     python = program(os.getenv("SCHEDULERS_PYTHON", "SCHEDULERS_PYTHON"))
-    for arguments in [*first, [shop.write("dags/shop.py", script)]]:
+    for arguments in [*first, [shop.write("dags/shop.py", NO_COLLECTIONS + script)]]:
         done = subprocess.run(
             [python, *arguments], cwd=shop.root, env=os.environ | env, capture_output=True
         )

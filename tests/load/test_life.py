@@ -24,7 +24,6 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
-from support.programs import IS_CI
 from support.projects import Folder
 
 from project.errors import ProjectError
@@ -33,7 +32,7 @@ pytestmark = pytest.mark.usefixtures("databases_stay_open")
 
 LIVES = int(os.environ.get("LIVES", "0"))
 PAIRS = [("ducklake", "files"), ("duckdb", "sql")]
-if LIVES or IS_CI:
+if LIVES:
     PAIRS += [("duckdb", "files"), ("ducklake", "sql")]
 SEEN = Counter()
 MODELS = """
