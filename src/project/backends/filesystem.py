@@ -28,7 +28,7 @@ from project.backends.commit.committer import Committer
 from project.backends.connection import Connection
 from project.backends.dbt_target import DbtTarget
 from project.backends.draft import Draft
-from project.backends.duckdb import RESERVED_DATASETS
+from project.backends.duckdb import RESERVED_IN_MEMORY
 from project.backends.readers.base import Reader
 from project.backends.shelf import FolderShelf, Shelf
 from project.backends.tables.access import as_views
@@ -52,7 +52,7 @@ MERGE_STRATEGIES: list[TLoaderMergeStrategy] = [
 ]
 DUCKDB_SETTINGS = {"autoinstall_known_extensions": False}
 # Queries and dbt see a dataset as a schema in DuckDB. Other programs may still read its files.
-UNREADABLE = re.compile(f"{RESERVED_DATASETS}|memory", re.IGNORECASE)
+UNREADABLE = re.compile(RESERVED_IN_MEMORY, re.IGNORECASE)
 
 
 class Filesystem(Backend[FilesystemDestinationClientConfiguration]):

@@ -25,6 +25,8 @@ from project.errors import ProjectError, RunError
 from project.sql import identifier, literal
 
 RESERVED_DATASETS = "information_schema|pg_catalog|system|temp"
+# Where the data is read through a DuckDB that has no file.
+RESERVED_IN_MEMORY = f"{RESERVED_DATASETS}|memory"
 # On POSIX, and on Windows.
 FILE_IN_USE = ("Could not set lock on file", "File is already open in")
 

@@ -25,7 +25,7 @@ from project.backends.access.storage import as_options, extensions_for, open_in_
 from project.backends.base import SQLITE_IN_USE, Backend
 from project.backends.commit import atomic
 from project.backends.dbt_target import DbtTarget
-from project.backends.duckdb import FILE_IN_USE, RESERVED_DATASETS
+from project.backends.duckdb import FILE_IN_USE, RESERVED_IN_MEMORY
 from project.backends.ducklake import lake_history
 from project.backends.ducklake.attached import Attached
 from project.backends.ducklake.engine import DuckLakeEngine
@@ -60,7 +60,7 @@ class Configuration(DuckLakeClientConfiguration):
 
 
 class Lake(Backend[DuckLakeClientConfiguration]):
-    reserved_datasets = f"{RESERVED_DATASETS}|memory"
+    reserved_datasets = RESERVED_IN_MEMORY
     in_use_signs = (*FILE_IN_USE, SQLITE_IN_USE)
     extras_to_share = ("postgres", "s3")
     _kept: Attached | None = None
