@@ -5,7 +5,7 @@ from contextlib import closing
 
 import duckdb
 import pytest
-from support.programs import IS_CI
+from support.programs import give_up
 
 KINDS = ["sqlite", "duckdb", "postgres", "mariadb"]
 
@@ -73,8 +73,7 @@ class Shop:
 
 def needs_the_log(server):
     if server.execute("show wal_level") != [("logical",)]:
-        end = pytest.fail if IS_CI else pytest.skip
-        end("needs wal_level=logical: run `.ci/servers stop postgres`, and start it again")
+        give_up("needs wal_level=logical: run `.ci/servers stop postgres`, and start it again")
 
 
 def only(*kinds):

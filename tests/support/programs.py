@@ -20,15 +20,15 @@ MODULES = {
 
 
 def program(name):
-    return shutil.which(name) or _give_up(f"{name} is not installed")
+    return shutil.which(name) or give_up(f"{name} is not installed")
 
 
 def extra(name):
     """Go on only if this extra of dlt-manifest is installed."""
     if not find_spec(MODULES[name]):
-        _give_up(f"needs the {name} extra")
+        give_up(f"needs the {name} extra")
 
 
-def _give_up(reason):
+def give_up(reason):
     end = pytest.fail if IS_CI else pytest.skip
     return end(reason)

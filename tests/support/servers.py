@@ -18,7 +18,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from support.programs import IS_CI, extra
+from support.programs import extra, give_up
 
 SCRIPT = Path(__file__).parents[2] / ".ci" / "servers"
 
@@ -37,8 +37,7 @@ def setting(server, key):
     if value := os.environ.get(name) or _running().get(name):
         extra("mysql" if server == "mariadb" else server)
         return value
-    end = pytest.fail if IS_CI else pytest.skip
-    return end(f"needs a server: run `.ci/servers start {server}`")
+    return give_up(f"needs a server: run `.ci/servers start {server}`")
 
 
 def unique_name():

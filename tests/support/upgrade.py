@@ -117,8 +117,7 @@ def store(root, destination):
 if __name__ == "__main__":
     root, destination, report = sys.argv[1:]
     gc.set_threshold(500_000, 50, 100)
-    roomy = runpy.run_path(str(REPOSITORY / "src/project/frames.py"))[
-        "roomy"
-    ]  # The release has none.
+    # By its path, since `project` is the release here, which has no such module.
+    roomy = runpy.run_path(str(REPOSITORY / "src/project/frames.py"))["roomy"]
     found = roomy(store)(root, json.loads(destination))
     Path(report).write_text(json.dumps(found), encoding="utf-8")

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 from support import upgrade
-from support.programs import IS_CI, MODULES, extra
+from support.programs import MODULES, extra, give_up
 from support.projects import REPOSITORY
 
 import project
@@ -26,8 +26,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def released():
     if not (folder := os.getenv("RELEASED_SRC")):
-        end = pytest.fail if IS_CI else pytest.skip
-        end("RELEASED_SRC does not name the src folder of the last release")
+        give_up("RELEASED_SRC does not name the src folder of the last release")
     return Path(folder).resolve()
 
 
