@@ -15,7 +15,7 @@ from project.transform.arrow import run_functions
 from project.transform.cache.populate import populate
 from project.transform.cache.store import BOOKKEEPING, MIRRORS, Store, TableName
 from project.transform.dbt import build as builds
-from project.transform.dbt import process
+from project.transform.dbt import process, running
 from project.transform.dbt.build import Options
 from project.transform.dbt.taken_back import Origin, Sources
 from project.transform.digest import any_digest, table_digest, text_digest
@@ -104,9 +104,9 @@ def _build(
             sources = Sources(graph, readers, origin)
             builds.choose_afresh(build, sources, options, outcome)
             present = store.tables(connection)
-        nodes = builds.run(build, project, {}, options) if build.ids else []
+        nodes = running.run(build, project, {}, options) if build.ids else []
     if failure := project.tell(outcome, nodes):
-        builds.show_failed_rows(outcome, nodes, place, project)
+        running.show_failed_rows(outcome, nodes, place, project)
         raise failure
     models = [n.relation for n in graph.values() if n.kind not in ("source", "test") and n.relation]
     made: list[TableName] = [

@@ -12,7 +12,7 @@ from project.errors import ProjectError, RunError
 from project.outcome import Memory, Outcome
 from project.transform.comparison import differences
 from project.transform.dbt import build as builds
-from project.transform.dbt import process
+from project.transform.dbt import process, running
 from project.transform.dbt.build import Build, Options
 from project.transform.dbt.graph import live_marts
 from project.transform.difference import Difference
@@ -98,21 +98,21 @@ def build_in(
             step.touched.touch()
         if _is_out_of_sight(step, draft):  # Else dbt keeps a seed's old columns and types.
             build.afresh |= {n.id for n in build.models if n.kind == "seed" and n.may_refresh}
-        schemas = builds.prepare(build, draft)
+        schemas = running.prepare(build, draft)
         work_dir = step.work_dir / PREVIEW if token else step.work_dir
         published = project
         project = replace(step.dbt_project(draft), worker=worker, work_dir=work_dir)
         try:
             with draft.dbt_session(project.target.schema, step.entry.inputs):
-                nodes = builds.run(build, project, schemas, options, draft.holds_drops)
+                nodes = running.run(build, project, schemas, options, draft.holds_drops)
         finally:
             published.write_profile()  # An editor reads it, and the draft will be gone.
     failure = project.tell(outcome, nodes)
-    builds.name_real_schemas(build, project, schemas, outcome)
+    running.name_real_schemas(build, project, schemas, outcome)
     if failure:
         _explain(failure, step, draft, build, outcome)
         with suppress(ProjectError):
-            builds.show_failed_rows(outcome, nodes, draft, project)
+            running.show_failed_rows(outcome, nodes, draft, project)
         raise failure
     if build.drops:
         draft.drop(build.drops)

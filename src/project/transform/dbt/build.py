@@ -1,6 +1,5 @@
-"""One dbt build in a draft: what to build, the build itself, and what to remember of it."""
+"""What a dbt build must build, and what to remember of it. `running.py` runs it."""
 
-import logging
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,24 +7,20 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from project.backends.draft import Draft, Relation, Writes
-from project.backends.readers.base import Readers, python_rows
-from project.errors import ProjectError, UsageError
-from project.masking import mask
+from project.backends.draft import Draft, Relation
+from project.backends.readers.base import Readers
+from project.errors import UsageError
 from project.outcome import Mark, Memory, Outcome
 from project.transform.cache.store import BOOKKEEPING
 from project.transform.dbt import graph as graphs
 from project.transform.dbt.graph import Graph, Node
 from project.transform.dbt.profile import read_yaml
-from project.transform.dbt.project import FAILED, MOST_FAILURES_SHOWN, DbtProject, Ran
+from project.transform.dbt.project import DbtProject
 from project.transform.dbt.taken_back import Sources
 from project.transform.digest import ENV_VAR, Stamps, stamps_of, text_digest
 
-ROWS_SHOWN, LONGEST_VALUE_SHOWN = 3, 60
 # What dbt_project.yml says to every node, apart from the settings that dbt hands down.
 SHARED_SETTINGS = ("vars", "flags", "dispatch", "quoting")
-
-log = logging.getLogger("project")
 
 
 @dataclass(frozen=True)
@@ -161,95 +156,6 @@ def _undeclared(node: Node, inputs: list[Relation]) -> list[Relation]:
     named = [t for t in inputs if t.name.lower() in (node.qualified if t in rows else node.words)]
     is_open = node.kind == "model" and not node.parents and "from" in node.words
     return named or (rows if is_open else [])
-
-
-def prepare(build: Build, draft: Draft) -> dict[str, str]:
-    """Ready the draft. Returns the nodes that are in another schema there, with that schema."""
-    models = [(node, node.relation) for node in build.models if node.relation]
-    moved = draft.prepare(
-        Writes(
-            relations=build.relations,
-            continued=[
-                r for node, r in models if node.is_continued and node.id not in build.afresh
-            ],
-            seeds=[relation for node, relation in models if node.kind == "seed"],
-            granted=[relation for node, relation in models if node.has_grants],
-            hook_words={word for id in build.ids for word in build.graph[id].hook_words},
-        )
-    )
-    return {id: moved[node.relation] for id, node in build.graph.items() if node.relation in moved}
-
-
-def run(
-    build: Build,
-    project: DbtProject,
-    schemas: dict[str, str],
-    options: Options,
-    holds_drops: bool = False,
-) -> list[Ran]:
-    orders = {"ids": sorted(build.ids), "afresh": sorted(build.afresh), "schemas": schemas}
-    arguments = ["build", *(["--full-refresh"] if options.full_refresh else [])]
-    if not options.writes_json:
-        arguments.append("--no-write-json")
-        (project.work_dir / "target/manifest.json").unlink(missing_ok=True)
-    ended = project.run_quietly(arguments, build=orders, holds_drops=holds_drops)
-    nodes = ended.get("nodes", [])
-    build.drops = [sql for sql in ended.get("drops", []) if mask(sql) == sql]
-    hooks = [node["sql"] for node in nodes if node["sql"] and "-on-run-end-" in node["name"]]
-    build.last_hooks = [sql for sql in hooks if mask(sql) == sql]  # A preview saves them.
-    return nodes
-
-
-def name_real_schemas(
-    build: Build, project: DbtProject, schemas: dict[str, str], outcome: Outcome
-) -> None:
-    """Lineage reads what dbt wrote, and must not find a draft's schemas there."""
-    real = {hidden: r.schema for id, hidden in schemas.items() if (r := build.graph[id].relation)}
-    if not real:
-        return
-
-    def renamed(text: str) -> str:
-        return re.sub("|".join(real), lambda found: real[found[0]], text)
-
-    for node in outcome.nodes:
-        node.depends_on = [renamed(parent) for parent in node.depends_on]
-    target = project.work_dir / "target"
-    models = {Path(node.file).name for node in build.graph.values() if node.kind == "model"}
-    compiled = (path for path in target.glob("compiled/**/*.sql") if path.name in models)
-    for path in filter(Path.is_file, [target / "manifest.json", *compiled]):
-        path.write_text(renamed(path.read_text("utf-8")), encoding="utf-8")
-
-
-def show_failed_rows(outcome: Outcome, nodes: list[Ran], draft: Draft, project: DbtProject) -> None:
-    """They go in the nodes' messages, and not in the error, which alerts carry elsewhere."""
-    failed = [
-        pair for pair in zip(nodes, outcome.nodes, strict=True) if pair[0]["status"] in FAILED
-    ]
-    for ran, result in failed:
-        result.sql_file = ran["file"] and str(project.folder / ran["file"])
-    tests = [
-        (ran["sql"], result) for ran, result in failed if ran["status"] == "fail" and ran["sql"]
-    ]
-    if not tests:
-        return
-    with draft.drafted() as readers:
-        for sql, result in tests[:MOST_FAILURES_SHOWN]:
-            try:
-                reader = readers(project.target.schema)
-                reader.find_files_in([project.folder])
-                rows = reader.query(
-                    f"select * from (\n{sql}\n) failing limit {ROWS_SHOWN}"
-                ).read_all()
-                for row in python_rows(rows):
-                    cells = zip(rows.column_names, row, strict=True)
-                    result.message += "\n" + ", ".join(f"{name}={_short(v)}" for name, v in cells)
-            except ProjectError:  # It may need a plugin or a setting of dbt's own session.
-                log.debug("the rows of %s cannot be read", result.name, exc_info=True)
-
-
-def _short(value: object) -> str:
-    text = "null" if value is None else repr(value) if isinstance(value, str) else str(value)
-    return text if len(text) <= LONGEST_VALUE_SHOWN else f"{text[:LONGEST_VALUE_SHOWN]}…"
 
 
 def remember(build: Build, stamps: Stamps, epoch: str | None) -> tuple[Memory, bool]:
