@@ -15,7 +15,7 @@ import orders
 from harness import PROJECT, QUICK, REPOSITORY, Cost, measure, report, same_rows, scratch
 
 sys.path.insert(0, str(REPOSITORY / "tests"))
-from support.servers import new_database, new_mariadb
+from support.servers import new_database, new_mysql
 
 from project import Project
 from project.backends.access.extensions import install
@@ -85,7 +85,7 @@ def sqlite_by_cursor(folder: Path) -> None:
 
 def mariadb(folder: Path) -> None:
     install("mysql_scanner")
-    with new_mariadb() as database:
+    with new_mysql("mariadb") as database:
         database.execute(MARIADB.format(rows=MILLION))
         url = urlsplit(database.url)
         address = f"host={url.hostname} port={url.port} user={url.username} passwd={url.password}"

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 import yaml
 from support.programs import extra
 from support.projects import Folder
-from support.servers import new_database, new_mariadb
+from support.servers import new_database, new_mysql
 
 from project.backends.access.extensions import connect_with
 from project.sql import identifier, literal
@@ -129,7 +129,7 @@ class Sqlite(Store):
 
 class MariaDb(Store):
     def _open(self, stack):
-        self.database = stack.enter_context(new_mariadb())
+        self.database = stack.enter_context(new_mysql("mariadb"))
         self.dataset = self.database.name
         return {"type": "sqlalchemy", "credentials": self.database.url}
 

@@ -21,6 +21,7 @@ import pytest
 from support.programs import extra, give_up
 
 SCRIPT = Path(__file__).parents[2] / ".ci" / "servers"
+EXTRAS = {"mariadb": "mysql", "postgres18": "postgres", "pgbouncer": "postgres"}
 
 
 @cache
@@ -35,7 +36,7 @@ def setting(server, key):
     """One of the values that `.ci/servers env` prints. A variable of that name overrides it."""
     name = f"TEST_{server.upper()}_{key}"
     if value := os.environ.get(name) or _running().get(name):
-        extra("mysql" if server == "mariadb" else server)
+        extra(EXTRAS.get(server, server))
         return value
     return give_up(f"needs a server: run `.ci/servers start {server}`")
 
@@ -64,8 +65,8 @@ class Database:
 
 
 @contextmanager
-def new_database():
-    server, name = Database(setting("postgres", "URL")), unique_name()
+def new_database(kind="postgres"):
+    server, name = Database(setting(kind, "URL")), unique_name()
     server.execute(f"create database {name}")
     try:
         yield Database(f"{server.url.rpartition('/')[0]}/{name}")
@@ -76,14 +77,15 @@ def new_database():
 
 
 @dataclass
-class MariaDb:
+class MySql:
     """To dlt, a dataset is a database here. Name each one `name`, or with that prefix."""
 
     name: str
+    kind: str
 
     @property
     def url(self):
-        return f"{setting('mariadb', 'URL')}/{self.name}"
+        return f"{setting(self.kind, 'URL')}/{self.name}"
 
     def connect(self, **options):
         url = urlsplit(self.url)  # Skips the test before the driver is missed.
@@ -101,8 +103,8 @@ class MariaDb:
 
 
 @contextmanager
-def new_mariadb():
-    database = MariaDb(unique_name())
+def new_mysql(kind):
+    database = MySql(unique_name(), kind)
     # PyMySQL reads every certificate authority for each connection, which needs none here.
     os.environ["SSL_CERT_FILE"] = os.devnull
     with database.connect() as connection:
@@ -237,9 +239,30 @@ def postgres():
 
 
 @pytest.fixture
+def postgres18():
+    """An empty database on PostgreSQL 18."""
+    with new_database("postgres18") as database:
+        yield database
+
+
+@pytest.fixture
+def pgbouncer():
+    """An empty database on PostgreSQL 18, reached through a pooler in transaction mode."""
+    with new_database("pgbouncer") as database:
+        yield database
+
+
+@pytest.fixture
 def mariadb():
     """An empty MariaDB database."""
-    with new_mariadb() as database:
+    with new_mysql("mariadb") as database:
+        yield database
+
+
+@pytest.fixture
+def mysql():
+    """An empty database on MySQL 9."""
+    with new_mysql("mysql") as database:
         yield database
 
 
