@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import sqlite3
 import threading
 from contextlib import closing
@@ -203,11 +204,72 @@ def test_a_destination_that_would_double_appended_rows_refuses(tmp_path):
         (datetime(2020, 1, 1, tzinfo=UTC), datetime(2024, 3, 1, tzinfo=UTC)),
         (1_600_000_000, 1_709_251_200),
         (1_600_000_000_000, 1_709_251_200_000),
+        (1_600_000_000_000_000, 1_709_251_200_000_000),
+        (1_600_000_000_000_000_000, 1_709_251_200_000_000_000),
+        (315_532_800_000, 1_709_251_200_000),
+        (1_600_000_000.5, 1_709_251_200.0),
         ("1600000000", "1709251200"),
+        ("1600000000000000", "1709251200000000"),
     ],
 )
 def test_a_boundary_is_spelt_as_the_source_spells_its_cursor(sample, spelt):
     assert spell_like(sample, boundaries("2024-03-01", "2025-01-01", None)[0], "at") == spelt
+
+
+@pytest.mark.parametrize("sample", [0, 0.0, "0", -1, 5000, 20240131, "20240131", 20240131120000])
+def test_a_time_is_refused_for_numbers_of_no_known_unit(sample):
+    with pytest.raises(UsageError, match="which unit of time"):
+        spell_like(sample, boundaries("2024-03-01", "2025-01-01", None)[0], "at")
+
+
+UNIX_TIMES = """
+import dlt
+
+@dlt.source
+def source(first: int = 0):
+    def table(unit):
+        def rows(cursor=dlt.sources.incremental("created", first * unit)):
+            # 10 are in January 2025.
+            yield [{"created": (1735689600 + day * 86400) * unit} for day in (-1, *range(10), 31)]
+
+        return dlt.resource(rows, name=f"by{unit}")
+
+    return [table(1000**n) for n in range(4)]
+"""
+
+
+@pytest.mark.slow
+def test_a_range_of_unix_times_is_in_the_cursors_own_unit(make_project):
+    project = make_project(
+        """
+        sources:
+          known: {type: times.source, first: 1600000000}
+          zero: {type: times.source}
+        pipelines:
+          known: {source: known, destination: duckdb, dataset_name: known}
+          zero: {source: zero, destination: duckdb, dataset_name: zero}
+        """,
+        {"sources/times.py": UNIX_TIMES},
+    )
+    january = ["--from", "2025-01-01", "--to", "2025-02-01"]
+    project.ok("pipeline", "known", "run", *january)
+    for unit in (1, 10**3, 10**6, 10**9):
+        assert project.rows("known", f"select count(*) from by{unit}") == [(10,)]
+    mixed = project.cli("pipeline", "known", "run", "--from", 1735689600, "--to", 1738368000)
+    assert mixed.exit_code == 2 and "counts milliseconds since 1970" in mixed.stderr
+
+    unknown = project.cli("pipeline", "zero", "run", *january)
+    assert unknown.exit_code == 2
+    start = int(re.search(r"(\d+) in milliseconds", unknown.stderr)[1])
+    numbers = ["--from", start, "--to", start + 31 * 86_400_000, "--chunk", "3w"]
+    project.ok("pipeline", "zero", "run", "--resources", "by1000", *numbers)
+    assert project.rows("zero", "select count(*) from by1000") == [(10,)]
+
+
+def test_a_chunk_of_time_divides_unix_times_of_any_unit():
+    for unit in (1, 10**3, 10**6, 10**9):
+        months = [int(datetime(2024, n, 1, tzinfo=UTC).timestamp()) * unit for n in (1, 2, 3, 4)]
+        assert boundaries(str(months[0]), str(months[-1]), "1mo") == months
 
 
 def test_a_cursor_of_another_kind_is_refused():

@@ -1,5 +1,6 @@
 """Loads a range of a cursor's values, a chunk a load. The progress is stored with each load."""
 
+import math
 import re
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, timedelta
@@ -12,6 +13,7 @@ import pendulum
 from dlt.common.data_types import py_type_to_sc_type
 from dlt.extract import DltResource, DltSource, Incremental
 
+from project import unix_time
 from project.environment.context import Context
 from project.errors import UsageError
 from project.load.partial_loads import BACKFILL, PartialLoad, Progress
@@ -21,7 +23,7 @@ from project.outcome import Outcome
 from project.rows import incremental_of, replaces
 
 MOST_CHUNKS = 100_000
-NUMBER = re.compile(r"-?\d{1,30}(\.\d+)?")
+EPOCH = pendulum.datetime(1970, 1, 1)
 UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 UNITS |= {"mo": "months", "y": "years"}
 # A value of each of dlt's column types, for a cursor that has none of its own yet.
@@ -78,8 +80,8 @@ def boundaries(start: str, end: str, chunk: str | None) -> list[Any]:
 
 
 def _parse(option: str, text: str) -> Any:
-    if NUMBER.fullmatch(text):
-        return Decimal(text)
+    if (number := unix_time.as_number(text)) is not None:
+        return number
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
@@ -92,9 +94,13 @@ def _parse(option: str, text: str) -> Any:
 
 def _advance(start: Any, chunk: str, times: int) -> Any:
     if isinstance(start, Decimal):
-        if NUMBER.fullmatch(chunk) and Decimal(chunk) > 0:
-            return start + Decimal(chunk) * times
-        raise UsageError(f"--chunk {chunk} is not a positive number, as --from is")
+        size, unit = unix_time.as_number(chunk), unix_time.unit_of(start)
+        if size and size > 0:
+            return start + size * times
+        if size is not None or not unit:
+            raise UsageError(f"--chunk {chunk} is not a positive number, as --from is")
+        moment = EPOCH.add(seconds=int(start / unit))
+        return start + (_seconds(_advance(moment, chunk, times)) - _seconds(moment)) * unit
     match = re.fullmatch(r"([1-9]\d{0,3}) ?([a-z]+)", chunk)
     if not match or match[2] not in UNITS:
         raise UsageError(
@@ -103,12 +109,17 @@ def _advance(start: Any, chunk: str, times: int) -> Any:
     return start.add(**{UNITS[match[2]]: int(match[1]) * times})
 
 
+def _seconds(moment: pendulum.DateTime) -> Decimal:
+    return moment.int_timestamp + Decimal(moment.microsecond) / 10**6
+
+
 def narrow(source: DltSource, low: Any, high: Any, states: list[Any]) -> None:
     """Give the range to each cursor, and leave out the resources that no cursor governs."""
     governed = set()
     for resource in source.resources.extracted:
         if (cursor := incremental_of(resource)) and not replaces(resource):
             sample = _sample(cursor, resource, states)
+            _refuse_other_unit(sample, low, high, cursor.cursor_path)
             ends = [spell_like(sample, value, cursor.cursor_path) for value in (low, high)]
             resource.apply_hints(incremental=_ranged(cursor, *ends))
             governed.add(resource.name)
@@ -149,10 +160,37 @@ def _sample(cursor: Incremental[Any], resource: DltResource, states: list[Any]) 
     return SAMPLES.get(columns.get(cursor.cursor_path, {}).get("data_type"))
 
 
+def _refuse_other_unit(sample: Any, low: Any, high: Any, cursor: str) -> None:
+    """A range in seconds holds no row of a cursor in milliseconds."""
+    own, given = unix_time.unit_of(sample), unix_time.unit_of(high)
+    is_time = unix_time.NAMED_LIKE_A_TIME.search(cursor)
+    if is_time and own and given and own != given == unix_time.unit_of(low):
+        raise UsageError(
+            f"cursor '{cursor}' counts {unix_time.UNITS[own]} since 1970, "
+            f"but --from and --to count {unix_time.UNITS[given]}",
+            "Give them as times, such as 2025-01-31.",
+        )
+
+
+def _as_unix_time(sample: Any, moment: pendulum.DateTime, cursor: str) -> Decimal:
+    if unit := unix_time.unit_of(sample):
+        number = _seconds(moment) * unit
+        return Decimal(math.ceil(number)) if isinstance(sample, int) else number
+    spelt = (f"{moment.int_timestamp * unit} in {name}" for unit, name in unix_time.UNITS.items())
+    raise UsageError(
+        f"cursor '{cursor}' holds numbers, and neither a stored value nor `initial_value` shows "
+        "which unit of time they count",
+        f"Give --from and --to as the cursor's own numbers. {moment.to_iso8601_string()} is "
+        f"{', '.join(spelt)}.",
+    )
+
+
 def spell_like(sample: Any, value: Any, cursor: str) -> Any:
     """`value`, a Decimal or a time in UTC, as the type and in the spelling of `sample`."""
-    if isinstance(sample, str) and NUMBER.fullmatch(sample):
-        return str(spell_like(int(Decimal(sample)), value, cursor))
+    if isinstance(sample, str) and (number := unix_time.as_number(sample)) is not None:
+        return str(spell_like(int(number), value, cursor))
+    if isinstance(sample, int | float | Decimal) and not isinstance(value, Decimal):
+        value = _as_unix_time(sample, value, cursor)
     if isinstance(value, Decimal):
         if isinstance(sample, str | date):
             raise UsageError(
@@ -160,9 +198,6 @@ def spell_like(sample: Any, value: Any, cursor: str) -> Any:
             )
         whole = value == int(value) and not isinstance(sample, Decimal | float)
         return int(value) if whole else value if isinstance(sample, Decimal) else float(value)
-    if isinstance(sample, int | float | Decimal):
-        in_milliseconds = sample > 10**11
-        return type(sample)(int(value.timestamp()) * (1000 if in_milliseconds else 1))
     if isinstance(sample, datetime):
         return value if sample.tzinfo else value.naive()
     # A day belongs to the chunk that holds its midnight.

@@ -29,6 +29,7 @@ from project.errors import RunError
 from project.extract.rest_api.oauth import CheckedOAuth
 from project.extract.rest_api.origins import Origin, Trust
 from project.extract.rest_api.response import POLL, BoundedAdapter, excerpt, place
+from project.unix_time import unit_of
 
 HINTS = {
     **dict.fromkeys((401, 403), "Check the source's auth and its secret."),
@@ -178,9 +179,8 @@ def _asked_pause(response: Response) -> float | None:
     is_spent = said.get("ratelimitremaining") == "0"
     asked = said.get("retryafter") or (said.get("ratelimitreset", "") if is_spent else "")
     if re.fullmatch(r"\d+(\.\d+)?", asked):
-        # Seconds from now, or seconds or milliseconds since 1970.
-        seconds = float(asked) / (1000 if float(asked) > 1e12 else 1)
-        return max(seconds - time.time(), 0) + 1 if seconds > 1e9 else seconds
+        unit = unit_of(asked)  # Without one, these are seconds from now.
+        return max(float(asked) / unit - time.time(), 0) + 1 if unit else float(asked)
     with suppress(InvalidHeader, ValueError, OverflowError):
         return Retry().parse_retry_after(asked)
     return None
