@@ -1,7 +1,7 @@
 """A place where dbt builds out of sight, and from which its tables are published."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache
@@ -71,6 +71,8 @@ class Draft:
     keeps_views: ClassVar[bool] = True
     # Whether a clean-up hook's `drop` would go wrong in it, and must be left to `drop`.
     holds_drops: ClassVar[bool] = False
+    # The number of threads that dbt must use in it, whatever the profile says.
+    threads: ClassVar[int | None] = None
 
     def __init__(self, backend: Home, name: str) -> None:
         self.backend = backend
@@ -98,6 +100,16 @@ class Draft:
 
     def publish(self, last_hooks: Sequence[str] = ()) -> None:
         """Make all of it visible. `last_hooks` is the SQL that dbt ran at the end of its builds."""
+
+    def publish_part(self, relations: Sequence[Relation], as_tables: Set[Relation]) -> None:
+        """After a failed build, publish only these, as the draft has them. The draft stays.
+
+        Each comes after those that it reads. One that the draft lacks or did not change is left
+        as it is. The views in `as_tables` read what is held back, so their rows are published.
+        """
+
+    def close(self) -> None:
+        """Let go of whatever `begin` has kept open. The draft stays."""
 
     def discard(self) -> None:
         pass

@@ -104,7 +104,9 @@ def build_in(
         project = replace(step.dbt_project(draft), worker=worker, work_dir=work_dir)
         try:
             with draft.dbt_session(project.target.schema, step.entry.inputs):
-                nodes = running.run(build, project, schemas, options, draft.holds_drops)
+                nodes = running.run(
+                    build, project, schemas, options, draft.holds_drops, draft.threads
+                )
         finally:
             published.write_profile()  # An editor reads it, and the draft will be gone.
     failure = project.tell(outcome, nodes)

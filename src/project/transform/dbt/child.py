@@ -7,6 +7,7 @@ its parent. Among dbt's output it prints reports: `MARK`, then a line of JSON.
 import gc
 import json
 import os
+import runpy
 import signal
 import sys
 import threading
@@ -137,6 +138,7 @@ def _enter(stack: ExitStack, request: dict[str, Any]) -> None:
     if "packages" in request:
         _keep_packages_in(stack, Path(request["packages"]))
     give_drivers_their_arguments(stack)
+    _surround(stack)
     if wheels := json.loads(os.environ.get("PROJECT_DUCKDB_WHEELS", "[]")):
         from project import duck  # Only dbt-duckdb needs DuckDB.
 
@@ -148,6 +150,15 @@ def give_drivers_their_arguments(stack: ExitStack) -> None:
     for name, arguments in json.loads(os.environ.get("PROJECT_DRIVER_ARGUMENTS", "{}")).items():
         driver: Any = import_module(name)
         stack.enter_context(patch.object(driver, "connect", partial(driver.connect, **arguments)))
+
+
+def _surround(stack: ExitStack) -> None:
+    """Enter `around_dbt(**arguments)` of each file that the back end names.
+
+    They are loaded by path, since importing their packages would import dlt.
+    """
+    for file, arguments in json.loads(os.environ.get("PROJECT_AROUND_DBT", "{}")).items():
+        stack.enter_context(runpy.run_path(file)["around_dbt"](**arguments))
 
 
 def _keep_packages_in(stack: ExitStack, home: Path) -> None:

@@ -40,9 +40,12 @@ def run(
     schemas: dict[str, str],
     options: Options,
     holds_drops: bool = False,
+    threads: int | None = None,
 ) -> list[Ran]:
     orders = {"ids": sorted(build.ids), "afresh": sorted(build.afresh), "schemas": schemas}
     arguments = ["build", *(["--full-refresh"] if options.full_refresh else [])]
+    if threads:
+        arguments += ["--threads", str(threads)]
     if not options.writes_json:
         arguments.append("--no-write-json")
         (project.work_dir / "target/manifest.json").unlink(missing_ok=True)
