@@ -51,6 +51,11 @@ class DbtTarget:
         """Gives the `connect` of a driver's module arguments for which dbt has no key."""
         self.env["PROJECT_DRIVER_ARGUMENTS"] = json.dumps({driver: arguments})
 
+    def surround(self, file: Path | str, **arguments: object) -> None:
+        """Has dbt's process enter `around_dbt(**arguments)` of a Python file, for each command."""
+        files = json.loads(self.env.get("PROJECT_AROUND_DBT", "{}"))
+        self.env["PROJECT_AROUND_DBT"] = json.dumps(files | {str(file): arguments})
+
     def trust(self, wheels: list[str]) -> None:
         """Has dbt-duckdb load these extensions as `duck.trusting` does."""
         self.env["PROJECT_DUCKDB_WHEELS"] = json.dumps(wheels)

@@ -12,6 +12,12 @@ from project.errors import RunError, UsageError
 if TYPE_CHECKING:
     from psycopg2.extensions import Column
 
+TABLES = """
+    select relname from pg_class c join pg_namespace n on n.oid = relnamespace
+    where nspname = %s and relkind in ('r', 'p', 'v', 'm', 'f')
+    and has_any_column_privilege(c.oid, 'select')
+"""
+
 
 class PostgresReader(CursorReader):
     def __init__(self, connection: Session, schema: str) -> None:
@@ -30,6 +36,12 @@ class PostgresReader(CursorReader):
         """For bare names, in turn. The first one's tables are those that it lists."""
         self.schema, path = schemas[0], ", ".join([*map(self.quote, schemas), "public"])
         self.connection.cursor().execute("select set_config('search_path', %s, false)", [path])
+
+    def tables(self) -> list[str]:
+        """`information_schema` leaves out materialized views."""
+        cursor = self.connection.cursor()
+        cursor.execute(TABLES, [self.schema])
+        return sorted(name for (name,) in cursor)
 
     def execute(self, sql: str) -> Result:
         self.queries += 1
