@@ -8,6 +8,8 @@ from duckdb import DuckDBPyConnection as Connection
 
 Setting = str | int | bool
 UNSIGNED = "allow_unsigned_extensions"
+# httpfs copies AWS's variables into these settings, which any query can show. We give it a secret.
+S3_KEYS = ("s3_access_key_id", "s3_secret_access_key", "s3_session_token")
 
 
 def scratch(**settings: Setting) -> Connection:
@@ -37,6 +39,8 @@ def trusting(wheels: Sequence[str]) -> Callable[..., Connection]:
         connection = plain(*arguments, **options | {"config": config | {UNSIGNED: True}})
         for file in wheels:
             connection.load_extension(file)
+            if Path(file).stem == "httpfs":
+                connection.execute(";".join(f"set global {key} = ''" for key in S3_KEYS))
         return connection.execute(f"set {UNSIGNED} = false")
 
     return connect

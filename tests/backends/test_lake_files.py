@@ -8,6 +8,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from support.backends import Shop
 from support.projects import Folder
 from support.servers import new_database
 
@@ -122,3 +123,20 @@ def test_only_large_commits_and_queries_get_every_thread(
     folder.ok("run")
     assert seen == {(wanted,)}
     assert folder.rows("raw", "select current_setting('threads')") == [(2,)]
+
+
+@pytest.mark.parametrize("catalog", ["sqlite", "duckdb"])
+def test_merged_files_stay_for_an_hour(tmp_path, catalog):
+    entry = {"type": "ducklake", "credentials": {"catalog": f"{catalog}:///lake.db"}}
+    shop = Shop(tmp_path, entry)
+    for number in range(3):
+        shop.load(t=[{"id": number}])
+    for minutes, files in [(0, 4), (50, 4), (70, 1)]:
+        with shop.api().dataset("raw").backend.connect() as connection:
+            connection.execute(
+                "update __ducklake_metadata_ducklake.ducklake_files_scheduled_for_deletion"
+                f" set schedule_start = now() - interval {minutes} minute"
+            )
+        shop.ok("dataset", "raw", "maintain", "--yes")
+        assert len(writers(shop, "t")) == files
+    assert shop.select("select id from t") == [(0,), (1,), (2,)]

@@ -27,6 +27,7 @@ DBT = {
     "marts/packages.yml": "packages: [{local: ../helpers}]",
     "marts/models/totals.sql": """
         {{ config(materialized='incremental', unique_key='name') }}
+        -- {{ target }}
         select name, {{ helpers.twice('count(*)') }} as n, '{{ env_var("ZONE", "eu") }}' as zone
         from {{ var('source_dataset_name') }}.events
         join {{ var('source_dataset_name') }}.people on people.id = person group by name
@@ -107,6 +108,7 @@ def test_loads_reading_and_dbt_from_a_workflow_and_by_hand(token, tmp_path):
     ]
     assert shop.ok("dataset", "raw", "head", "prices", "--json").json[0]["cents"] == 3
     assert shop.rows("marts", "select sum(n) from totals") == [(4,)]
+    assert shop.rows("raw", f"select 'md:db?t=' || '{token}', 1") == [("md:db?t=***", 1)]
     assert shop.files_holding(token) == []
 
 

@@ -1,9 +1,12 @@
 """MotherDuck, with dbt-duckdb."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from urllib.parse import urlencode
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from dlt.common.configuration.specs.exceptions import NativeValueError
 from dlt.common.destination import AnyDestination
 from dlt.destinations.impl.motherduck.configuration import (
@@ -20,7 +23,25 @@ from project.backends.readers.base import Reader
 from project.backends.readers.duckdb import DuckDbReader
 from project.backends.readers.sql_client import SqlClientReader
 from project.errors import ProjectError
+from project.masking import MASK
 from project.sql import identifier, literal
+
+
+class MotherDuckReader(DuckDbReader):
+    """MotherDuck keeps the token in a setting, which a query can show."""
+
+    token = ""
+
+    def query(self, sql: str) -> pa.RecordBatchReader:
+        rows = super().query(sql)
+        return pa.RecordBatchReader.from_batches(rows.schema, map(self._masked, rows))
+
+    def _masked(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        for number, column in enumerate(batch.columns):
+            if self.token and pa.types.is_string(column.type):
+                masked = pc.replace_substring(column, self.token, MASK)
+                batch = batch.set_column(number, batch.field(number), masked)
+        return batch
 
 
 class MotherDuck(Backend[MotherDuckClientConfiguration]):
@@ -63,16 +84,21 @@ class MotherDuck(Backend[MotherDuckClientConfiguration]):
         credentials = self.configuration().credentials
         options = f"?{urlencode(credentials.query)}" if credentials.query else ""
         target = DbtTarget.on_duckdb(f"md:{credentials.database}{options}", schema, threads=4)
-        # With no token here, both tools take the one in the variable `motherduck_token`.
         if credentials.password:
-            target.output["motherduck_token"] = target.secret(credentials.password)
+            # Not in the profile, where models would find it in `target.settings`.
+            target.env[MOTHERDUCK_DEFAULT_TOKEN_ENV] = credentials.password
+            target.secret(credentials.password)  # dbt then keeps it out of its logs.
         return target
 
     @contextmanager
     def reader(self, dataset: str) -> Iterator[Reader]:
         with super().reader(dataset) as reader:
             assert isinstance(reader, SqlClientReader)
-            yield DuckDbReader(reader.client.native_connection, reader.schema)
+            own = MotherDuckReader(reader.client.native_connection, reader.schema)
+            name = MOTHERDUCK_DEFAULT_TOKEN_ENV
+            in_variable = os.environ.get(name) or os.environ.get(name.upper(), "")
+            own.token = self.configuration().credentials.password or in_variable
+            yield own
 
 
 BACKEND = MotherDuck

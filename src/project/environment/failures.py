@@ -2,6 +2,7 @@
 
 import errno
 import linecache
+import re
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +16,13 @@ if TYPE_CHECKING:
 
 PACKAGE = Path(__file__).parent.parent
 LONGEST_CAUSE = 1500
+# DuckDB's and DuckLake's words, with the version that they found and the last that they know.
+FORMATS = {
+    "the DuckDB file": re.compile(r"file with version number (\d+), but .* and (\d+)"),
+    "the lake": re.compile(r"catalog version is (\d+\.\d+).* requires version (\d+\.\d+)"),
+}
+# With `automatic_migration`, DuckLake does not say what it found.
+NO_MIGRATION = "Only DuckLake versions"
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -43,6 +51,8 @@ def _find(error: BaseException, context: "Context") -> ProjectError:
     from dlt.pipeline.exceptions import PipelineStepFailed
 
     chain = list(causes(error))
+    if newer := next(filter(None, map(_newer_format, chain)), None):
+        return newer
     if own := next((cause for cause in chain if isinstance(cause, ProjectError)), None):
         return own
     for cause in chain:
@@ -60,6 +70,24 @@ def _find(error: BaseException, context: "Context") -> ProjectError:
     cause = next((cause for cause in chain if not isinstance(cause, wrappers)), error)
     return RunError(
         describe(cause), location=user_location(error, context.manifest.project.project_dir)
+    )
+
+
+def _newer_format(error: BaseException) -> RunError | None:
+    """DuckDB advises a migration, which only goes forward, and dlt a look at the credentials."""
+    text, problem = str(error), None
+    for what, pattern in FORMATS.items():
+        if (found := pattern.search(text)) and float(found[1]) > float(found[2]):
+            problem = f"{what} has format {found[1]}, newer than the {found[2]} that is read here"
+    if NO_MIGRATION in text:
+        problem = "the lake has a format newer than any that is read here"
+    if not problem:
+        return None
+    place = f"{text.partition(': ')[0]}: " if isinstance(error, ProjectError) else ""
+    return RunError(
+        place + problem,
+        "A newer DuckDB wrote it, and nothing was changed. Upgrade dlt-manifest, which brings its "
+        "own DuckDB, or have the newer one copy the data into the older format.",
     )
 
 

@@ -4,6 +4,7 @@ from functools import partial
 from typing import cast
 
 import dlt
+from dlt.destinations.impl.postgres.configuration import PostgresCredentials
 
 from project.backends.access.storage import as_options
 from project.backends.connection import Connection
@@ -12,7 +13,7 @@ from project.backends.shelf import FolderShelf, Shelf, TableShelf
 from project.environment.patches.destinations import Factory
 from project.sql import identifier, literal
 
-FOR_WRITERS = ("data_inlining_row_limit", "automatic_migration")
+OUR_OWN = ("data_inlining_row_limit", "automatic_migration", "meta_secret")
 
 
 def connection(lake: Lake, schema: str) -> Connection:
@@ -22,7 +23,7 @@ def connection(lake: Lake, schema: str) -> Connection:
         path = f"ducklake:postgres:{found.libpq(credentials.catalog)}"
     found.settings = {"database": path, "schema": schema}
     found.open_bucket(credentials.storage)
-    listed = as_options({key: options[key] for key in options if key not in FOR_WRITERS})
+    listed = as_options({key: options[key] for key in options if key not in OUR_OWN})
     found.duckdb += [f"set {key} = {literal(v)}" for key, v in lake.catalog.settings.items()]
     name = credentials.ducklake_name
     found.duckdb += [f"attach {literal(path)} as {identifier(name)} (read_only, {listed})"]
@@ -34,5 +35,7 @@ def shelf(lake: Lake) -> Shelf:
     """Beside the catalog, and not in the lake, where each run would add a snapshot."""
     if lake.catalog_file:
         return FolderShelf(f"{lake.catalog_file}.history")
-    catalog = partial(dlt.destinations.postgres, lake.catalog_url, destination_name="lake_catalog")
+    login = PostgresCredentials(lake.catalog_url)
+    login.resolve()  # dlt would ask for a password, which libpq may find itself or not need.
+    catalog = partial(dlt.destinations.postgres, login, destination_name="lake_catalog")
     return TableShelf(cast(Factory, catalog), f"{lake.metadata_schema}_history")

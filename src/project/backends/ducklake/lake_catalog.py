@@ -86,6 +86,9 @@ class Catalog(ABC):
     def scrub(self) -> None:
         """Rewrite the catalog, so that no freed space holds what was deleted."""
 
+    def order_deletions(self, connection: Connection) -> None:  # noqa: B027
+        """Before DuckLake chooses files by the time when they fell out of use."""
+
     def inline(self, connection: Connection, tables: list[str]) -> None:
         """Let the tables of these names keep small inserts in the catalog, not in a file each."""
         found = connection.execute(
@@ -150,6 +153,14 @@ class SqliteCatalog(CatalogWithTriggers):
         log = Path(f"{self.file}-wal")
         if log.exists() and log.stat().st_size:
             raise RunError(f"{log} cannot be emptied while a query is reading the lake", IN_USE)
+
+    def order_deletions(self, connection: Connection) -> None:
+        """SQLite compares the times as text. DuckLake stores them with a space and asks with a
+        `T`, so every file of the same day would count as old."""
+        connection.execute(
+            f"update {self.table('files_scheduled_for_deletion')} set schedule_start = strftime("
+            "schedule_start::timestamptz at time zone 'UTC', '%Y-%m-%dT%H:%M:%S.%f+00')"
+        )
 
     def _move_rowids_to_files(self, attach: Attach) -> None:
         """DuckDB deletes from SQLite by `rowid`, so the column bears another name meanwhile."""

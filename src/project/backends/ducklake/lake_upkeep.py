@@ -99,8 +99,9 @@ def expire(connection: Connection, age: timedelta) -> int:
     return len(expired)
 
 
-def delete_unused_files(connection: Connection, at_once: bool) -> int:
+def delete_unused_files(connection: Connection, catalog: Catalog, at_once: bool) -> int:
     """A query that began before the compaction may still be reading the files it replaced."""
+    catalog.order_deletions(connection)
     which = "cleanup_all => true" if at_once else "older_than => now() - interval 1 hour"
     return _call(connection, f"cleanup_old_files(current_database(), {which})")
 

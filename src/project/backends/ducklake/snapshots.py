@@ -55,7 +55,7 @@ class LakeSnapshots:
             if erases:
                 lake_upkeep.rewrite_remnants(connection, catalog)
             expired = lake_upkeep.expire(connection, age)
-            deleted = lake_upkeep.delete_unused_files(connection, at_once=erases)
+            deleted = lake_upkeep.delete_unused_files(connection, catalog, at_once=erases)
             unknown = lake_upkeep.orphans(connection, catalog, storage, age, drafted)
             doomed = unknown if orphans or lake.owns_its_storage else []
             lake_upkeep.delete(storage, doomed)
