@@ -16,7 +16,7 @@ from project.backends.connection import Connection
 from project.backends.dbt_target import DbtTarget
 from project.backends.draft import Draft
 from project.backends.duckdb.draft import DuckDbDraft
-from project.backends.duckdb.engine import DuckDbEngine
+from project.backends.duckdb.engine import DuckDbFileEngine
 from project.backends.readers.base import Reader
 from project.backends.readers.duckdb import DuckDbReader
 from project.backends.shelf import FolderShelf, Shelf
@@ -70,7 +70,7 @@ class DuckDb(Backend):
         yield from self.name_clashes(self.path.name.split(".")[0], "the file, with `credentials`")
 
     def factory(self) -> Factory:
-        return variant(atomic(super().factory(), DuckDbEngine), spec=Configuration)
+        return variant(atomic(super().factory(), DuckDbFileEngine), spec=Configuration)
 
     def keep_others_out(self) -> AbstractContextManager[None]:
         self.path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,11 +1,12 @@
 """How files get into DuckDB, and how a column changes its type there."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pyarrow.parquet as pq
 from dlt.common.destination import DestinationCapabilitiesContext, PreparedTableSchema
+from dlt.destinations.exceptions import DatabaseException
 from dlt.destinations.impl.duckdb.sql_client import DuckDbSqlClient
 
 from project.backends.commit import merges
@@ -16,6 +17,7 @@ from project.sql import literal
 
 # DuckDB keeps what it writes in memory for as long as it may, which makes no load faster.
 MEGABYTES, MEGABYTES_A_THREAD = 300, 64
+WIDE_TABLE_COLUMNS, CHECKPOINT_MEGABYTES = 500, 200
 # Of a large table's first rows, a column with more values than that gains nothing by a dictionary.
 MANY_ROWS, SAMPLE_ROWS, VARIED = 100_000, 30_000, 18_000
 
@@ -32,7 +34,7 @@ class DuckDbEngine(Engine):
     def sparing_memory(self, files: list[str], work: Callable[[], T]) -> T:
         """Very wide rows need more than the limit, and get a second try without it."""
         is_large = sum(Path(file).stat().st_size for file in files) > self.large_package_bytes
-        if not is_large or "memory_limit" in (self.sql.credentials.global_config or {}):
+        if not is_large or self._has_own_limit:
             return work()
         [(threads, usual)] = self.rows(
             "SELECT current_setting('threads'), current_setting('memory_limit')"
@@ -49,6 +51,10 @@ class DuckDbEngine(Engine):
                 raise
         self.sql.execute_sql(f"SET memory_limit = '{usual}'")  # RESET has no effect.
         return work()
+
+    @property
+    def _has_own_limit(self) -> bool:
+        return "memory_limit" in (self.sql.credentials.global_config or {})
 
     def shape(self, table: PreparedTableSchema, files: list[str]) -> None:
         """DuckDB spends a third of a load on trying dictionaries for texts that seldom repeat."""
@@ -118,6 +124,21 @@ class DuckDbEngine(Engine):
 
     def _name(self, name: str) -> str:
         return self.sql.escape_column_name(name)
+
+
+class DuckDbFileEngine(DuckDbEngine):
+    def sparing_memory(self, files: list[str], work: Callable[[], T]) -> T:
+        """Also limits the checkpoint that runs when the file is closed.
+
+        With no limit, it keeps a block of 256 KB for each column of a table, however few its rows.
+        A checkpoint that runs out of memory loses nothing: the rows stay in the write-ahead log.
+        """
+        done = super().sparing_memory(files, work)
+        widths = (len(table["columns"]) for table in self.client.schema.tables.values())
+        if max(widths) > WIDE_TABLE_COLUMNS and not self._has_own_limit:
+            with suppress(DatabaseException):  # It cannot free that much.
+                self.sql.execute_sql(f"SET memory_limit = '{CHECKPOINT_MEGABYTES}MB'")
+        return done
 
 
 def read_parquet(files: list[str]) -> str:
