@@ -11,7 +11,7 @@ import subprocess
 import sys
 import threading
 import uuid
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -22,6 +22,15 @@ from support.programs import extra, give_up
 
 SCRIPT = Path(__file__).parents[2] / ".ci" / "servers"
 EXTRAS = {"mariadb": "mysql", "postgres18": "postgres", "pgbouncer": "postgres"}
+SESSIONS = "from pg_stat_activity where datname = current_database()"
+# PgBouncer itself sets these few for each client.
+LEFTOVERS = """
+    select name from pg_settings where source = 'session'
+    and name not in ('application_name', 'client_encoding', 'DateStyle')
+    union all select relname from pg_class where relnamespace = pg_my_temp_schema()
+    union all select locktype from pg_locks where locktype = 'advisory' and pid = pg_backend_pid()
+    union all select name from pg_prepared_statements union all select name from pg_cursors
+"""
 
 
 @cache
@@ -62,6 +71,19 @@ class Database:
             cursor = connection.cursor()
             cursor.execute(sql, parameters or None)
             return cursor.fetchall() if cursor.description else []
+
+    def leftovers(self):
+        """What the next clients of a pooler would find in its sessions."""
+        import psycopg2
+
+        [(sessions,)] = self.execute(f"select count(*) {SESSIONS}")
+        found = []
+        with ExitStack() as clients:
+            for _ in range(sessions):  # Each keeps its session until its transaction ends.
+                cursor = clients.enter_context(closing(psycopg2.connect(self.url))).cursor()
+                cursor.execute(LEFTOVERS)
+                found += [name for (name,) in cursor.fetchall()]
+        return found
 
 
 @contextmanager
