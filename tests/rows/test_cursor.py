@@ -256,6 +256,20 @@ def test_lag_appends_each_row_of_its_window_once(store):
 
 
 @pytest.mark.slow
+def test_lag_counts_seconds_on_unix_times_of_any_unit(store):
+    table = {"incremental": {"cursor_path": "u", "lag": 3600}}
+    kinds = {"s": (1, float), "ms": (10**3, int), "us": (10**6, str), "ns": (10**9, int)}
+    for minutes in ([100], [10, 50, 100]):
+        data = {
+            name: [{"minute": n, "u": kind((1_700_000_000 + 60 * n) * unit)} for n in minutes]
+            for name, (unit, kind) in kinds.items()
+        }
+        store.load(data, **dict.fromkeys(data, table))
+    for name in kinds:
+        assert store.sql(f"select minute from {name} order by 1") == [(50,), (100,)]
+
+
+@pytest.mark.slow
 def test_a_lag_that_is_added_widened_or_removed_doubles_nothing(store):
     for last, lag in [(5, None), (6, 2), (7, 5), (7, None), (8, None)]:
         rows = [{"u": value} for value in range(last + 1)]

@@ -1,30 +1,26 @@
 """Rows dated in the future. They load, but a cursor that followed them would pass over every row
 until then, so it stays behind and knows them by their digests."""
 
-import re
 import time
 from collections import Counter
 from datetime import UTC, datetime, timedelta
-from decimal import Decimal
 from typing import Any
 
 from project.rows.convert import comparable
+from project.unix_time import NAMED_LIKE_A_TIME, unit_of
 
 # In the cursor's state: the value and the digest of each such row.
 EARLY_ROWS = "early_rows"
 # More than any two time zones are apart.
 MARGIN = timedelta(days=2)
-NAMED_LIKE_A_TIME = re.compile(r"(_at|At|_on|^ts|_ts)$|(?i:time|date|modified|created|changed)")
 
 
 def horizon(cursor_path: str, sample: Any) -> Any:
     """The last rank that is not in the future, if ranks like `sample` are times."""
     if isinstance(sample, datetime):
         return datetime.now(UTC) + MARGIN
-    if isinstance(sample, int | float | Decimal) and NAMED_LIKE_A_TIME.search(cursor_path):
-        seconds = int(time.time() + MARGIN.total_seconds())
-        units = (1, 10**3, 10**6, 10**9)
-        return next((seconds * u for u in units if 10**9 * u <= sample <= seconds * u), None)
+    if NAMED_LIKE_A_TIME.search(cursor_path) and (unit := unit_of(sample)):
+        return int(time.time() + MARGIN.total_seconds()) * unit
     return None
 
 
