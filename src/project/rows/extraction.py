@@ -97,6 +97,8 @@ def extraction_of(
 
     # These stand-ins yield nothing, but dlt finds what a refresh drops by their names.
     names = dict.fromkeys(refreshed or [r.name for r in source.resources.extracted] or ["nothing"])
-    stand_ins = [DltResource.from_data([] if n else run(), name) for n, name in enumerate(names)]
+    first, *others = names
+    stand_ins = [head := DltResource.from_data(run(), first)]
+    stand_ins += [DltResource.from_data(lambda item: item, name, data_from=head) for name in others]
     extraction = Extraction(DltSource(source.schema, source.section, stand_ins), policies)
     return extraction

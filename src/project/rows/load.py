@@ -21,7 +21,7 @@ from project.rows.local_files import LocalFiles
 from project.rows.rejects import Rejects
 from project.rows.removals import count_removals
 from project.rows.resource_reader import ResourceReader
-from project.rows.resources import replaces
+from project.rows.resources import in_turns, replaces
 from project.rows.settings import Settings
 from project.rows.spec import Writing
 from project.rows.table import ArrivingTable
@@ -91,12 +91,10 @@ class Load:
                 self.readers[-1].read_from_start(retries=resource.name in self.retried)
             resource.add_step(self.readers[-1])
         self.target.stored.close()  # The source may want the same database file.
-        with (
-            self.files.taken(),
-            Container().injectable_context(SourceInjectableContext(source)),
-            PipeIterator.from_pipes(source.resources.selected_pipes) as items,
-        ):
-            deque(items, maxlen=0)
+        with self.files.taken(), Container().injectable_context(SourceInjectableContext(source)):
+            for pipes in in_turns(source):
+                with PipeIterator.from_pipes(pipes) as items:
+                    deque(items, maxlen=0)
         self.settings.check_tables(self.target.before)
         for waiting in self.tables.values():
             waiting.flush()  # A cursor moves only as its rows are accepted.

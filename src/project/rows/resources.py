@@ -1,12 +1,14 @@
 """What a dlt resource says of itself."""
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import dlt
+from dlt.common.utils import chunks
 from dlt.extract import DltResource, DltSource
 from dlt.extract.incremental import Incremental, IncrementalResourceWrapper
+from dlt.extract.pipe import Pipe
 
 from project.environment.patches.resources import (
     UNSTATED,
@@ -16,6 +18,7 @@ from project.environment.patches.resources import (
 from project.rows.spec import SNAPSHOT_STRATEGIES
 
 HINTS = inspect.signature(dlt.mark.make_hints).parameters.keys()
+RESOURCES_AT_ONCE = 100
 
 
 def states_disposition(resource: DltResource) -> bool:
@@ -51,6 +54,20 @@ def is_snapshot(resource: DltResource) -> bool:
     written: Any = resource.write_disposition
     strategy = written.get("strategy") if isinstance(written, dict) else None
     return replaces(resource) or strategy in SNAPSHOT_STRATEGIES
+
+
+def in_turns(source: DltSource) -> Iterator[list[Pipe]]:
+    """The selected resources, some at a time, each together with those that it feeds.
+
+    dlt recurses once for each resource that ends, so a thousand at once overflow the stack.
+    """
+    by_head: dict[str, list[Pipe]] = {}
+    for resource, pipe in zip(
+        source.selected_resources.values(), source.resources.selected_pipes, strict=True
+    ):
+        by_head.setdefault(feeding_order(resource)[-1], []).append(pipe)
+    for some in chunks(by_head.values(), RESOURCES_AT_ONCE):
+        yield [pipe for family in some for pipe in family]
 
 
 class Feeds:
