@@ -4,7 +4,7 @@ import os
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING, TypeAlias
 
 from project.backends.declaration import Declaration
@@ -17,9 +17,15 @@ if TYPE_CHECKING:
 Session: TypeAlias = "psycopg2.extensions.connection"
 Cursor: TypeAlias = "psycopg2.extensions.cursor"
 
-# The server frees the lock when it notices that the holder is gone: for a machine that lost
-# power, within a minute with these settings and after two hours without.
-NOTICE_DEATH = "set tcp_keepalives_idle = 30; set tcp_keepalives_interval = 3"
+# The lock belongs to a transaction, since a pooler lends a session to other clients between two.
+# The server frees it when it notices that the holder is gone: for a machine that lost power,
+# within a minute with these settings and after two hours without.
+HOLDING = """
+    set transaction isolation level read committed;
+    set local tcp_keepalives_idle = 30; set local tcp_keepalives_interval = 3;
+    select set_config(name, '0', true) from pg_settings
+    where name in ('idle_in_transaction_session_timeout', 'transaction_timeout')
+"""
 HOLDER = """
     select application_name from pg_locks join pg_stat_activity using (pid)
     where locktype = 'advisory' and datname = current_database() and objid = hashtext(%s)::oid
@@ -52,20 +58,22 @@ def advisory_lock(declared: Declaration, url: str, name: str) -> Iterator[None]:
         yield
         return
     with closing(connect(url, what)) as connection:
-        connection.autocommit = True
         cursor = connection.cursor()
-        cursor.execute(NOTICE_DEATH)
         declared.wait(lambda: _take(cursor, f"dlt-manifest:{name}", what))
         _held.add(mine)
         try:
             yield
         finally:
             _held.remove(mine)
+            with suppress(connection.Error):  # Closing would free it only a little later.
+                connection.rollback()
 
 
 def _take(cursor: Cursor, key: str, what: str) -> None:
-    cursor.execute("select pg_try_advisory_lock(0, hashtext(%s))", [key])
+    cursor.execute(HOLDING)
+    cursor.execute("select pg_try_advisory_xact_lock(0, hashtext(%s))", [key])
     if not cursor.fetchone()[0]:
         cursor.execute(HOLDER, [key])
         (holder,) = cursor.fetchone() or ["another process"]
+        cursor.connection.rollback()
         raise Busy(f"{what}, in use by {holder}")

@@ -238,7 +238,11 @@ class PostgresCatalog(CatalogWithTriggers):
                 [self.schema],
             )
             (tables,) = cursor.fetchone()
-        self._run("set lock_timeout = '30s'", f"vacuum (full, analyze) {tables}")
+        # VACUUM runs outside a transaction, where a timeout would stay set on a pooler's session.
+        self._run(
+            f"set local lock_timeout = '30s'; lock table {tables}",
+            f"vacuum (full, analyze) {tables}",
+        )
 
     def _run(self, *statements: str) -> None:
         with closing(postgres.connect(self.url, self.what)) as connection:
