@@ -126,7 +126,7 @@ def test_only_the_back_ends_name_a_destination_or_probe_one(modules):
         # A column has one name on every destination, so all keep clear of these.
         ("rows.naming", "_ducklake_internal_.*"),
         # A source's folder may be a Delta table.
-        *(("files.places", word) for word in ("_delta_log", "_delta_logs")),
+        *(("files.listing.places", word) for word in ("_delta_log", "_delta_logs")),
     }
 
 

@@ -2,8 +2,8 @@ import pytest
 from support.sheets import fill, read
 
 from project.errors import RunError
-from project.files.content import File, code_pages
-from project.files.places import Place
+from project.files.listing.file import File, code_pages
+from project.files.listing.places import Place
 
 
 def table(words, page):

@@ -6,7 +6,8 @@ import pytest
 from support.sheets import read
 
 from project.errors import RunError
-from project.files import delimited, describe
+from project.files import describe
+from project.files.formats import delimited
 
 
 def column(folder, cells, delimiter=",", **settings):

@@ -10,7 +10,10 @@ import pytest
 from support.sheets import read, xlsx
 
 from project.errors import RunError
-from project.files import body, content, delimited, describe, table
+from project.files import describe, table
+from project.files.formats import delimited
+from project.files.listing import file
+from project.files.tidy import body
 
 HEADER = "id,name,amount,day\n"
 BODY = '1,José Peña,1234.50,2024-03-14\n2,"Müller, Zoë",19.99,2024-04-03\n3,Ann,-7.00,2024-12-25\n'
@@ -202,7 +205,7 @@ def test_limits_and_damaged_packing(tmp_path, monkeypatch):
         read(tmp_path, gzip.compress(b"a" * 2**20) * 200, "a.csv.gz")
     (tmp_path / "a.csv.gz").unlink()
     with pytest.raises(RunError, match="line 2: is longer than the limit"):
-        read(tmp_path, "a\n" + "x" * (content.MAX_LINE + 1))
+        read(tmp_path, "a\n" + "x" * (file.MAX_LINE + 1))
     with pytest.raises(RunError, match="line 2: has a value longer than the limit of 16 MB"):
         read(tmp_path, 'a\n"' + ("x" * 2**20 + "\n") * 17 + '"\n', delimiter=",")
     with pytest.raises(RunError, match="line 2: is not valid utf-8"):

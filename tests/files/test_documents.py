@@ -6,7 +6,8 @@ import pytest
 from support.sheets import fill, read
 
 from project.errors import RunError
-from project.files import describe, documents
+from project.files import describe
+from project.files.formats import documents
 
 ONE, TWO = '{"n": 1, "name": "Zoë"}', '{"n": 2, "name": "José"}'
 ARRAY, LINES = f"[{ONE},\n{TWO}]", f"{ONE}\n\n{TWO}\n"

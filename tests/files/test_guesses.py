@@ -8,8 +8,10 @@ import pytest
 from dlt.common.schema import Schema
 from support.sheets import fill
 
-from project.files import body, delimited, documents, table
+from project.files import table
+from project.files.formats import delimited, documents
 from project.files.source import feeds
+from project.files.tidy import body
 from project.rows.file_orders import Guesses
 
 # Each is a run of values that a column may have, and any may follow any other.

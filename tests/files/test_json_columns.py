@@ -8,10 +8,11 @@ from support.sheets import fill, read
 from support.stores import Store
 
 from project.errors import RunError
-from project.files import documents, files, table
-from project.files.content import File
-from project.files.json_columns import JsonColumns
-from project.files.places import Place
+from project.files import files, table
+from project.files.formats import documents
+from project.files.formats.json_columns import JsonColumns
+from project.files.listing.file import File
+from project.files.listing.places import Place
 
 USUAL = {
     "n": ["1", "-0", "9007199254740993", "null"],

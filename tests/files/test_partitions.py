@@ -7,7 +7,8 @@ import pytest
 from support.sheets import fill, read
 
 from project.errors import RunError
-from project.files import describe, partitions
+from project.files import describe
+from project.files.listing import partitions
 
 MANIFEST = """
 sources:

@@ -7,7 +7,8 @@ from support.sharepoint import graph
 from support.sheets import fill, xlsx
 
 from project.errors import RunError, UsageError
-from project.files import describe, places, remote, sharepoint
+from project.files import describe
+from project.files.listing import places, remote, sharepoint
 
 MANIFEST = """
 sources:

@@ -12,8 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 from support.sheets import fill, read, xlsx
 
-from project.files import content, files
-from project.files.places import Place
+from project.files import files
+from project.files.listing import file
+from project.files.listing.places import Place
 
 pytestmark = pytest.mark.usefixtures("databases_stay_open")
 
@@ -50,9 +51,9 @@ def test_every_row_once_as_files_come_change_and_go(shop, destination, monkeypat
     ids = "select count(distinct _dlt_id), count(distinct _dlt_load_id) from t"
     assert project.rows("raw", ids) == [(4, 2)]
 
-    opened, scan = [], content.File.__init__
+    opened, scan = [], file.File.__init__
     monkeypatch.setattr(
-        content.File, "__init__", lambda *args: opened.append(args[2].name) or scan(*args)
+        file.File, "__init__", lambda *args: opened.append(args[2].name) or scan(*args)
     )
     project.write("inbox/a.csv", "")
     project.ok("run")

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from project.errors import RunError
-from project.files.content import SEND_AGAIN, File
+from project.files.listing.file import SEND_AGAIN, File
 from project.rows.preview import Dialect
 
 Row = tuple[int, list[str]]  # Its line, and its cells.

@@ -10,7 +10,7 @@ from dlt.common.libs.pyarrow import UnsupportedArrowTypeException, get_column_ty
 from dlt.common.schema import Schema
 
 from project.errors import RunError
-from project.files.content import SEND_AGAIN, Settings
+from project.files.listing.file import SEND_AGAIN, Settings
 from project.files.source import feeds
 from project.files.table import FileTable
 from project.rows import widening

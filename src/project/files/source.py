@@ -16,12 +16,13 @@ from dlt.common.schema.utils import get_dedup_sort_tuple
 from dlt.extract import DltResource
 
 from project.errors import RunError, UsageError
-from project.files import selection
-from project.files.changes import Changes
-from project.files.code_pages import CodePages
-from project.files.content import FORMATS, File, Settings, code_pages, split_name
+from project.files import formats
+from project.files.listing import selection
+from project.files.listing.changes import Changes
+from project.files.listing.code_pages import CodePages
+from project.files.listing.file import FORMATS, File, Settings, code_pages, split_name
+from project.files.listing.places import Entry, Place
 from project.files.part import Part, gathered
-from project.files.places import Entry, Place
 from project.files.table import FileTable
 from project.rows import incremental_of
 from project.rows.batch import Batch
@@ -84,9 +85,9 @@ class Feed:
 
     def _parts(self, file: File, named: dict[str, str]) -> Iterator[tuple[str, Part]]:
         if self.settings is not None:
-            yield from ((self.name, part) for part in selection.parts_for(self.name, file))
+            yield from ((self.name, part) for part in formats.parts_for(self.name, file))
             return
-        parts = selection.all_parts(file)
+        parts = formats.all_parts(file)
         main = [part for part in parts if part.is_main] or parts
         for part in parts:
             # `named` keeps a sheet in its table when the workbook gains another.

@@ -16,13 +16,15 @@ import pyarrow.compute as pc
 from dlt.common.schema import Schema
 
 from project.errors import RunError
-from project.files import dates, documents, json_dates, partitions, proof
-from project.files.column import TEXT, Column
-from project.files.content import Settings
-from project.files.names import Headers
+from project.files.formats import documents
+from project.files.listing import partitions
+from project.files.listing.file import Settings
 from project.files.part import Part
-from project.files.shapes import NATIVE
-from project.files.survey import Survey, first
+from project.files.tidy.names import Headers
+from project.files.types import ambiguity, dates, json_dates
+from project.files.types.column import TEXT, Column
+from project.files.types.shapes import NATIVE
+from project.files.types.survey import Survey, first
 from project.rows.ahead import ahead
 from project.rows.batch import Batch, ColumnBatch, DictBatch
 from project.rows.fields import untyped
@@ -115,7 +117,7 @@ class FileTable:
         for name, values in texts:
             if survey := self._survey_of(reading, name):
                 survey.add(values, lines)
-            reading.part.marks |= proof.marks_of_percentages(values)
+            reading.part.marks |= ambiguity.marks_of_percentages(values)
 
     def _learn(self, reading: _Reading) -> None:
         for name, survey in reading.surveys.items():

@@ -20,12 +20,12 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
-from project.files import formats
-from project.files.body import body, text_block
-from project.files.content import MAX_IN_MEMORY, File
-from project.files.header import HEAD_ROWS, find_header
+from project.files.formats import cell_formats
+from project.files.listing.file import MAX_IN_MEMORY, File
 from project.files.part import Part, numbered
-from project.files.shapes import NATIVE
+from project.files.tidy.body import body, text_block
+from project.files.tidy.header import HEAD_ROWS, find_header
+from project.files.types.shapes import NATIVE
 
 MAX_CELLS = 30_000_000
 BLOCK_ROWS = 50_000
@@ -61,16 +61,16 @@ class _Book:
             return CalamineWorkbook.from_filelike(BytesIO(self.content))
         if self.is_zip:
             with suppress(CalamineError):
-                return CalamineWorkbook.from_filelike(formats.repacked(self.content))
+                return CalamineWorkbook.from_filelike(cell_formats.repacked(self.content))
         # calamine gives one message for every file that it cannot open.
         if "EncryptedPackage".encode("utf-16-le") in self.content:
             raise file.error("is protected by a password", "Save a copy without one.")
         raise file.error("is damaged, cut short or protected by a password")
 
-    def cells(self, sheet: str, formulas: bool = False) -> Iterator[formats.Cell]:
+    def cells(self, sheet: str, formulas: bool = False) -> Iterator[cell_formats.Cell]:
         if self.is_zip:
-            return formats.xlsx_cells(self.content, sheet, formulas)
-        return formats.xls_cells(self.content, sheet)
+            return cell_formats.xlsx_cells(self.content, sheet, formulas)
+        return cell_formats.xls_cells(self.content, sheet)
 
 
 _book = lru_cache(maxsize=1)(_Book)
@@ -168,7 +168,7 @@ def _apply_formats(part: Part, rows: Cells) -> None:
             if cell.row < len(rows) and cell.column < len(cells := rows[cell.row]):
                 value = cells[cell.column]
                 if cell.column in doubted or isinstance(value, float | None):
-                    cells[cell.column] = formats.shown(cell, value)
+                    cells[cell.column] = cell_formats.shown(cell, value)
     except Exception as error:  # Each reader has a family of its own.
         part.note(f"its number formats cannot be read, so values are as they are stored ({error})")
 

@@ -17,9 +17,9 @@ from typing import Any
 import pyarrow as pa
 
 from project.errors import RunError, suggest
-from project.files.content import MAX_IN_MEMORY, MAX_LINE, File
-from project.files.json_columns import LINE_TEXT, JsonColumns
-from project.files.json_lists import STAND_IN, CutOut, cut_out
+from project.files.formats.json_columns import LINE_TEXT, JsonColumns
+from project.files.formats.json_lists import STAND_IN, CutOut, cut_out
+from project.files.listing.file import MAX_IN_MEMORY, MAX_LINE, File
 from project.files.part import Part, numbered
 from project.rows.batch import Batch, ColumnBatch, DictBatch
 from project.rows.nested import STRING

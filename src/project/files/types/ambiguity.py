@@ -5,9 +5,9 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from project.files import dates
-from project.files.shapes import CURRENCY, NATIVE, marks, shape_of
-from project.files.survey import MOMENTS, Survey
+from project.files.types import dates
+from project.files.types.shapes import CURRENCY, NATIVE, marks, shape_of
+from project.files.types.survey import MOMENTS, Survey
 
 # For a column: the decimal marks (and their files' separators), date orders and currencies seen.
 Proven = dict[str, list[str]]

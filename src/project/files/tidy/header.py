@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate, zip_longest
 
 from project.files.part import Part, Row
-from project.files.shapes import NATIVE, kind_of
+from project.files.types.shapes import NATIVE, kind_of
 
 HEAD_ROWS = 60
 UNIT = re.compile(

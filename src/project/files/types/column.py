@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from project.files import dates, numbers, proof
-from project.files.shapes import ERROR, NATIVE, half_width, kind, marked_shapes_of, marks
-from project.files.survey import MOMENTS, Example, Survey, only
+from project.files.types import ambiguity, dates, numbers
+from project.files.types.shapes import ERROR, NATIVE, half_width, kind, marked_shapes_of, marks
+from project.files.types.survey import MOMENTS, Example, Survey, only
 from project.rows import widening
 
 TEXT, NAIVE, ZONED = pa.string(), pa.timestamp("us"), pa.timestamp("us", "UTC")
@@ -51,7 +51,7 @@ class Column:
     """`declared` and `stored` are dlt column hints."""
 
     def __init__(
-        self, declared: Hints, stored: Hints, date_format: str | None, proven: proof.Proven
+        self, declared: Hints, stored: Hints, date_format: str | None, proven: ambiguity.Proven
     ) -> None:
         self.declared, self.stored = declared, stored
         self.date_format, self.proven = date_format, proven
@@ -65,7 +65,10 @@ class Column:
 
     def learn(self, survey: Survey) -> None:
         self.surveys.setdefault(survey, set())
-        earlier, self._proved[survey] = self._proved.get(survey), proof.learn(survey, self.proven)
+        earlier, self._proved[survey] = (
+            self._proved.get(survey),
+            ambiguity.learn(survey, self.proven),
+        )
         if earlier and earlier - self._proved[survey]:
             raise Misguessed
 
@@ -155,7 +158,7 @@ class Column:
             return pa.decimal128(self.declared["precision"], self.declared.get("scale", 0))
         sizes = [(1, self.stored.get("scale", 9) if self.known == "decimal" else 0)]
         for survey in self.surveys:
-            mark = proof.decimal_mark(survey, self.proven)
+            mark = ambiguity.decimal_mark(survey, self.proven)
             shapes = [s for s in survey.shapes("number", "code") if not numbers.needs_values(s)]
             sizes += [survey.measured[mark], *(numbers.digits(shape, mark) for shape in shapes)]
         whole, places = map(max, zip(*sizes, strict=True))
@@ -198,8 +201,8 @@ class Column:
     def _spelling(self, survey: Survey) -> Spelling:
         has_dates = survey.shapes(*self.takes & MOMENTS) and not survey.fits_format
         return Spelling(
-            proof.decimal_mark(survey, self.proven) if "number" in self.takes else ".",
-            proof.date_order(survey, self.proven) if has_dates else "",
+            ambiguity.decimal_mark(survey, self.proven) if "number" in self.takes else ".",
+            ambiguity.date_order(survey, self.proven) if has_dates else "",
             survey.fits_format,
         )
 

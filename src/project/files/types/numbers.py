@@ -7,7 +7,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from project.files.shapes import NATIVE, NUMBER
+from project.files.types.shapes import NATIVE, NUMBER
 from project.rows import widening
 
 PLAIN = {mark: re.compile(rf"-?[09]+([{mark}]9+)?") for mark in ".,"}

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from project.errors import RunError
 from project.files.part import Part, rows_at
-from project.files.shapes import kind_of, marks, shape_of
+from project.files.types.shapes import kind_of, marks, shape_of
 
 TOTAL = (
     r"(?i)^((grand |sub-?)?(totals?|sum|(zwischen)?summe|gesamt(summe|ergebnis)?|totaal|totale"

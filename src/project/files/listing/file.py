@@ -9,8 +9,8 @@ from io import TextIOWrapper
 from typing import IO, Any, cast
 
 from project.errors import ProjectError, RunError, UsageError
-from project.files.code_pages import KEY, Ambiguous, CodePages
-from project.files.places import Entry, Place
+from project.files.listing.code_pages import KEY, Ambiguous, CodePages
+from project.files.listing.places import Entry, Place
 
 MAX_LINE = 16 * 2**20
 MAX_UNPACKED = 50 * 2**30

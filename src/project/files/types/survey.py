@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from project.errors import RunError
-from project.files import dates, numbers
 from project.files.part import Part
-from project.files.shapes import NATIVE, half_width, kind, marked_shapes_of, marks
+from project.files.types import dates, numbers
+from project.files.types.shapes import NATIVE, half_width, kind, marked_shapes_of, marks
 from project.rows.validation import HIDDEN
 
 MOMENTS = frozenset({"date", "timestamp", "instant", "time"})

@@ -4,9 +4,9 @@ import hashlib
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
-from project.files.content import File
-from project.files.places import Entry, Place, oldest_first
-from project.files.selection import ANY_DEPTH
+from project.files.listing.file import File
+from project.files.listing.places import Entry, Place, oldest_first
+from project.files.listing.selection import ANY_DEPTH
 
 
 class Loaded(NamedTuple):

@@ -14,7 +14,7 @@ from duckdb import ColumnExpression, ConstantExpression, FunctionExpression
 
 from project import duck
 from project.errors import UsageError
-from project.files.shapes import marked_shapes_of, moment
+from project.files.types.shapes import marked_shapes_of, moment
 
 ISO = re.compile(r"9999-99-99([T ]99:99(:99(\.9{1,6})?)?(Z|[-+]99:?99)?)?")
 PADDED = re.compile(r"[09]9[-/.]99[-/.]9999( 99:99(:99)?)?")

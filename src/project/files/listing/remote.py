@@ -80,6 +80,6 @@ def _sftp(url: str, credentials: Mapping[str, Any]) -> Connection:
 
 
 def _sharepoint(url: str, credentials: Mapping[str, Any]) -> Connection:
-    from project.files.sharepoint import open_library
+    from project.files.listing.sharepoint import open_library
 
     return open_library(url, credentials)

@@ -15,10 +15,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from project.files.body import body, text_block
-from project.files.content import MAX_LINE, File
-from project.files.header import HEAD_ROWS, Header, find_header
+from project.files.listing.file import MAX_LINE, File
 from project.files.part import Part, Row
+from project.files.tidy.body import body, text_block
+from project.files.tidy.header import HEAD_ROWS, Header, find_header
 from project.rows.values import LINE
 
 BLOCK = 2**19  # Small enough to stay in the processor's cache.

@@ -6,10 +6,10 @@ from statistics import median
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from project.files.header import filled, is_names, words_over_values
 from project.files.part import Part, Row, rows_of
-from project.files.shapes import kind_of
-from project.files.totals import TOTAL
+from project.files.tidy.header import filled, is_names, words_over_values
+from project.files.tidy.totals import TOTAL
+from project.files.types.shapes import kind_of
 
 NEAR = 12  # So many rows on either side tell what a column holds.
 MOST_GAPS = 50  # A file with more has an empty line after every row.

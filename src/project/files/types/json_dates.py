@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from project.files.column import TEXT, Column
-from project.files.survey import Survey
+from project.files.types.column import TEXT, Column
+from project.files.types.survey import Survey
 from project.rows.batch import Batch
 from project.rows.values import Values, as_list
 

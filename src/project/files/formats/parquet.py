@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from project.files.content import File
+from project.files.listing.file import File
 from project.files.part import Part, numbered
 
 

@@ -17,7 +17,7 @@ from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from project.errors import ProjectError, RunError, missing_extra
-from project.files.remote import EXTRAS, connect
+from project.files.listing.remote import EXTRAS, connect
 
 # A file is read more than once; one up to this size is downloaded only once.
 KEPT_BYTES = 64 * 2**20

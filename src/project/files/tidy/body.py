@@ -6,9 +6,9 @@ from functools import reduce
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from project.files.extras import notes, refuse_second_table
 from project.files.part import Part, Row, gathered, rows_at
-from project.files.totals import not_data, totals
+from project.files.tidy.extras import notes, refuse_second_table
+from project.files.tidy.totals import not_data, totals
 from project.rows.values import whole
 
 BLOCK_BYTES = 12 * 2**20

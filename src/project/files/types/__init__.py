@@ -1,0 +1,1 @@
+"""Chooses a type for a column of text, and casts it."""
