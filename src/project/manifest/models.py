@@ -20,6 +20,7 @@ from project.manifest.kinds import (
 FileFormat = Literal["jsonl", "typed-jsonl", "insert_values", "parquet", "csv", "model"]
 Step = Literal["sync", "extract", "normalize", "load"]
 STRICT = ConfigDict(extra="forbid", coerce_numbers_to_str=True, defer_build=True)
+AFTER = "Steps to run first, beyond those that are seen to write what it reads."
 
 
 def _doc(description: str, default: Any = None, **rules: Any) -> Any:
@@ -134,6 +135,7 @@ class Pipeline(Model):
     source: str = _doc("The source to read.")
     destination: str = _doc("Where to load. Default: the dataset's first destination.")
     dataset_name: str = _doc("The dataset to load into. Default: <pipeline>_dataset.")
+    after: Names = _doc(AFTER, [])
     staging: str | None = _doc("A filesystem destination that stages the load files.")
     run_config: RunConfig = Field(default_factory=RunConfig, description="Retries and traces.")
     pipeline_name: str | None = _doc("The name that dlt keeps the state under.")
@@ -200,6 +202,8 @@ class Transformation(Model):
     inputs: Names = _doc("The datasets that it reads.", [])
     output: str | None = _doc("The dataset that it writes. Default: its own name.")
     vars: dict[str, Any] = _doc("dbt variables.", {})
+    # The repr counts as the transformation's code, and these do not decide what is made.
+    after: Names = _doc(AFTER, [], repr=False)
 
 
 ENTITIES: dict[str, type[Model]] = {

@@ -21,6 +21,7 @@ from project import duck
 from project.backends.access.buckets import check_bucket
 from project.backends.access.extensions import connect_with, install
 from project.backends.access.postgres import advisory_lock, connect
+from project.backends.access.secrets import add_secret, create_secret
 from project.backends.access.storage import as_options, extensions_for, open_in_dbt, open_in_duckdb
 from project.backends.base import SQLITE_IN_USE, Backend
 from project.backends.commit import atomic
@@ -46,6 +47,7 @@ from project.sql import literal
 
 FILE_CATALOGS = ("sqlite", "duckdb")
 BUSY_MILLISECONDS = 30_000
+CATALOG_SECRET = "project_catalog"
 
 
 class _NoLake(Exception):
@@ -203,13 +205,14 @@ class Lake(Backend[DuckLakeClientConfiguration]):
             options |= {"meta_journal_mode": "WAL", "meta_busy_timeout": BUSY_MILLISECONDS}
         if self.catalog_file:
             return f"ducklake:{credentials.catalog.drivername}:{self.catalog_file}", options
-        options["metadata_schema"] = self.metadata_schema
-        return f"ducklake:postgres:{self.catalog_url}", options
+        options |= {"metadata_schema": self.metadata_schema, "meta_secret": CATALOG_SECRET}
+        return "ducklake:postgres:", options
 
     def attach_statement(self, **more: object) -> str:
         path, options = self.attachment()
         name, listed = self.credentials.ducklake_name, as_options(options | more)
-        return f"attach if not exists {literal(path)} as {name} ({listed})"
+        secret = "" if self.catalog_file else f"{create_secret(CATALOG_SECRET, self.catalog_url)}; "
+        return f"{secret}attach if not exists {literal(path)} as {name} ({listed})"
 
     @contextmanager
     def connect(self, **options: object) -> Iterator[duckdb.DuckDBPyConnection]:
@@ -243,9 +246,11 @@ class Lake(Backend[DuckLakeClientConfiguration]):
         target = DbtTarget.on_duckdb(
             ":memory:", schema, self.catalog.settings, database=alias, threads=1
         )
-        attach = {"path": path if self.catalog_file else target.secret(path), "alias": alias}
-        target.output["attach"] = [{**attach, "is_ducklake": True, "options": options}]
+        attach = {"path": path, "alias": alias, "is_ducklake": True, "options": options}
+        target.output["attach"] = [attach]
         open_in_dbt(self.credentials.storage, self.extensions, target)
+        if not self.catalog_file:
+            add_secret(target, CATALOG_SECRET, target.secret(self.catalog_url))
         return target
 
     @contextmanager

@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from project import masking
+from project.backends.access.secrets import hide_attached
 from project.backends.base import Backend
 from project.backends.dbt_target import DbtTarget
 from project.backends.draft import Draft
@@ -23,8 +24,8 @@ def destination_target(backend: Backend, schema: str, draft: Draft | None = None
     # A block that names its adapter is the whole output.
     target = DbtTarget() if "type" in block else (draft or backend).dbt_target(schema)
     block = _without_secrets(block, target)
-    if "attach" in block:
-        block["attach"] = [*target.output.get("attach", []), *block["attach"]]
+    for key in {"attach", "secrets"} & block.keys():
+        block[key] = [*target.output.get(key, []), *block[key]]
     target.output = merge([{"schema": schema}, block, target.output])
     return target
 
@@ -41,6 +42,7 @@ def write_profile(
     profile = str(read_yaml(folder / "dbt_project.yml").get("profile") or "default")
     if target.runs_in_process:
         _adopt_features(target, read_yaml(folder / "profiles.yml").get(profile), target_name)
+        hide_attached(target)
         target.output.setdefault("external_root", str(work_dir))
     document = {profile: {"target": target_name, "outputs": {target_name: target.output}}}
     work_dir.mkdir(parents=True, exist_ok=True)
