@@ -56,16 +56,24 @@ class Settings(Model):
 
 
 @with_config(STRICT)
-class TableEntry(TypedDict, total=False):
+class ReadingOptions(TypedDict, total=False):
+    """How files are read. On a source, an option holds for each table that does not set it."""
+
     glob: Annotated[str | list[str], Field(description="files: which files hold this table.")]
     sheet: Annotated[Any, Field(description="files: the Excel sheet, or a list of them.")]
     records: Annotated[str, Field(description="files: the path to the list in a JSON document.")]
     delimiter: Annotated[str, Field(description="files: the character between fields.")]
-    encoding: Annotated[str, Field(description="files: the text encoding.")]
+    escape: Annotated[Literal["backslash"], Field(description='files: a quote is written \\".')]
+    null_padding: Annotated[bool, Field(description="files: fill up short rows with nulls.")]
+    encoding: Annotated[str, Field(description="files: as cp1252. Default: Unicode.")]
     header_row: Annotated[int, Field(description="files: the row of the column names.", ge=0)]
     skip_rows: Annotated[list[int], listed(int), Field(description="files: rows to leave out.")]
     decimal: Annotated[Literal[".", ","], Field(description="files: the decimal mark.")]
     date_format: Annotated[Any, Field(description="files: how dates are written, as %d/%m/%Y.")]
+
+
+@with_config(STRICT)
+class TableEntry(ReadingOptions, total=False):
     where: Annotated[str, Field(description="sql_database: a condition that the source applies.")]
     query: Annotated[str, Field(description="sql_database: the SQL that gives this table.")]
     deletes: Annotated[
