@@ -341,3 +341,15 @@ def test_a_dataset_whose_name_duckdb_keeps_loads_and_says_why_it_cannot_be_read(
     again = shop.load("--json", events=[{"id": 1}, {"id": 2}]).json["steps"][0]
     assert again["tables"]["events"]["loaded"] == 1
     assert "DuckDB keeps that name" in shop.cli("dataset", "temp", "head", "events").stderr
+
+
+@pytest.mark.parametrize("kind", LOCAL)
+def test_metadata_tells_whether_a_table_has_rows(kind, tmp_path):
+    flagged = {**MERGE, "columns": {"gone": {"hard_delete": True}}}
+    shop = Shop(tmp_path, {"type": kind}, {"users": flagged})
+    shop.load(users=[{"id": 1, "gone": False}], logs=[{"id": 1}])
+    shop.load(users=[{"id": 1, "gone": True}])
+
+    client = shop.api().pipeline("shop").destination_client()
+    found = [client.table(name).has_rows for name in ("logs", "users", "absent")]
+    assert found == [True, False, False]

@@ -34,6 +34,14 @@ class Delta(StoredTable):
     def schema(self) -> pa.Schema | None:
         return pa.schema(self.native.schema().to_arrow()) if self.native else None
 
+    @property
+    def has_rows(self) -> bool:
+        """A file that another program wrote without statistics is taken to have some."""
+        if not self.native:
+            return False
+        counts = pa.table(self.native.get_add_actions())["num_records"]
+        return any(count != 0 for count in counts.to_pylist())
+
     def storable(self, schema: pa.Schema) -> pa.Schema:
         return helpers.ensure_delta_compatible_arrow_schema(super().storable(schema))
 

@@ -106,6 +106,13 @@ class Iceberg(Placed):
     def schema(self) -> pa.Schema | None:
         return self.native.schema().as_arrow() if self.native else None
 
+    @property
+    def has_rows(self) -> bool:
+        snapshot = self.native.current_snapshot() if self.native else None
+        return bool(
+            snapshot and not (snapshot.summary and snapshot.summary["total-records"] == "0")
+        )
+
     def storable(self, schema: pa.Schema) -> pa.Schema:
         return helpers.ensure_iceberg_compatible_arrow_schema(super().storable(schema))
 

@@ -48,6 +48,14 @@ class Plain(StoredTable):
         schemas = [pq.read_schema(path, filesystem=self.fs) for path in self.old_files]
         return pa.unify_schemas(schemas, promote_options="permissive") if schemas else None
 
+    @property
+    def has_rows(self) -> bool:
+        """Only Parquet is ever written with no rows."""
+        return any(
+            not path.endswith(".parquet") or pq.read_metadata(path, filesystem=self.fs).num_rows
+            for path in self.files
+        )
+
     def storable(self, schema: pa.Schema) -> pa.Schema:
         return schema
 

@@ -48,6 +48,11 @@ class StoredTable(ABC):
     def schema(self) -> pa.Schema | None:
         """None if the table is not stored yet."""
 
+    @property
+    @abstractmethod
+    def has_rows(self) -> bool:
+        """Answered from metadata, with no scan."""
+
     def storable(self, schema: pa.Schema) -> pa.Schema:
         """`schema`, with types that the format has."""
         return cast_arrow_schema_types(schema, NEAREST_TYPES)
