@@ -11,6 +11,7 @@ from project.backends.connection import Connection
 from project.backends.ducklake.lake import Lake
 from project.backends.shelf import FolderShelf, Shelf, TableShelf
 from project.environment.patches.destinations import Factory
+from project.environment.patches.postgres_clients import poolable
 from project.sql import identifier, literal
 
 OUR_OWN = ("data_inlining_row_limit", "automatic_migration", "meta_secret")
@@ -37,5 +38,5 @@ def shelf(lake: Lake) -> Shelf:
         return FolderShelf(f"{lake.catalog_file}.history")
     login = PostgresCredentials(lake.catalog_url)
     login.resolve()  # dlt would ask for a password, which libpq may find itself or not need.
-    catalog = partial(dlt.destinations.postgres, login, destination_name="lake_catalog")
+    catalog = partial(poolable(dlt.destinations.postgres), login, destination_name="lake_catalog")
     return TableShelf(cast(Factory, catalog), f"{lake.metadata_schema}_history")
