@@ -145,7 +145,7 @@ BADLY_PAGED = {
     "has more": ("auto", {"data": ROWS, "has_more": True}, "more than the 250 rows"),
     "total in meta": ("auto", {"data": ROWS[:9], "meta": {"total": 250}}, "more than the"),
     "total in a header": ("auto", Reply(ROWS[:9], headers={"X-Total-Count": 250}), "more than"),
-    "odata": ("auto", {"value": ROWS, "@odata.nextLink": "/b"}, "more than the"),
+    "odata": ("json_link", {"value": ROWS, "@odata.nextLink": "/b"}, "more than the"),
     "token named offset": ("auto", {"records": ROWS, "offset": "itr7"}, "more than the"),
     "last page": ("auto", {"data": ROWS, "last_page": 2}, "more than the"),
     "graphql": ("auto", {"a": {"nodes": ROWS, "pageInfo": {"hasNextPage": True}}}, "more than"),

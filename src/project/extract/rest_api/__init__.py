@@ -5,9 +5,9 @@ from graphlib import CycleError
 from typing import Any
 
 from dlt.extract import DltResource, DltSource
-from dlt.sources.helpers.rest_client.paginators import BasePaginator, SinglePagePaginator
+from dlt.sources.helpers.rest_client.paginators import SinglePagePaginator
 from dlt.sources.rest_api import create_resources
-from dlt.sources.rest_api.config_setup import build_resource_dependency_graph, create_paginator
+from dlt.sources.rest_api.config_setup import build_resource_dependency_graph
 from jsonpath_ng.exceptions import JSONPathError
 
 from project import masking
@@ -106,19 +106,19 @@ def _with_cursor(entry: dict[str, Any], table: dict[str, Any]) -> dict[str, Any]
 def _guard(resource: Any, client: dict[str, Any], table: dict[str, Any]) -> None:
     endpoint = resource["endpoint"]
     _remember_keys(*map(endpoint.get, ("path", "params", "headers", "json", "data")))
-    own = endpoint.get("paginator") or {}
-    paginator: BasePaginator | None
-    if isinstance(own, SinglePagePaginator):  # dlt's choice for a path that ends in an id.
-        is_confirmed = client.get("paginator", {}).get("type") == "single_page"
-        paginator, written = own, {"type"} if is_confirmed else set()
-    else:
-        paging = own if _paginator(own) else own | (client.get("paginator") or {})
-        paginator, written = _paginator(paging), set(paging)
-    is_paged = not isinstance(paginator, SinglePagePaginator | None)
-    rows = RowFinder(resource["name"], endpoint["path"], endpoint.get("data_selector"), is_paged)
+    own, shared = endpoint.get("paginator") or {}, client.get("paginator") or {}
+    # dlt's own choice for a path that ends in an id.
+    may_be_record = isinstance(own, SinglePagePaginator)
+    own = {"type": "auto"} | ({} if may_be_record else own)
+    paging = own | shared if own["type"] == "auto" else own
+    kind = "auto" if may_be_record and paging["type"] != "single_page" else paging["type"]
+    rows = RowFinder(resource["name"], endpoint["path"], endpoint.get("data_selector"), kind)
     trust = _trust(endpoint, client)
     checked = CheckedPaginator(
-        paginator, written, rows, lambda request: client["session"].trusts.update({request: trust})
+        paging,
+        may_be_record,
+        rows,
+        lambda request: client["session"].trusts.update({request: trust}),
     )
     endpoint.update(paginator=checked, data_selector="$")
     # With row_order, dlt stops the generator mid-way, which it cannot do in another thread.
@@ -142,13 +142,6 @@ def _share_tokens(endpoints: dict[str, Any], client: dict[str, Any]) -> None:
             settings = {key: value for key, value in auth.items() if key != "type"}
             login = CheckedOAuth(**settings | {"session": client["session"]})
             endpoint["auth"] = logins.setdefault(repr(auth), login)
-
-
-def _paginator(paging: dict[str, Any]) -> BasePaginator | None:
-    """None for `auto`. dlt's own take `total_path` only if they count."""
-    counts = paging.get("type") in ("offset", "page_number")
-    given: Any = {key: value for key, value in paging.items() if counts or key != "total_path"}
-    return create_paginator(given or None)
 
 
 def _hide_paths(endpoints: dict[str, Any], tables: dict[str, dict[str, Any]]) -> None:

@@ -34,6 +34,8 @@ SHAPES: dict[Key, Any] = {
     "processing_steps": shapes.ProcessingSteps,
 }
 LISTS = ("resources", "response_actions", "processing_steps")
+# A `total_path` of null turns off our check of the total.
+ON_ANY_TYPE = {"total_path": type(None), "stop_after_empty_page": bool, "stop_at_repeat": bool}
 PARAMETER_SHAPES = {
     "resolve": shapes.ResolveParamConfig,
     "incremental": shapes.IncrementalParamConfig,
@@ -94,7 +96,7 @@ class ConfigReader:
         if key == "paginator":
             kind, settings = self._choice(value, PAGINATOR_MAP, "auto", *keys)
             hints = get_type_hints(PAGINATOR_MAP[kind].__init__) if PAGINATOR_MAP[kind] else {}
-            hints.setdefault("total_path", type(None))  # Turns off our check of the total.
+            hints = ON_ANY_TYPE | hints
             if kind == "offset" and "limit" not in settings:
                 raise UsageError("offset paging needs a 'limit'", "Add the page size: limit: 100")
             return {"type": kind, **self._mapping(settings, hints, *keys)}

@@ -2,49 +2,34 @@
 
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
-from dlt.sources.helpers.rest_client.detector import PaginatorFactory
-from dlt.sources.helpers.rest_client.paginators import BasePaginator
 from requests import Response
 
-from project.extract.envelope import COUNT, PAGING, keys
-
-# The names below are matched in lower case, without punctuation and without these prefixes.
-PREFIX = re.compile(r"^(x-|wp-|ms-|pagination-|@?odata\.|hydra:)+|[^a-z\d]")
-# What each value of a flag says of there being more. Where a number may be a page, it says nothing.
-FLAGS = {
-    re.compile(r"has(more|next)(pages?|results|items|data|records|rows)?|more"): {
-        **dict.fromkeys(("true", "1", "yes"), True),
-        "false": False,
-    },
-    re.compile(r"(is)?last(page)?|endofstream"): {"false": True, "true": False},
-    re.compile(
-        r"(is)?truncated|exceededtransferlimit|more\w*(available|results|records|collection)"
-    ): {"true": True},
-}
-NEXT = re.compile(
-    r"next((?!sync|js)\w*(page|cursor|token|ur[il]|link|href|offset|marker|key|id|batch|start))?"
-    r"|nextresults?|nextpage\w+|continuation(token)?|lastevaluatedkey"
+from project.extract.envelope import (
+    ANY_NEXT,
+    FIELD,
+    FLAGS,
+    NEXT,
+    OTHER,
+    PAGES,
+    PAGING,
+    TOKEN,
+    TOTAL,
+    has_id,
+    keys,
+    plain_name,
 )
-ANY_NEXT = re.compile(r"(next(?!sync|js)|continuation)\w*")  # Next.js names headers of its own.
-# The last page may have one of these too, or repeat the one that asked for it.
-TOKEN = re.compile(r"(end|after)?cursor|after|offset|pagetoken|marker|scrollid|continue")
+from project.extract.rest_api.paginators import SINGLE_PAGE, Paging
+from project.extract.rest_api.paths import json_path
+
+COUNT = re.compile(r"\d{1,18}")
 # A position, or a time zone's offset.
 NO_TOKEN = re.compile(r"[+-]?\d*|[+-]\d\d:\d\d")
-PAGES = re.compile(r"lastpage|(total|num|nb|numberof)?pages|(total)?pagecount|totalpage")
-TOTAL = re.compile(
-    r"total(count|results?|items|records|entries|size|elements|rows|hits|itemcount|recordcount)?"
-    r"|count|numfound|nbhits|numbermatched|resultsizeestimate"
-)
 ROW_RANGE = re.compile(r"(?!bytes).*/(\d+)")
-# In a record, these are its fields.
-FIELD = re.compile(rf"next|more|last|truncated|{TOKEN.pattern}|{PAGES.pattern}|{TOTAL.pattern}")
-# Parts that count something other than the rows.
-OTHER = re.compile(
-    r"rate.?limit|quota|usage|cost|credits|_shards|facet|aggregations|^cursors$", re.I
-)
+LINK = re.compile(r"https?://|[/?]")
 
 
 def beside(value: Any, rows: list[Any]) -> Any:
@@ -95,13 +80,17 @@ class Signs:
     """`is_record` says that the endpoint is expected to give one record, with the rows in it."""
 
     def __init__(self, response: Response, rows: list[Any], is_record: bool = False) -> None:
-        self.response, self.is_record = response, is_record
-        self.facts = [
-            *self._facts(beside(response.json(), rows), (), is_near=True),
-            *(Fact(_fold(name), value, True) for name, value in response.headers.items()),
+        self.response, self.rows, self.is_record = response, rows, is_record
+
+    @cached_property
+    def facts(self) -> list[Fact]:
+        headers = self.response.headers
+        ranged = ROW_RANGE.fullmatch(headers.get("Content-Range", ""))
+        return [
+            *self._facts(beside(self.response.json(), self.rows), (), is_near=True),
+            *(Fact(plain_name(name), value, True) for name, value in headers.items()),
+            *([Fact("total", ranged[1], True)] if ranged else []),
         ]
-        if ranged := ROW_RANGE.fullmatch(response.headers.get("Content-Range", "")):
-            self.facts.append(Fact("total", ranged[1], True))
 
     def flag(self) -> bool | None:
         """What a flag such as `has_more` says, if there is one."""
@@ -114,50 +103,88 @@ class Signs:
         ranked = [(True, True), (True, False), (False, True)]
         return next((more for is_near, more in ranked if (is_near, more) in said), None)
 
-    def leads_on(self) -> bool:
-        """Whether a first page holds a link, a token or a page count that leads to a second."""
-        links = [fact.value for fact in self._links()]
-        return (
-            "next" in self.response.links
-            or (self._number(PAGES) or 0) > 1
-            or any(link and str(link).lower() not in ("0", "-1", "null") for link in links)
-        )
+    def has_link(self) -> bool:
+        """Whether a first page holds a link or a token that leads to a second."""
+        return "next" in self.response.links or bool(self._links())
 
     def has_token(self) -> bool:
-        sent = unquote(f"{self.response.url} {self.response.request.body!r}")
-        tokens = (fact.value for fact in self._named(TOKEN))
-        return any(
-            isinstance(token, str) and not NO_TOKEN.fullmatch(token) and token not in sent
-            for token in tokens
-        )
+        return bool(self._tokens())
+
+    def page_count(self) -> int | None:
+        return self._number(self._named(PAGES))
 
     def total(self) -> int | None:
         """How many rows there are in all."""
-        return self._number(TOTAL)
+        return self._number(self._named(TOTAL))
 
-    def paginator(self) -> BasePaginator:
-        """dlt's guess, from these signs alone: it would take any record's `next` for the page's."""
-        document: dict[str, Any] = {}
-        for *parents, key in filter(None, (f.path for f in (*self._links(), *self._named(PAGES)))):
-            part, whole = document, self.response.json()
-            for parent in parents:
-                part, whole = part.setdefault(parent, {}), whole[parent]
-            part[key] = whole[key]
-        shown: Any = Response()
-        shown.headers, shown.json = self.response.headers, lambda: document
-        return PaginatorFactory().create_paginator(shown)[0]
+    def announced_total(self) -> int | None:
+        """A total that is surely about the rows."""
+        return self._number([fact for fact in self._named(TOTAL) if fact.is_near])
+
+    def paging(self) -> Paging:
+        """The paging that is plain enough to follow unasked."""
+        if "next" in self.response.links:
+            return {"type": "header_link"}
+        onward = [fact for fact in self._links() if fact.path and type(fact.value) in (str, int)]
+        if link := next((fact for fact in onward if LINK.match(str(fact.value))), None):
+            return {"type": "json_link", "next_url_path": json_path(link.path)}
+        counts = [f for f in self._named(PAGES) if f.path and COUNT.fullmatch(str(f.value))]
+        if count := next((fact for fact in counts if fact.name in ("totalpages", "pages")), None):
+            return {"type": "page_number", "total_path": json_path(count.path)}
+        if token := next((fact for fact in onward if fact.name.startswith("next")), None):
+            return {"type": "cursor", "cursor_path": json_path(token.path)}
+        return SINGLE_PAGE
+
+    def likely_paging(self, page_size: int) -> Paging:
+        """The paging to advise, where the user knows more than the response shows."""
+        plain = self.paging()
+        if plain["type"] not in ("single_page", "cursor"):
+            return plain
+        for fact in [*self._links(), *self._tokens()]:
+            if fact.name == "nextpage" and COUNT.fullmatch(str(fact.value)):
+                return {"type": "page_number", "base_page": 1, "total_path": None}
+            if fact.path:
+                return {
+                    "type": "cursor",
+                    "cursor_path": json_path(fact.path),
+                    "cursor_param": "NAME",
+                }
+            if header := next((h for h in self.response.headers if plain_name(h) == fact.name), ""):
+                return {"type": "header_cursor", "cursor_key": header, "cursor_param": "NAME"}
+        if self.page_count():
+            return {"type": "page_number", "base_page": 1, "total_path": None}
+        return {"type": "offset", "limit": page_size}
 
     def _links(self) -> list[Fact]:
-        near = [fact for fact in self._named(ANY_NEXT) if fact.is_near and not self.is_record]
-        return [fact for fact in self.facts if fact in near or NEXT.fullmatch(fact.name)]
+        return [
+            fact
+            for fact in self.facts
+            if NEXT.fullmatch(fact.name)
+            or (fact.is_near and not self.is_record and ANY_NEXT.fullmatch(fact.name))
+            if fact.value and str(fact.value).lower() not in ("0", "-1", "null")
+        ]
+
+    def _tokens(self) -> list[Fact]:
+        sent = unquote(f"{self.response.url} {self.response.request.body!r}")
+        return [
+            fact
+            for fact in self._named(TOKEN)
+            if isinstance(token := fact.value, str)
+            and not (NO_TOKEN.fullmatch(token) or token in sent)
+        ]
 
     def _named(self, name: re.Pattern[str]) -> list[Fact]:
         return [fact for fact in self.facts if name.fullmatch(fact.name)]
 
-    def _number(self, name: re.Pattern[str]) -> int | None:
+    def _number(self, facts: list[Fact]) -> int | None:
         """The largest of those near the rows, or else of the others."""
-        facts = (fact for fact in self._named(name) if COUNT.fullmatch(str(fact.value)))
-        return max(((f.is_near, int(str(f.value))) for f in facts), default=(False, None))[1]
+        counts = (fact for fact in facts if COUNT.fullmatch(str(fact.value)))
+        return max(((f.is_near, int(str(f.value))) for f in counts), default=(False, None))[1]
+
+    def _is_own_link(self, value: object) -> bool:
+        """A record's `next` may lead to the next record, but not if it leads to this one's URL."""
+        path, has_query, _ = value.partition("?") if isinstance(value, str) else ("", "", "")
+        return bool(has_query) and (not path or path.endswith(urlsplit(self.response.url).path))
 
     def _facts(self, part: Any, path: tuple[str, ...], is_near: bool) -> Iterator[Fact]:
         name = path[-1] if path else ""
@@ -169,27 +196,27 @@ class Signs:
                     for fact in self._facts(item, (name or "meta",), is_near=False):
                         yield fact._replace(path=())
             return
-        has_id = "id" in map(str.lower, keys(part)) and not describes
-        if not keys(part) or (has_id and name and not _is_holder(part)):
+        is_entity = has_id(part) and not describes
+        if not keys(part) or (is_entity and name and not _is_holder(part)):
             return
         if "next" in (part.get("rel"), part.get("relation")):
             yield Fact("next", part.get("href", part.get("url", True)), is_near)
-        is_record = has_id and (self.is_record or not is_near)
+        is_record = is_entity and (self.is_record or not is_near)
         for key, value in part.items():
-            is_field = is_record and FIELD.fullmatch(_fold(key))
+            is_field = (
+                is_record and FIELD.fullmatch(plain_name(key)) and not self._is_own_link(value)
+            )
             if not (is_field or isinstance(value, list) or _is_holder(value)):
-                yield Fact(_fold(key), _plain(value), is_near, (*path, key))
+                plain, at = _plain(value, (*path, key))
+                yield Fact(plain_name(key), plain, is_near, at)
             is_usual = _is_holder(value) or bool(PAGING.fullmatch(key)) or key == "link"
-            if is_usual or not (has_id or OTHER.search(key)):
+            if is_usual or not (is_entity or OTHER.search(key)):
                 yield from self._facts(value, (*path, key), is_near and is_usual)
 
 
-def _fold(name: str) -> str:
-    return PREFIX.sub("", name.lower())
-
-
-def _plain(value: Any) -> Any:
-    """What {"href": …} or {"value": …} stands for."""
+def _plain(value: Any, path: tuple[str, ...]) -> tuple[Any, tuple[str, ...]]:
+    """What {"href": …} or {"value": …} stands for, and where that is."""
     if not isinstance(value, dict):
-        return value
-    return value.get("href", value.get("value", any(value.values()) or None))
+        return value, path
+    key = next((key for key in ("href", "url", "value") if key in value), None)
+    return (value[key], (*path, key)) if key else (any(value.values()) or None, path)

@@ -1,8 +1,11 @@
-"""Keeps a parent's value text inside a path: dlt would ask for `tags/c#/posts` as `tags/c`."""
+"""Paths into a JSON document, and a parent's values in the path of a URL."""
 
+import re
+from collections.abc import Sequence
 from copy import copy
 from typing import Any, cast
 
+from dlt.common.jsonpath import compile_path
 from dlt.sources.rest_api.typing import ResolvedParam
 from jsonpath_ng import DatumInContext, JSONPath
 
@@ -10,7 +13,29 @@ from jsonpath_ng import DatumInContext, JSONPath
 ESCAPES = str.maketrans({"#": "%23", "?": "%3F"})
 
 
+def json_path(keys: Sequence[str]) -> str:
+    quoted = (key if re.fullmatch(r"[A-Za-z_]\w*", key, re.ASCII) else repr(key) for key in keys)
+    return ".".join(quoted)
+
+
+class KeyOrPath(JSONPath):
+    """`@odata.nextLink` is one key, which JSONPath would read as two."""
+
+    def __init__(self, text: str) -> None:
+        self.text, self.path = text, compile_path(text)
+
+    def find(self, data: object) -> list[DatumInContext]:
+        if isinstance(data, dict) and self.text in data:
+            return [DatumInContext(data[self.text])]
+        return self.path.find(data)
+
+    def __str__(self) -> str:
+        return self.text
+
+
 class Escaped(JSONPath):
+    """dlt would ask for `tags/c#/posts` as `tags/c`."""
+
     def __init__(self, field: JSONPath) -> None:
         self.field = field
 

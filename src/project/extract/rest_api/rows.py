@@ -11,15 +11,10 @@ from dlt.sources.helpers.rest_client.detector import RECORD_KEY_PATTERNS, find_a
 from requests import Response
 
 from project.errors import RunError
-from project.extract.envelope import (
-    ENVELOPE,
-    ERROR,
-    REMARK,
-    announced_total,
-    is_bare,
-    keys,
-    reports_failure,
-)
+from project.extract.envelope import ERROR, REMARK, is_bare, is_envelope, keys, reports_failure
+from project.extract.rest_api.more import Signs
+from project.extract.rest_api.paginators import SINGLE_PAGE, to_write
+from project.extract.rest_api.paths import json_path
 from project.extract.rest_api.response import excerpt, place
 from project.rows.naming import fold
 from project.rows.resources import is_snapshot
@@ -31,8 +26,9 @@ ABSENT = object()
 class RowFinder:
     """Where an endpoint once had a list, later pages and runs must have one: an error has none."""
 
-    def __init__(self, resource: str, path: str, selector: str | None, is_paged: bool) -> None:
-        self.resource, self.selector, self.is_paged = resource, selector, is_paged
+    def __init__(self, resource: str, path: str, selector: str | None, paging: str) -> None:
+        """`paging` is the type of the endpoint's paginator."""
+        self.resource, self.selector, self.paging = resource, selector, paging
         # The path may hold a key, and this goes into the state.
         self.endpoint = f"{resource} {crc32(f'{path} {selector}'.encode()):x}"
         # `data[*].node` finds nothing in an empty list too, so `data` is what must be there.
@@ -57,19 +53,41 @@ class RowFinder:
                 known[self.endpoint] = path
             return found, True
         is_absent = found is ABSENT or (was_list and found is document)
-        if found is None or ((is_absent or found is document) and _is_empty(document, is_absent)):
+        if found is None or ((is_absent or found is document) and _is_empty(response, is_absent)):
             return [], True
-        if was_list or response.status_code == 202 or not self._is_record(found):
+        is_pending = response.status_code == 202 and self.paging != "single_page"
+        if was_list or is_pending or not self._is_record(found):
             # Only keys are shown: the values may be personal data.
             where = self.selector or ".".join(path) or "$"
             raise self._error(
                 response,
                 f"no list of rows at '{where}'; its keys are {keys(document)[:10]}",
-                "Say where the rows are with data_selector. For one record, write "
-                "paginator: single_page.",
+                self._advice(document, found, was_list),
             )
         self._check_fields(response, found)
         return [found], False
+
+    def list_in(self, records: list[Any]) -> tuple[str | None, list[Any]]:
+        """The list of objects that a single record holds, and the selector that would read it."""
+        found = records[0] if records else None
+        for key in (path := self._guess(found)):
+            found = found[key]
+        if not path or not any(map(keys, found[:1])):
+            return None, []
+        start = "" if self.selector in (None, "$") else f"{self.selector}."
+        return start + json_path(path), found
+
+    def _advice(self, document: Any, found: Any, was_list: bool) -> str:
+        hints = ["Run again later."]
+        if (path := json_path(self._guess(document))) and path != self.selector:
+            hints.append(f"If the rows are at '{path}', {to_write(data_selector=path)}")
+        if was_list:
+            hints.append("If the endpoint has changed for good: project pipeline NAME drop")
+        elif keys(document):
+            selector = self.selector if self.selector and keys(found) else "$"
+            advice = to_write(data_selector=selector, paginator=SINGLE_PAGE)
+            hints.append(f"If this is its one record, {advice}")
+        return "\n".join(hints)
 
     def _guess(self, document: Any) -> list[str]:
         """The path of the likeliest list; an empty one if the document has none."""
@@ -81,7 +99,7 @@ class RowFinder:
             explains = REMARK.fullmatch(path[0]) and "message" in document and not is_usual
             is_field = "id" in document and not (is_usual or has_objects)
             if is_named or not (ERROR.fullmatch(path[0]) or explains or is_field):
-                ranks[path] = is_named, is_usual, has_objects, not ENVELOPE.fullmatch(path[-1])
+                ranks[path] = is_named, is_usual, has_objects, not is_envelope(path[-1])
         return [*max(ranks, key=ranks.__getitem__)] if ranks else []
 
     def _find(self, document: Any, path: list[str]) -> Any:
@@ -114,7 +132,7 @@ class RowFinder:
         if not isinstance(found, dict) or (is_bare(found) and not self.selector):
             return False
         is_rich = any(map(IDENTITY.fullmatch, found)) or find_all_lists(found, result=[])
-        return bool(is_rich) or not self.is_paged
+        return bool(is_rich) or self.paging in ("auto", "single_page")
 
     def _check_fields(self, response: Response, record: dict[str, Any]) -> None:
         """An object may replace a table only if it is like the last one, or like the table."""
@@ -133,7 +151,7 @@ class RowFinder:
 
     def _refusal(self, response: Response, document: Any) -> RunError:
         if isinstance(document, dict):  # Its other keys may hold personal data.
-            document = {key: document[key] for key in document if ENVELOPE.fullmatch(key)}
+            document = {key: document[key] for key in document if is_envelope(key)}
         return self._error(
             response,
             f"an error in place of rows{excerpt(response, str(document or ''))}",
@@ -145,13 +163,13 @@ class RowFinder:
         return RunError(f"{self.resource}: {answered} with {what}", hint)
 
 
-def _is_empty(document: Any, is_absent: bool) -> bool:
+def _is_empty(response: Response, is_absent: bool) -> bool:
     """Some APIs leave an empty list out, or make it null."""
-    if not isinstance(document, dict):
+    if not isinstance(document := response.json(), dict):
         return False
     if document.keys() <= {"kind", "etag"}:
         return not _replaced_columns()
-    counts_none = announced_total(document) == 0
+    counts_none = Signs(response, []).announced_total() == 0
     present = {key: value for key, value in document.items() if value is not None}
     return counts_none if is_absent else is_bare(present) and (counts_none or present != document)
 
