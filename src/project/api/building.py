@@ -83,7 +83,7 @@ class Building(Session):
                 time.sleep(watch.GLANCE_MILLISECONDS / 1000)
 
     def _transformations(self, names: Sequence[str]) -> list[Step]:
-        return [step for step in plan(self.manifest.graph(), names) if step[0] == "transformation"]
+        return [step for step in plan(self.graph(), names) if step[0] == "transformation"]
 
     def _warm_up(self, steps: Sequence[Step]) -> None:
         entries = self.manifest.transformations

@@ -50,7 +50,7 @@ class Project(Building):
 
     def plan(self, *names: str) -> list[Step]:
         """The (kind, name) pairs that `run` would go through, in order."""
-        return plan(self.manifest.graph(), names)
+        return plan(self.graph(), names)
 
     def run(
         self,

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 from project.backends import context_of
 from project.errors import RunError
 from project.manifest import Manifest
+from project.manifest.resolved import Step
 from project.masking import mask
 from project.outcome import Kind, Outcome
+from project.run.order import step_graph
 
 if TYPE_CHECKING:
     from project.environment.context import Context
@@ -25,6 +27,10 @@ class Session:
     @cached_property
     def context(self) -> "Context":
         return context_of(self.manifest)
+
+    def graph(self) -> dict[Step, set[Step]]:
+        """Each (kind, name) of a step, with those that it runs after."""
+        return step_graph(self.manifest)
 
     @contextmanager
     def active(self) -> Iterator[None]:

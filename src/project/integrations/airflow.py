@@ -23,7 +23,7 @@ def airflow_dag(project: Project, **settings: Any) -> "DAG":
         return run()
 
     name = identifier(f"{project.manifest.project.name}_{project.manifest.profile}")
-    graph = project.manifest.graph()
+    graph = project.graph()
     with DAG(**{"dag_id": name, "catchup": False, "max_active_runs": 1, **settings}) as dag:
         tasks = {step: operator(step) for step in graph}
         for step, needs in graph.items():

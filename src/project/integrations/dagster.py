@@ -29,4 +29,4 @@ def dagster_assets(project: Project) -> "list[dagster.AssetsDefinition]":
 
         return materialize
 
-    return [asset(step, needs) for step, needs in project.manifest.graph().items()]
+    return [asset(step, needs) for step, needs in project.graph().items()]

@@ -3,6 +3,7 @@
 import re
 from difflib import get_close_matches
 from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 
 from project.errors import UsageError, suggest
 from project.manifest.document import Keys
@@ -28,6 +29,7 @@ def link(manifest: Manifest) -> list[UsageError]:
         for index, binding in enumerate(cache.outputs):
             links.need("dataset", binding.dataset, ("caches", name, "outputs", index, "dataset"))
     links.inputs()
+    links.after()
     links.credentials()
     links.commercial_types()
     links.misspelt_overlays()
@@ -139,6 +141,15 @@ class _Links:
                 keys = ("caches", name, "inputs", index, "dataset")
                 self.need("dataset", binding.dataset, keys, implicit=False)
 
+    def after(self) -> None:
+        steps, tree = self.manifest.steps(), self.manifest.tree
+        for (kind, name), entry in steps.items():
+            for index, other in enumerate(entry.after):
+                if not (tree.find("pipelines", other) or tree.find("transformations", other)):
+                    problem = f"is to run after '{other}', which is no pipeline or transformation"
+                    hint = suggest(other, (known for _, known in steps))
+                    self.refuse((f"{kind}s", name, "after", index), problem, hint)
+
     def credentials(self) -> None:
         """A pipeline's credentials become its destination's: locks, queries and dbt follow them."""
         first: dict[str, str] = {}
@@ -178,9 +189,14 @@ class _Links:
             steps = TopologicalSorter(self.manifest.graph()).static_order()
             return [name for kind, name in steps if kind == "transformation"]
         except CycleError as error:
-            names = [name for _, name in error.args[1]]
-            problem = f"is part of a cycle: {' -> '.join(names)}"
-            self.refuse(("transformations", names[0]), problem, "Remove one of the inputs.")
+            cycle, entries = error.args[1], self.manifest.steps()
+            problem = f"is part of a cycle: {' -> '.join(name for _, name in cycle)}"
+            keys: Keys = ("transformations", cycle[0][1])
+            hint = "Remove one of the inputs."
+            for (_, earlier), (kind, name) in pairwise(cycle):
+                if earlier in entries[kind, name].after:
+                    keys, hint = (f"{kind}s", name, "after"), f"Remove '{earlier}' from 'after'."
+            self.refuse(keys, problem, hint)
             return []
 
     def place_outputs(self, name: str) -> None:

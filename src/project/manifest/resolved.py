@@ -1,5 +1,6 @@
 """The manifest as one profile sees it."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
@@ -123,18 +124,30 @@ class Manifest:
             return [binding.dataset for binding in cache.outputs]
         return [entry.output] if entry.output else []
 
+    def outputs(self, step: Step) -> list[str]:
+        """The datasets that a step writes."""
+        kind, name = step
+        return [self.pipelines[name].dataset_name] if kind == "pipeline" else self.writes(name)
+
+    def steps(self) -> dict[Step, Pipeline | Transformation]:
+        found: dict[Step, Pipeline | Transformation] = {}
+        found |= {("pipeline", name): entry for name, entry in self.pipelines.items()}
+        return found | {("transformation", name): t for name, t in self.transformations.items()}
+
     def graph(self) -> dict[Step, set[Step]]:
-        """Each pipeline and transformation, with the steps that write what it reads."""
-        writers: dict[str, set[Step]] = {}
-        graph: dict[Step, set[Step]] = {("pipeline", name): set() for name in self.pipelines}
-        for name, pipeline in self.pipelines.items():
-            writers.setdefault(pipeline.dataset_name, set()).add(("pipeline", name))
-        for name in self.transformations:
-            for dataset in self.writes(name):
-                writers.setdefault(dataset, set()).add(("transformation", name))
-        for name in self.transformations:
-            step: Step = ("transformation", name)
-            graph[step] = {w for read in self.reads(name) for w in writers.get(read, ())} - {step}
+        """Each step, with those that write its `inputs` and those that its `after` names."""
+        steps, writers = self.steps(), defaultdict(set)
+        for step in steps:
+            for dataset in self.outputs(step):
+                writers[dataset].add(step)
+        graph: dict[Step, set[Step]] = {}
+        for step, entry in steps.items():
+            inputs = self.reads(step[1]) if step[0] == "transformation" else []
+            graph[step] = {writer for dataset in inputs for writer in writers[dataset]} - {step}
+            for name in entry.after:
+                named: set[Step] = steps.keys() & {("pipeline", name), ("transformation", name)}
+                # A pipeline and a transformation may share a name.
+                graph[step] |= named - {step} or named
         return graph
 
     def transformation_path(self, name: str) -> Path:

@@ -3,7 +3,6 @@
 import logging
 import os
 import pickle
-import re
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
@@ -11,8 +10,8 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
-from pathlib import Path
 
+from project.backends.access import places
 from project.environment.context import Context
 from project.errors import Interrupted, RunError
 from project.extract.declaration import Declaration
@@ -40,7 +39,7 @@ def run_steps(
     failed: set[Step] = set()
     for group in turns(context, steps, jobs):
         if group[1:]:
-            schedule = Schedule(context.manifest, group, failed)
+            schedule = Schedule(context, group, failed)
             ended = _side_by_side(context, schedule, jobs, replace(runner, shares_destination=True))
         else:
             ended = in_turn(context, group, partial(runner, context), failed)
@@ -114,32 +113,8 @@ def _is_free(context: Context, step: Step) -> bool:
     source = manifest.pipelines[step[1]].source
     if not Declaration(context, source).is_built_in:
         return False
-    given = context.arguments("sources", source)
-    read = _texts({key: given.get(key) for key in ("path", "bucket_url", "credentials")})
-    written = [str(manifest.project.data_dir), str(manifest.project.local_dir)]
-    written += (
-        t for name in manifest.destinations for t in _texts(context.arguments("destination", name))
-    )
-    ours = {_place(text, manifest.project.local_dir) for text in written}
-    theirs = {_place(text, manifest.root) for text in read}
-    return not any(a.startswith(b) or b.startswith(a) for a in ours for b in theirs)
-
-
-def _texts(value: object) -> Iterator[str]:
-    """The values that may name a place."""
-    if isinstance(value, dict):
-        for key, item in value.items():
-            if isinstance(item, dict) or re.search(
-                "path|url|credentials|database|catalog|storage", key
-            ):
-                yield from _texts(item)
-    elif isinstance(value, str):
-        yield value
-
-
-def _place(text: str, start: Path) -> str:
-    """A path or a URL, without the driver and the user by which it is reached."""
-    if url := re.fullmatch(r"[\w+]+://(?:[^/]*@)?([^/?]+/?[^?]*).*", text):
-        return url[1].rstrip("/") + "/"
-    path = re.sub(r"^[\w+]+:///", "", text)
-    return f"{(start / Path(path).expanduser()).resolve()}{os.sep}"
+    read = places.of_source(context.settings, source)
+    own = [manifest.project.data_dir, manifest.project.local_dir]
+    written = [places.of_destination(context.settings, name) for name in manifest.destinations]
+    written.append(places.Places([], [places.folder(str(each), each) for each in own]))
+    return not any(map(read.meet, written))

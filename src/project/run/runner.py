@@ -91,7 +91,7 @@ def in_turn(
     failed: set[Step] | None = None,
 ) -> Iterator[Outcome]:
     """`failed` has the steps that have failed so far, and gains these."""
-    schedule = Schedule(context.manifest, steps, set() if failed is None else failed)
+    schedule = Schedule(context, steps, set() if failed is None else failed)
     while step := schedule.take():
         outcome = schedule.skipped(step) or run(*step)
         yield schedule.ended(outcome)

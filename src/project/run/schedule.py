@@ -2,17 +2,22 @@
 
 from collections.abc import Sequence
 
-from project.manifest import Manifest
+from project.environment.context import Context
 from project.manifest.resolved import Step
 from project.outcome import Outcome
-from project.run.graph import reachable
+from project.run.graph import Graph, reachable
+from project.run.order import step_graph
+
+
+def _graph(context: Context, _: str) -> Graph:
+    return step_graph(context.manifest)
 
 
 class Schedule:
     """A failure skips what depends on it and lets the rest finish."""
 
-    def __init__(self, manifest: Manifest, steps: Sequence[Step], failed: set[Step]) -> None:
-        graph = manifest.graph()
+    def __init__(self, context: Context, steps: Sequence[Step], failed: set[Step]) -> None:
+        manifest, graph = context.manifest, context.once(_graph, "steps")
         self._needs = {step: reachable(graph, {step}) for step in steps}
         self._waiting, self._unended = list(steps), set(steps)
         self._failed = failed

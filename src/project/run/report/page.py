@@ -14,6 +14,7 @@ from project.run import waiting
 from project.run.history import History
 from project.run.history.health import check_health
 from project.run.lineage.graph import Lineage, Place
+from project.run.order import step_graph
 from project.run.report.lineage import Rejects, ShownTable, Tables, trace
 from project.run.report.ways import stops
 
@@ -60,6 +61,7 @@ def render(
         manifest=manifest,
         now=datetime.now(UTC),
         checks=check_health(history),
+        after=step_graph(manifest),
         runs=runs,
         tables=list(tables.values()),
         ids={table: f"t{number}" for number, table in enumerate([*tables.values(), *boxes])},
