@@ -9,7 +9,7 @@ from functools import partial
 
 from project import Project
 
-PUBLISHING = ("publish", "run", "_keep_only_changes", "discard")
+PUBLISHING = ("publish", "run", "_swap", "_copy_over", "take_from", "discard")
 
 
 def in_a_fork(work):

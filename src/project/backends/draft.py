@@ -35,11 +35,10 @@ class Writes:
     relations: list[Relation] = field(default_factory=list)
     # Those that build on their stored rows: incremental models and snapshots.
     continued: list[Relation] = field(default_factory=list)
-    seeds: list[Relation] = field(default_factory=list)
+    # The schemas of all the project's nodes and sources, whether or not they are built.
+    schemas: set[str] = field(default_factory=set)
     # Those whose `grants` the dbt project states.
     granted: list[Relation] = field(default_factory=list)
-    # In lower case, words that may name the tables which hooks write to.
-    hook_words: set[str] = field(default_factory=set)
 
 
 class Overtaken(RunError):
@@ -75,7 +74,7 @@ class Draft:
     threads: ClassVar[int | None] = None
 
     def __init__(self, backend: Home, name: str) -> None:
-        self.backend = backend
+        self.backend, self.name = backend, name
         self.id = short_hash(name)
 
     def begin(self, token: str) -> None:
@@ -105,7 +104,7 @@ class Draft:
         """After a failed build, publish only these, as the draft has them. The draft stays.
 
         Each comes after those that it reads. One that the draft lacks or did not change is left
-        as it is. The views in `as_tables` read what is held back, so their rows are published.
+        as it is. Those in `as_tables` read what is held back: of a view, publish the rows.
         """
 
     def close(self) -> None:
@@ -120,6 +119,9 @@ class Draft:
             f"--atomic needs DuckLake, and {self.backend.what} is of type '{self.backend.kind}'",
             "Leave it out, or run only the steps that write to a lake.",
         )
+
+    def fail(self) -> None:
+        """After a failure in `standing_in`: publish what its builds gave to `publish_part`."""
 
     def published(self) -> AbstractContextManager[Readers]:
         """Reads what everybody sees."""
@@ -149,6 +151,29 @@ class Draft:
     def versions(self, reader: Reader) -> dict[str, str]:
         """Texts that change whenever a published table does, where that takes no scan."""
         return {}
+
+
+class InPlace(Draft):
+    """For `in_place: true`. The back end's own draft still tells what is published."""
+
+    def __init__(self, unused: Draft) -> None:
+        super().__init__(unused.backend, unused.name)
+        self.unused = unused
+
+    def begin(self, token: str) -> None:
+        self.unused.discard()
+
+    def published(self) -> AbstractContextManager[Readers]:
+        return self.unused.published()
+
+    def epoch(self) -> str | None:
+        return self.unused.epoch()
+
+    def views(self, reader: Reader) -> dict[str, str]:
+        return self.unused.views(reader)
+
+    def versions(self, reader: Reader) -> dict[str, str]:
+        return self.unused.versions(reader)
 
 
 def short_hash(text: str) -> str:

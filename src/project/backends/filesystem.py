@@ -228,8 +228,7 @@ class Filesystem(Backend[FilesystemDestinationClientConfiguration]):
         return target
 
     def dbt_session(self, schema: str, inputs: list[str]) -> AbstractContextManager[None]:
-        known = {self.schema_name(name) for name in [*inputs, *self.declared.all_datasets]}
-        return workspace(self, schema, known)
+        return workspace(self, schema, inputs)
 
 
 def _folders(fs: AbstractFileSystem, path: str) -> list[str]:

@@ -212,6 +212,10 @@ class Transformation(Model):
     vars: dict[str, Any] = _doc("dbt variables.", {})
     # The repr counts as the transformation's code, and these do not decide what is made.
     after: Names = _doc(AFTER, [], repr=False)
+    in_place: bool = _doc("Build as plain dbt does, and hold nothing back.", False, repr=False)
+    always_publish: str | None = _doc(
+        "A dbt selector: what is published even when the build fails.", repr=False
+    )
 
 
 ENTITIES: dict[str, type[Model]] = {

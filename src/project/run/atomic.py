@@ -9,7 +9,7 @@ from project.backends.draft import WHOLE_RUN
 from project.environment.context import Context
 from project.environment.failures import explain
 from project.environment.locks import pipeline_lock
-from project.errors import UsageError
+from project.errors import ProjectError, UsageError
 from project.manifest.resolved import Step
 from project.outcome import Outcome
 from project.run.history import History
@@ -51,6 +51,12 @@ def run_atomically(
             except Exception as error:
                 failure, last = explain(error, context), outcomes[-1]
                 last.status, last.error, last.exit_code = "failed", str(failure), failure.exit_code
+        else:
+            try:
+                draft.fail()
+            except ProjectError as error:
+                failed = next(outcome for outcome in outcomes if outcome.error)
+                failed.notes.append(f"store_failures and always_publish: {error.message}")
     is_undone = any(outcome.error for outcome in outcomes)
     for outcome in outcomes:
         outcome.location = outcome.location and home.location

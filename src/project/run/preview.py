@@ -1,7 +1,7 @@
 """`preview` builds out of sight and shows what would change. `publish` makes that build visible."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -43,7 +43,8 @@ def preview(context: Context, planned: Sequence[Step]) -> Preview:
     if not able:
         raise UsageError(
             "there is nothing that can be previewed",
-            "It takes dbt with no cache, on DuckLake, DuckDB, PostgreSQL, Delta, Iceberg or files.",
+            "It takes dbt with no cache and no `in_place`, on DuckLake, DuckDB, PostgreSQL, Delta,"
+            " Iceberg or files.",
         )
 
     def work(context: Context, outcome: Outcome, name: str) -> None:
@@ -54,9 +55,10 @@ def preview(context: Context, planned: Sequence[Step]) -> Preview:
         draft, code = step.draft(PREVIEW), step.code()
         earlier = [build for other, build in kept.builds.items() if able[other].home is step.home]
         last, options = last_build(context, name), Options(if_changed=True, writes_json=False)
-        build = transforms.build_in(
-            draft, step, code, outcome, last, options, earlier=earlier, token=kept.token
-        )
+        with closing(draft):
+            build = transforms.build_in(
+                draft, step, code, outcome, last, options, earlier=earlier, token=kept.token
+            )
         if build and build.ids:
             kept.builds[name], kept.code[name] = build, text_digest([code])
             shown.tables += differences(step, draft, build)
@@ -97,7 +99,8 @@ def publish(context: Context) -> list[Outcome]:
         for home in dict.fromkeys(step.home for step in steps.values()):
             names = [name for name, step in steps.items() if step.home is home]
             built = [(kept.builds[name], codes[name], outcomes[name]) for name in names]
-            transforms.publish(home.draft(PREVIEW), built)
+            with closing(home.draft(PREVIEW)) as draft:
+                transforms.publish(draft, built)
             for name in names:
                 steps[name].touched.unlink(missing_ok=True)
                 home.note_run(steps[name].output, f"transformation {name}", began)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from uuid import uuid4
 
@@ -14,7 +14,8 @@ from project.transform.comparison import differences
 from project.transform.dbt import build as builds
 from project.transform.dbt import process, running
 from project.transform.dbt.build import Build, Options
-from project.transform.dbt.graph import live_marts
+from project.transform.dbt.graph import Node, live_marts
+from project.transform.dbt.project import Ran
 from project.transform.difference import Difference
 from project.transform.digest import Stamps, stamps_of, text_digest
 from project.transform.on_cache import run_on_cache
@@ -32,11 +33,12 @@ def transform(
 ) -> list[Difference]:
     """`last` is its last outcome that did not fail. Returns the changes, if it `compares`."""
     step.require_code()
-    with step.lock():
-        if step.cache:
+    if step.cache:
+        with step.lock():
             run_on_cache(step, outcome, last, options)
-            return []
-        draft, code = step.draft(), step.code()
+        return []
+    with step.lock(), closing(step.draft()) as draft:
+        code = step.code()
         if not (build := build_in(draft, step, code, outcome, last, options)):
             return []
         is_shown = compares and build.ids and draft.is_hidden
@@ -90,6 +92,7 @@ def build_in(
             else:
                 outcome.notes.append(f"dbt found nothing to build in {step.path}")
             return build
+        always = running.always_published(step, project, outcome)
         if not any(each.ids for each in earlier):
             draft.begin(token or uuid4().hex)
         if draft.is_hidden:
@@ -102,19 +105,28 @@ def build_in(
         work_dir = step.work_dir / PREVIEW if token else step.work_dir
         published = project
         project = replace(step.dbt_project(draft), worker=worker, work_dir=work_dir)
+        nodes: list[Ran] = []
         try:
             with draft.dbt_session(project.target.schema, step.entry.inputs):
                 nodes = running.run(
                     build, project, schemas, options, draft.holds_drops, draft.threads
                 )
+            failure = project.tell(outcome, nodes)
+        except RunError as error:
+            failure = error
         finally:
             published.write_profile()  # An editor reads it, and the draft will be gone.
-    failure = project.tell(outcome, nodes)
     running.name_real_schemas(build, project, schemas, outcome)
     if failure:
-        _explain(failure, step, draft, build, outcome)
         with suppress(ProjectError):
             running.show_failed_rows(outcome, nodes, draft, project)
+        shown: list[Node] = []
+        if _is_out_of_sight(step, draft) and not token:
+            try:
+                shown = running.publish_anyway(build, always, nodes, draft, step.home.is_draft)
+            except ProjectError as error:
+                outcome.notes.append(f"store_failures and always_publish: {error.message}")
+        _explain(failure, step, draft, build, outcome, shown)
         raise failure
     if build.drops:
         draft.drop(build.drops)
@@ -127,12 +139,20 @@ def _is_out_of_sight(step: Transformation, draft: Draft) -> bool:
 
 
 def _explain(
-    failure: RunError, step: Transformation, draft: Draft, build: Build, outcome: Outcome
+    failure: RunError,
+    step: Transformation,
+    draft: Draft,
+    build: Build,
+    outcome: Outcome,
+    shown: list[Node],
 ) -> None:
+    """`shown` are the nodes that were published in spite of the failure."""
     if _is_out_of_sight(step, draft):
-        outcome.held_back = [node.name for node in build.models]
+        published = {node.id for node in shown}
+        outcome.held_back = [node.name for node in build.models if node.id not in published]
         look = f'Look at the failed build: project transformation {step.name} query "SQL"'
-        failure.hint = f"Nothing was published. {look}\n{failure.hint}"
+        but = " but stored failures and what always_publish selects" if shown else ""
+        failure.hint = f"Nothing was published{but}. {look}\n{failure.hint or ''}".strip()
     if draft.is_hidden and draft.keeps_views and (live := live_marts(build.graph)):
         outcome.notes.append(
             f"views show the loaded rows, tested or not: {', '.join(live)}."
@@ -156,8 +176,8 @@ def publish(draft: Draft, built: Sequence[tuple[Build, dict[str, object], Outcom
             )
             for b, *_ in built
         ]
-    # A hook may have written to any table.
-    is_known = not any(node.hook_words for build, *_ in built for node in build.graph.values())
+    # A hook or a macro may have written to any table.
+    is_known = not any(build.ids for build, *_ in built)
     for (build, code, outcome), now in zip(built, fresh, strict=True):
         known_in = epoch if is_known and build.epoch == before else None
         outcome.memory, is_whole = builds.remember(build, now, known_in)

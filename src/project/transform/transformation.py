@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from project.backends import home_of
 from project.backends.base import Backend
-from project.backends.draft import Draft
+from project.backends.draft import Draft, InPlace
 from project.environment.context import Context
 from project.environment.locks import hold
 from project.transform.cache.store import INPUTS, OUTPUTS, Store
@@ -48,7 +48,10 @@ class Transformation:
     def draft(self, name: str | None = None) -> Draft:
         """Its own, or a shared one."""
         name = name or f"build {self.name}"
-        return Draft(self.home, name) if self.writes_elsewhere else self.home.draft(name)
+        if self.writes_elsewhere:
+            return Draft(self.home, name)
+        draft = self.home.draft(name)
+        return InPlace(draft) if self.entry.in_place and draft.is_hidden else draft
 
     @contextmanager
     def lock(self) -> Iterator[None]:

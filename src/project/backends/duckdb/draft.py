@@ -1,64 +1,35 @@
-"""A draft of a DuckDB file is a second file of the same name, so dbt's SQL is right in both.
+"""A draft of a DuckDB file is a copy of it, which takes the file's place on publishing.
 
-It has the first one's views, macros and types, and a view in the place of each table. Only the
-tables that the build adds to are copied in.
+Other writers are kept out during a build. They are not while a preview waits, so a preview keeps a
+second copy, by which its changes can be told from theirs.
 """
 
 import json
+import os
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence, Set
+from contextlib import ExitStack, contextmanager, suppress
+from io import FileIO
 from pathlib import Path
-from typing import Protocol, TypedDict
+from typing import Any, Protocol
 
 import duckdb
 from duckdb import DuckDBPyConnection as Connection
 
 from project import duck
 from project.backends.dbt_target import DbtTarget
-from project.backends.draft import Draft, Home, Overtaken, Relation, Writes
+from project.backends.draft import PREVIEW, Draft, Home, Overtaken, Relation
+from project.backends.duckdb import in_dbt
+from project.backends.duckdb.objects import Database, place, store_rows
 from project.backends.readers.base import Reader, Readers
-from project.backends.readers.duckdb import readers_on, rows_digest, view_definitions
+from project.backends.readers.duckdb import readers_on, view_definitions
 from project.environment.locks import Busy
 from project.errors import RunError
 from project.sql import identifier, literal
 
-PUBLISHED, DRAFT = "_project_published", "_project_draft"
-# Each object as `drop` takes it, with its definition. Those that may depend on others come first.
-OBJECTS = """
-    select kind, schema_name, name, string_agg(definition, ' ' order by definition) from (
-        select 1 as rank, 'view' as kind, database_name, schema_name, view_name as name,
-            view_oid as oid, concat(sql, comment) as definition
-            from duckdb_views() where not internal
-        union all select 2, 'table', database_name, schema_name, table_name, table_oid, ''
-            from duckdb_tables()
-        {macros}
-        union all select 4, 'sequence', database_name, schema_name, sequence_name, sequence_oid, sql
-            from duckdb_sequences()
-        union all select 5, 'type', database_name, schema_name, type_name, type_oid,
-            concat(labels::text) from duckdb_types() where not internal
-    ) where database_name = current_database() group by 1, 2, 3 order by min(rank), min(oid) desc
-"""
-# Listing them takes longer than all the rest.
-MACROS = """
-    union all select 3, if(function_type = 'macro', 'macro', 'macro table'), database_name,
-        schema_name, function_name, function_oid, concat(parameters::text, macro_definition)
-        from duckdb_functions() where not internal and macro_definition is not null
-"""
-
-
-class State(TypedDict):
-    token: str
-    # The objects as the draft began with them.
-    untouched: dict[str, str]
-    # That of the published file then.
-    epoch: str | None
-    # The tables that a view stands in for, and the digests of those that were copied in.
-    stand_ins: list[tuple[str, str]]
-    copied: dict[str, str]
-    outputs: list[str]
-    # Set once publishing has begun, which takes the rest out of the draft.
-    changed: list[str] | None
+BASE, PART = "_project_base", "_project_part"
+# From the published file, the draft and the file as the draft began: the places to publish.
+Choice = Callable[[Database, Database, Database], set[str]]
 
 
 class InFile(Home, Protocol):
@@ -68,126 +39,120 @@ class InFile(Home, Protocol):
 
 
 class DuckDbDraft(Draft):
-    is_hidden = holds_drops = True
+    is_hidden = True
     backend: InFile
 
-    @property
-    def folder(self) -> Path:
-        return Path(f"{self.backend.path}.drafts", self.id)
-
-    @property
-    def file(self) -> Path:
-        return self.folder / self.backend.path.name
+    def __init__(self, backend: InFile, name: str) -> None:
+        super().__init__(backend, name)
+        self.folder = Path(f"{backend.path}.drafts", self.id)
+        # Of the same name, which is the database's name in SQL.
+        self.file = self.folder / backend.path.name
+        self.base, self.part = Path(f"{self.file}.base"), Path(f"{self.file}.part")
+        self._held: ExitStack | None = None
 
     def begin(self, token: str) -> None:
         self.discard()
         self.folder.mkdir(parents=True)
-        if not self.backend.path.exists():
-            duck.database(self.backend.path).close()
-        with self._open_draft() as connection:
-            connection.execute(f"copy from database {PUBLISHED} to {_name(connection)} (schema)")
-            tables = connection.execute(
-                "select schema_name, table_name from duckdb_tables()"
-                " where database_name = current_database() order by table_oid desc"
-            ).fetchall()
-            connection.begin()
-            for table in tables:
-                name = identifier(*table)
-                connection.execute(
-                    f"drop table {name}; create view {name} as from {PUBLISHED}.{name}"
-                )
-            connection.commit()
-            objects, epoch = _objects(connection), self.epoch()
-        self._save(
-            State(
-                token=token,
-                untouched=objects,
-                epoch=epoch,
-                stand_ins=tables,
-                copied={},
-                outputs=[],
-                changed=None,
-            )
-        )
+        is_preview = self.name == PREVIEW
+        held = self._keep_writers_out(waits_for_readers=not is_preview)
+        # It stays open, because closing any handle of a file frees the process's lock on it.
+        published = held.enter_context(FileIO(self.backend.path))
+        for copy in [self.file, self.base] if is_preview else [self.file]:
+            self._copy(published, copy)
+        state = json.dumps({"token": token, "epoch": self.epoch()})
+        (self.folder / "state.new").write_text(state, encoding="utf-8")
+        (self.folder / "state.new").replace(self.folder / "state")
 
     def token(self) -> str | None:
         with suppress(FileNotFoundError):
-            return self._state()["token"]
+            self.file.stat()  # A kill may have come right after it took the file's place.
+            return str(self._state()["token"])
         return None
-
-    def prepare(self, writes: Writes) -> dict[Relation, str]:
-        state = self._state()
-        outputs, continued, seeds = (
-            {relation.key for relation in listed}
-            for listed in (writes.relations, writes.continued, writes.seeds)
-        )
-        tables = [Relation(*table) for table in state["stand_ins"]]
-        state["outputs"] += [f"table {identifier(*t)}" for t in tables if t.key in outputs]
-        hooked = {t.key for t in tables if t.name.lower() in writes.hook_words} - outputs
-        state["stand_ins"] = [t for t in tables if t.key not in outputs | hooked]
-        if needed := [table for table in tables if table.key in continued | seeds | hooked]:
-            with self._open_draft() as connection:
-                for table in reversed(needed):
-                    connection.execute(f"drop view if exists {identifier(*table)}")
-                    if table.key not in seeds:  # dbt makes those anew.
-                        state["copied"][identifier(*table)] = _copy_in(connection, table)
-        self._save(state)
-        return {}
 
     def dbt_target(self, schema: str) -> DbtTarget:
         target = self.backend.dbt_target(schema)
-        attached = {"path": str(self.backend.path), "alias": PUBLISHED, "read_only": True}
-        target.output |= {"path": str(self.file), "attach": [attached]}
-        # The rows are compressed when they are published, and once is enough.
-        target.output["settings"] |= {"force_compression": "uncompressed"}
+        target.surround(in_dbt.__file__, published=str(self.backend.path), copy=str(self.file))
         return target
 
-    def drop(self, statements: Sequence[str]) -> None:
-        with self._open_draft() as connection:
-            for statement in statements:
-                with suppress(duckdb.CatalogException):  # A view may stand in for the table.
-                    connection.execute(statement.replace("drop table", "drop view", 1))
-                try:
-                    connection.execute(statement)
-                except duckdb.Error as error:
-                    raise RunError(f"nothing was published: {error}") from None
-
     def publish(self, last_hooks: Sequence[str] = ()) -> None:
-        state = self._state()
-        with self._when_free(self.backend.path) as connection:
-            database = _name(connection)
-            if self.epoch() != state["epoch"]:
-                _check_untouched(connection, state["copied"])
-            connection.execute(f"attach {literal(self.file)} as {DRAFT}; use {DRAFT}")
-            changed = self._keep_only_changes(connection, database, state)
-            try:
-                connection.execute(f"use {database}; begin")
-                for each in _objects(connection, any(c.startswith("macro ") for c in changed)):
-                    if _place(each) in changed:
-                        connection.execute(f"drop {each}")
-                connection.execute(f"copy from database {DRAFT} to {database}; commit")
-            except duckdb.Error as error:
-                raise RunError(f"nothing was published: {error}") from None
+        if "untouched" in (state := self._state()):
+            self._copy_over(lambda published, draft, _: _of_first_format(state, published, draft))
+        elif not self._swap():
+            self._copy_over(_changed)
         self.discard()
 
-    def _keep_only_changes(self, connection: Connection, database: str, state: State) -> set[str]:
-        """Returns the places of the objects that the build made, changed or dropped."""
-        now = _objects(connection)
-        if state["changed"] is None:
-            same = {each for each, text in state["untouched"].items() if now.get(each) == text}
-            for name, digest in state["copied"].items():
-                table = f"table {name}"
-                is_hooked = table in now and table not in state["outputs"]
-                if is_hooked and _is_as_copied(connection, database, name, digest):
-                    same |= {table, f"view {name}"}
-            state["changed"] = [_place(each) for each in {*now, *state["untouched"]} - same]
-            self._save(state)
-        changed = set(state["changed"] or ())
-        drops = "".join(f"drop {each};" for each in now if _place(each) not in changed)
-        connection.execute(f"begin; {drops} commit")
-        return changed
+    def publish_part(self, relations: Sequence[Relation], as_tables: Set[Relation]) -> None:
+        with self._publishing(), self._open(self.file) as connection:
+            for view in as_tables:
+                store_rows(connection, view)
+        wanted = {place("table", identifier(*relation)) for relation in relations}
+        self._copy_over(lambda _, draft, __: wanted & draft.objects.keys())
+
+    def _swap(self) -> bool:
+        """False, with nothing changed, if the file has been written to or cannot be replaced."""
+        with self._open(self.file) as connection:
+            connection.execute("checkpoint")
+        with self.file.open("r+b") as draft:
+            os.fsync(draft)
+        if not self._held:
+            self._keep_writers_out(waits_for_readers=True)
+        if self.epoch() != self._state()["epoch"]:
+            return False
+        path = self.backend.path.resolve()
+        shutil.copymode(path, self.file)
+        if os.name == "nt":  # There, a file that anybody has open cannot be replaced.
+            self.close()
+        try:
+            old, new = path.stat(), self.file.stat()
+            if (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid):
+                shutil.chown(self.file, old.st_uid, old.st_gid)
+            self.file.replace(path)
+        except OSError:  # It is another user's, or mounted by itself in a container.
+            return False
+        return True
+
+    def _copy_over(self, choose: Choice) -> None:
+        """Copy some objects into the published file, in one transaction."""
+        self.close()
+        with FileIO(self.file) as draft:
+            self._copy(draft, self.part)
+        with self._publishing(), self._open(self.backend.path) as connection:
+            [(name,)] = connection.execute("select current_database()").fetchall()
+            base = published = Database(connection, name)
+            state = self._state()
+            if self.epoch() != state["epoch"] and "untouched" not in state:
+                if not self.base.exists():
+                    raise Overtaken(self.backend.what)
+                connection.execute(f"attach {literal(self.base)} as {BASE} (read_only)")
+                base = Database(connection, BASE)
+            connection.execute(f"attach {literal(self.part)} as {PART}")
+            part = Database(connection, PART)
+            places = choose(published, part, base)
+            part.keep_only(places)
+            places |= part.objects.keys()
+            for at in sorted(places):
+                is_schema = at.startswith("schema ")
+                if base is not published and not is_schema and published.differs(base, at):
+                    kind, name, _ = published.objects.get(at) or base.objects[at]
+                    raise Overtaken(f"{kind} {name}")
+            published.take_from(part, places)
+
+    @contextmanager
+    def _publishing(self) -> Iterator[None]:
+        try:
+            yield
+        except duckdb.Error as error:
+            raise RunError(f"nothing was published: {error}", "Build again.") from None
+        finally:
+            self.part.unlink(missing_ok=True)
+
+    def close(self) -> None:
+        if self._held:
+            self._held.close()
+        self._held = None
 
     def discard(self) -> None:
+        self.close()
         (self.folder / "state").unlink(missing_ok=True)
         shutil.rmtree(self.folder, ignore_errors=True)
         with suppress(OSError):
@@ -196,100 +161,96 @@ class DuckDbDraft(Draft):
     @contextmanager
     def published(self) -> Iterator[Readers]:
         path = self.backend.path
-        with self._when_free(path, read_only=True) if path.exists() else duck.scratch() as opened:
+        with self._open(path, read_only=True) if path.exists() else duck.scratch() as opened:
             yield readers_on(opened)
 
     @contextmanager
     def drafted(self) -> Iterator[Readers]:
-        with self._open_draft(read_only=True) as connection:
+        if "untouched" in self._state():
+            raise RunError("that build is an earlier version's", "Build or preview again.")
+        with self._open(self.file, read_only=True) as connection:
             yield readers_on(connection)
 
     def epoch(self) -> str | None:
-        files = [self.backend.path, Path(f"{self.backend.path}.wal")]
-        found = [file.stat() for file in files if file.exists()]
+        found = [
+            file.stat() for file in (self.backend.path, *_logs(self.backend.path)) if file.exists()
+        ]
         return str([(each.st_ino, each.st_size, each.st_mtime_ns) for each in found])
 
     def views(self, reader: Reader) -> dict[str, str]:
         return view_definitions(reader)
 
-    def _open_draft(self, read_only: bool = False) -> Connection:
-        attach = f"attach if not exists {literal(self.backend.path)} as {PUBLISHED} (read_only)"
-        return self._when_free(self.file, read_only, attach)
+    def _keep_writers_out(self, waits_for_readers: bool) -> ExitStack:
+        """Until `close`, the file is open for reading, and has no write-ahead log.
 
-    def _when_free(self, file: Path, read_only: bool = False, first: str = "") -> Connection:
+        A reader that stayed from before would go on seeing the old file, with no word of it.
+        """
+        path, held = self.backend.path, ExitStack()
+        must_write = waits_for_readers or not path.exists()
+        while True:
+            if must_write:
+                with self._open(path) as connection:
+                    connection.execute("checkpoint")
+            held.enter_context(self._open(path, read_only=True))
+            if not (must_write := bool(_logs(path))):
+                self._held = held
+                return held
+            held.close()
+
+    def _open(self, file: Path, read_only: bool = False) -> Connection:
         def attempt() -> Connection:
             try:
-                connection = duck.database(file, read_only=read_only)
-                connection.execute(f"set TimeZone = 'UTC'; {first}")
+                return duck.database(file, read_only=read_only).execute("set TimeZone = 'UTC'")
             except duckdb.Error as error:
                 if self.backend.is_in_use(error):
                     raise Busy(
                         f"{self.backend.what}, whose file another program has open"
                     ) from None
                 raise RunError(f"{self.backend.what} cannot be opened: {error}") from None
-            return connection
 
         return self.backend.declared.wait(attempt)
 
-    def _state(self) -> State:
-        state: State = json.loads((self.folder / "state").read_bytes())
+    def _copy(self, source: FileIO, to: Path) -> None:
+        """On a file system that can share blocks, such as XFS or Btrfs, no byte is copied."""
+        source.seek(0)
+        Path(f"{to}.wal").unlink(missing_ok=True)
+        try:
+            to.touch(mode=self.backend.path.stat().st_mode | 0o600)
+            with to.open("wb") as target:
+                with suppress(AttributeError, OSError):  # Only Linux has it.
+                    while os.copy_file_range(source.fileno(), target.fileno(), 2**30):
+                        pass
+                shutil.copyfileobj(source, target)
+        except OSError as error:
+            to.unlink(missing_ok=True)
+            raise RunError(
+                f"{self.backend.what} cannot be copied to {self.folder}: {error.strerror}",
+                "dbt builds in a copy of the file. Make room, or set `in_place: true`.",
+            ) from None
+
+    def _state(self) -> dict[str, Any]:
+        state: dict[str, Any] = json.loads((self.folder / "state").read_bytes())
         return state
 
-    def _save(self, state: State) -> None:
-        (self.folder / "state.new").write_text(json.dumps(state), encoding="utf-8")
-        (self.folder / "state.new").replace(self.folder / "state")
+
+def _logs(file: Path) -> list[Path]:
+    """Its write-ahead log, if that holds anything. A link's may lie beside either end."""
+    logs = {Path(f"{file}.wal"), Path(f"{file.resolve()}.wal")}
+    return sorted(log for log in logs if log.exists() and log.stat().st_size)
 
 
-def _name(connection: Connection) -> str:
-    return identifier(connection.execute("select current_database()").fetchall()[0][0])
+def _changed(_: Database, draft: Database, base: Database) -> set[str]:
+    return {at for at in {*draft.objects, *base.objects} if draft.differs(base, at)}
 
 
-def _objects(connection: Connection, macros: bool = True) -> dict[str, str]:
-    found = connection.execute(OBJECTS.format(macros=MACROS * macros)).fetchall()
-    return {f"{kind} {identifier(schema, name)}": text for kind, schema, name, text in found}
-
-
-def _check_untouched(connection: Connection, copied: dict[str, str]) -> None:
-    stored = _objects(connection, macros=False)
-    for name, digest in copied.items():
-        if f"table {name}" not in stored or rows_digest(connection, f"from {name}") != digest:
+def _of_first_format(state: dict[str, Any], published: Database, draft: Database) -> set[str]:
+    """A preview of the first format has a view in the place of each table that it left alone."""
+    for name, digest in state["copied"].items():
+        if place("table", name) not in published.objects or published.digest(name) != digest:
             raise Overtaken(f"table {name}")
-
-
-def _is_as_copied(connection: Connection, published: str, name: str, digest: str) -> bool:
-    """Most hooks add rows, which takes no scan to see."""
-    counts = f"select (select count(*) from {name}) = (select count(*) from {published}.{name})"
-    [(is_as_long,)] = connection.execute(counts).fetchall()
-    return is_as_long and rows_digest(connection, f"from {name}") == digest
-
-
-def _place(each: str) -> str:
-    """A view and a table of one name take each other's place."""
-    return each.removeprefix("view ").removeprefix("table ").lower()
-
-
-def _copy_in(connection: Connection, table: Relation) -> str:
-    """With its constraints, indexes and comments. Returns its digest."""
-    name = identifier(*table)
-
-    def about(kind: str, columns: str) -> list[tuple[str, ...]]:
-        where = "database_name = ? and schema_name = ? and table_name = ?"
-        sql = f"select {columns} from duckdb_{kind}() where {where}"
-        return connection.execute(sql, [PUBLISHED, *table]).fetchall()
-
-    [(create, comment)] = about("tables", "sql, comment")
-    comments = {
-        f"column {name}.{identifier(c)}": t for c, t in about("columns", "column_name, comment")
-    }
-    for statement in [
-        create,
-        f"insert into {name} from {PUBLISHED}.{name}",
-        *(index for (index,) in about("indexes", "sql")),
-        *(
-            f"comment on {what} is {literal(text)}"
-            for what, text in {f"table {name}": comment, **comments}.items()
-            if text
-        ),
-    ]:
-        connection.execute(statement)
-    return rows_digest(connection, f"from {name}")
+    before = {}
+    for each, definition in state["untouched"].items():
+        kind, _, name = each.partition(' "')
+        before[place(kind, f'"{name}')] = definition
+    now = {at: found.definition for at, found in draft.objects.items() if found.kind != "schema"}
+    return set(state["changed"] or (at for at in {*before, *now} if before.get(at) != now.get(at)))

@@ -1,6 +1,6 @@
 """A draft of a DuckLake is a branch of its catalog. It writes its files beside the lake's."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import AbstractContextManager, contextmanager
 from copy import copy
 from functools import cached_property
@@ -8,7 +8,8 @@ from functools import cached_property
 import duckdb
 
 from project.backends.dbt_target import DbtTarget
-from project.backends.draft import PREVIEW, WHOLE_RUN, Draft, Overtaken, short_hash
+from project.backends.draft import PREVIEW, WHOLE_RUN, Draft, Overtaken, Relation, short_hash
+from project.backends.duckdb.objects import Database, store_rows
 from project.backends.ducklake import lake_history, lake_restore, lake_upkeep
 from project.backends.ducklake.branches import (
     Branches,
@@ -32,6 +33,11 @@ class InLake(Draft):
 
     def published(self) -> AbstractContextManager[Readers]:
         return _reading(self.backend)
+
+    def publish_part(self, relations: Sequence[Relation], as_tables: Set[Relation]) -> None:
+        """The whole run's draft does it, in `fail`."""
+        _store_rows(self.backend, as_tables)
+        self.backend.published_anyway += tuple(relations)
 
     def views(self, reader: Reader) -> dict[str, str]:
         return view_definitions(reader)
@@ -79,16 +85,36 @@ class LakeDraft(InLake):
             self._copy_changes()
         self.discard()
 
-    def _copy_changes(self) -> None:
-        """The lake has moved on, so the draft's tables are written again, as a new snapshot."""
+    def publish_part(self, relations: Sequence[Relation], as_tables: Set[Relation]) -> None:
+        _store_rows(self.branch, as_tables)
+        self._copy_changes({relation.key for relation in relations})
+
+    def fail(self) -> None:
+        relations, self.backend.published_anyway = self.backend.published_anyway, ()
+        if relations:
+            self.publish_part(relations, set())
+
+    def _copy_changes(self, only: Set[str] | None = None) -> None:
+        """Write the draft's changed tables and views again, in the lake, as one new snapshot."""
         origin, lake = self.branches.origin(self.id), self.backend
         assert origin
         with self.branch.connect(read_only=True) as connection:
             ours = lake_history.changed_since(connection, self.branch.catalog, origin.snapshot)
             last = max(lake_history.snapshot_times(connection))
+            if only is None:
+                new = f"select schema_name from {self.branch.catalog.table('schema')}"
+                new += f" where begin_snapshot > {origin.snapshot} and end_snapshot is null"
+                schemas = connection.execute(new)
+                empty = {name for (name,) in schemas.fetchall()}
+            else:
+                empty, there = set(), readers_on(connection)
+                ours = {(s, n) for s, n in ours if Relation(s, n).key in only}
+                ours = {(s, n) for s, n in ours if n in there(s).tables()}
+                if not ours:
+                    return
             made = {
                 schema: lake_restore.contents(connection, self.branch.catalog, schema, last)
-                for schema in {schema for schema, _ in ours}
+                for schema in {schema for schema, _ in ours} | empty
             }
         attach = self.branch.attach_statement(read_only=True)
         alias = f" as {lake.credentials.ducklake_name} ("
@@ -99,9 +125,18 @@ class LakeDraft(InLake):
                 theirs = lake_history.changed_since(connection, lake.catalog, origin.snapshot)
                 if both := sorted(ours & theirs):
                     raise Overtaken(f"table {identifier(*both[0])}")
+                if only is None:
+                    self._check_macros(connection)
                 lake_restore.take_over(connection, BRANCH, ours, made)
         except duckdb.Error as error:
             raise RunError(f"nothing was published: {error}", "Build again.") from None
+
+    def _check_macros(self, connection: duckdb.DuckDBPyConnection) -> None:
+        """A macro cannot be copied, so the lake must have the draft's already."""
+        theirs = Database(connection, self.backend.catalog.lake).objects
+        for at, ours in Database(connection, BRANCH).objects.items():
+            if ours.kind.startswith("macro") and theirs.get(at) != ours:
+                raise Overtaken(self.backend.what)
 
     def discard(self) -> None:
         self.branches.discard(self.id)
@@ -141,6 +176,15 @@ def drafted_files(lake: Lake, erases: bool) -> set[str]:
         else:
             draft.discard()
     return needed
+
+
+def _store_rows(lake: Lake, views: Set[Relation]) -> None:
+    try:
+        for view in views:
+            with lake.connect() as connection:
+                store_rows(connection, view)
+    except duckdb.Error as error:
+        raise RunError(f"nothing was published: {error}") from None
 
 
 @contextmanager

@@ -26,6 +26,7 @@ from project.backends.access.storage import as_options, extensions_for, open_in_
 from project.backends.base import SQLITE_IN_USE, Backend
 from project.backends.commit import atomic
 from project.backends.dbt_target import DbtTarget
+from project.backends.draft import Relation
 from project.backends.duckdb import FILE_IN_USE, RESERVED_IN_MEMORY
 from project.backends.ducklake import lake_history
 from project.backends.ducklake.attached import Attached
@@ -43,7 +44,7 @@ from project.backends.readers.duckdb import DuckDbReader
 from project.environment.patches.destinations import Factory, variant
 from project.environment.patches.duckdb_clients import Lent, connect_through
 from project.errors import ProjectError, RunError
-from project.sql import literal
+from project.sql import identifier, literal
 
 FILE_CATALOGS = ("sqlite", "duckdb")
 BUSY_MILLISECONDS = 30_000
@@ -66,6 +67,8 @@ class Lake(Backend[DuckLakeClientConfiguration]):
     in_use_signs = (*FILE_IN_USE, SQLITE_IN_USE)
     extras_to_share = ("postgres", "s3")
     _kept: Attached | None = None
+    # During `run --atomic`: what its failed builds publish all the same.
+    published_anyway: tuple[Relation, ...] = ()
 
     def complete(self, arguments: dict[str, Any]) -> dict[str, Any]:
         credentials = arguments.get("credentials") or {}
@@ -242,10 +245,10 @@ class Lake(Backend[DuckLakeClientConfiguration]):
 
     def dbt_target(self, schema: str) -> DbtTarget:
         (path, options), alias = self.attachment(), self.credentials.ducklake_name
+        # As `use` would, so that a name with no database means the lake.
+        settings = {**self.catalog.settings, "search_path": identifier(alias, "main")}
         # DuckLake reads freed memory when two of a process's threads make tables at once.
-        target = DbtTarget.on_duckdb(
-            ":memory:", schema, self.catalog.settings, database=alias, threads=1
-        )
+        target = DbtTarget.on_duckdb(":memory:", schema, settings, database=alias, threads=1)
         attach = {"path": path, "alias": alias, "is_ducklake": True, "options": options}
         target.output["attach"] = [attach]
         open_in_dbt(self.credentials.storage, self.extensions, target)

@@ -1,38 +1,58 @@
-"""dbt on a lake of files: it works in a DuckDB file, and what it changes is written back."""
+"""dbt on a lake of files: it works in a DuckDB file, and what it changes is written back.
+
+That file has a copy of each table that dbt has made, and a view of each other stored table.
+"""
 
 import json
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection as Connection
 
 from project.backends.dbt_target import DbtTarget
-from project.backends.draft import Draft, Relation, Writes, short_hash
+from project.backends.draft import Draft, Overtaken, Relation, Writes, short_hash
 from project.backends.readers.base import BATCH_ROWS, Reader, Readers
 from project.backends.readers.duckdb import readers_on, rows_digest
-from project.backends.tables.table import stream
+from project.backends.tables.table import StoredTable, stream
 from project.backends.tables.views import OfFiles, ViewReader, mount
 from project.errors import RunError
 from project.sql import identifier
 
 # The comment on a view of a stored table.
 STORED = "stored"
+# A file in each folder that dbt writes to and that no dataset accounts for, such as a hook's.
+MADE_BY_DBT = "_dlt_made_by_dbt"
+
+
+class Mounted(NamedTuple):
+    """A stored table as the build found it."""
+
+    schema: str
+    name: str
+    version: str | None
+    # That of its copy's rows, if it has a copy.
+    digest: str | None
+
+
+# By `Relation.key`.
+Mounts = dict[str, Mounted]
 
 
 @contextmanager
-def workspace(backend: OfFiles, output: str, datasets: set[str]) -> Iterator[None]:
-    """For a dbt command that may write anything, so every model is copied in."""
+def workspace(backend: OfFiles, output: str, inputs: list[str]) -> Iterator[None]:
+    """For a dbt command that writes in place."""
     folder = backend.dbt_file.parent
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     try:
         with backend.connect(backend.dbt_file) as connection:
-            _mount(connection, backend, output, datasets, None)
+            mounts = _mount(connection, backend, output, inputs, Writes(), {})
         yield
         with backend.connect(backend.dbt_file) as connection:
-            _write_back(connection, backend)
+            _write_back(connection, backend, mounts)
     finally:
         shutil.rmtree(folder)
 
@@ -55,7 +75,9 @@ class WorkspaceDraft(Draft):
         self.file.with_name("token").write_text(json.dumps(token), encoding="utf-8")
 
     def token(self) -> str | None:
+        """A draft with no list of its mounts cannot tell another program's write."""
         with suppress(FileNotFoundError, ValueError):
+            self.file.with_name("mounts").stat()
             return str(json.loads(self.file.with_name("token").read_bytes()))
         return None
 
@@ -64,11 +86,9 @@ class WorkspaceDraft(Draft):
         return {}
 
     def dbt_session(self, schema: str, inputs: list[str]) -> AbstractContextManager[object]:
-        backend = self.backend
-        known = {backend.schema_name(n) for n in [*inputs, *backend.declared.all_datasets]}
-        known |= {relation.schema for relation in self.writes.relations}
-        with backend.connect(self.file) as connection:
-            _mount(connection, backend, schema, known, self.writes)
+        with self.backend.connect(self.file) as connection:
+            mounts = _mount(connection, self.backend, schema, inputs, self.writes, self._mounts())
+        self.file.with_name("mounts").write_text(json.dumps(mounts), encoding="utf-8")
         return nullcontext()
 
     def dbt_target(self, schema: str) -> DbtTarget:
@@ -78,8 +98,12 @@ class WorkspaceDraft(Draft):
 
     def publish(self, last_hooks: Sequence[str] = ()) -> None:
         with self.backend.connect(self.file) as connection:
-            _write_back(connection, self.backend)
+            _write_back(connection, self.backend, self._mounts())
         self.discard()
+
+    def publish_part(self, relations: Sequence[Relation], as_tables: Set[Relation]) -> None:
+        with self.backend.connect(self.file) as connection:
+            _write_back(connection, self.backend, self._mounts(), {r.key for r in relations})
 
     def discard(self) -> None:
         self.file.with_name("token").unlink(missing_ok=True)
@@ -91,45 +115,72 @@ class WorkspaceDraft(Draft):
             yield readers_on(connection)
 
     def versions(self, reader: Reader) -> dict[str, str]:
-        """A table is known by the listing of its files."""
         assert isinstance(reader, ViewReader)
-        found = {}
-        for name, table in reader.stored(reader.schema).items():
-            files = sorted(table.fs.find(table.folder, detail=True).items())
-            if listed := [(at, f["size"], f.get("mtime") or f.get("ETag")) for at, f in files]:
-                found[name] = short_hash(str([listed, table.query]))
-        return found
+        tables = reader.stored(reader.schema)
+        return {name: version for name, table in tables.items() if (version := _version(table))}
 
     def views(self, reader: Reader) -> dict[str, str]:
         return self.versions(reader)  # They are stored as tables.
+
+    def _mounts(self) -> Mounts:
+        with suppress(FileNotFoundError):
+            found = json.loads(self.file.with_name("mounts").read_bytes())
+            return {key: Mounted(*each) for key, each in found.items()}
+        return {}
+
+
+def _version(table: StoredTable) -> str | None:
+    """A table is known by the listing of its files."""
+    files = sorted(table.fs.find(table.folder, detail=True).items())
+    listed = [(at, f["size"], f.get("mtime") or f.get("ETag")) for at, f in files]
+    return short_hash(str([listed, table.query])) if listed else None
 
 
 def _mount(
     connection: Connection,
     backend: OfFiles,
     output: str,
-    datasets: set[str],
-    writes: Writes | None,
-) -> None:
-    """Views of the stored tables, and copies of the models that dbt may add to."""
-    own = {relation.key for relation in _own_relations(connection)}
-    continued = {r.key for r in [*writes.continued, *writes.seeds]} if writes else set()
+    inputs: list[str],
+    writes: Writes,
+    earlier: Mounts,
+) -> Mounts:
+    """`earlier` are those of the builds that the file holds already."""
+    mounts, own = dict(earlier), {relation.key for relation in _own_relations(connection)}
+    declared = _declared(backend)
+    read = {*declared, *map(backend.schema_name, inputs), *writes.schemas}
+    written = {relation.schema for relation in writes.relations}
     for dataset in backend.stored_datasets():
-        # dbt names a custom schema <output>_<custom>.
-        is_output = dataset == output or dataset.startswith(f"{output}_")
-        if not (is_output or dataset in datasets):
+        is_written = dataset in written or _belongs(dataset, [output])
+        if not is_written and not _belongs(dataset, declared):
+            client = backend.client(dataset)
+            is_written = client.fs_client.exists(f"{client.dataset_path}{MADE_BY_DBT}")
+        if not (is_written or dataset in read):
             continue
         for table in backend.stored_tables(dataset).values():
-            relation, name = Relation(dataset, table.name), identifier(dataset, table.name)
-            if relation.key in own or not table.query:
+            key, name = Relation(dataset, table.name).key, identifier(dataset, table.name)
+            was_copied = key in earlier and earlier[key].digest
+            if key in own or was_copied or not table.query:
                 continue
-            is_hooked = is_output and (not writes or table.name.lower() in writes.hook_words)
+            is_loaded, digest = bool(table.hints["columns"]), None
+            version = None if is_loaded else _version(table)
             connection.execute(f"drop view if exists {name}")
-            if not table.hints["columns"] and (is_hooked or relation.key in continued):
+            if is_written and not is_loaded:
                 mount(connection, dataset, table, "table")
+                digest = rows_digest(connection, f"from {name}")
             else:
                 mount(connection, dataset, table)
                 connection.execute(f"comment on view {name} is '{STORED}'")
+            mounts[key] = Mounted(dataset, table.name, version, digest)
+    return mounts
+
+
+def _declared(backend: OfFiles) -> set[str]:
+    return set(map(backend.schema_name, backend.declared.all_datasets))
+
+
+def _belongs(schema: str, datasets: Iterable[str]) -> bool:
+    """dbt names a custom schema <output>_<custom>."""
+    return any(schema == name or schema.startswith(f"{name}_") for name in datasets)
 
 
 def _own_relations(connection: Connection) -> list[Relation]:
@@ -142,25 +193,47 @@ def _own_relations(connection: Connection) -> list[Relation]:
     return [Relation(*row) for row in found.fetchall()]
 
 
-def _write_back(connection: Connection, backend: OfFiles) -> None:
+def _write_back(
+    connection: Connection, backend: OfFiles, mounts: Mounts, only: Set[str] | None = None
+) -> None:
     """Every model is read first, so that a view that fails on a row stops all writing."""
-    changed = []
-    relations = _own_relations(connection)
-    stored = {schema: backend.stored_tables(schema) for schema in {r.schema for r in relations}}
-    for relation in relations:
-        old = stored[relation.schema].get(relation.name)
+    own = {r.key: r for r in _own_relations(connection) if only is None or r.key in only}
+    copies = {key: Relation(*each[:2]) for key, each in mounts.items() if each.digest}
+    relations = own if only is not None else copies | own
+    stored = {s: backend.stored_tables(s) for s in {r.schema for r in relations.values()}}
+    changed, dropped = [], []
+    for key, relation in relations.items():
+        old, was = stored[relation.schema].get(relation.name), mounts.get(key)
         if old and old.hints["columns"]:
             raise RunError(
                 f"dbt's '{relation.name}' would overwrite a table that a pipeline loads",
                 "Rename it.",
             )
-        digest = rows_digest(connection, f"from {identifier(*relation)}")
-        if not (old and old.query and rows_digest(connection, old.query) == digest):
-            changed.append(relation)
+        digest = rows_digest(connection, f"from {identifier(*relation)}") if key in own else None
+        if was and was.digest and was.digest == digest:
+            continue
+        if not (old and old.query):
+            changed += [relation] if digest else []
+        elif was and was.version == _version(old):
+            changed += [relation] if digest else []
+            dropped += [] if digest else [old]
+        elif rows_digest(connection, old.query) != digest:  # Else a killed run has written it.
+            _mark(backend, relation.schema)  # So that the next build starts from it.
+            raise Overtaken(f"table {identifier(*relation)}")
     for dataset, model in changed:
         backend.confirm_lock()
         client = backend.client(dataset)
         client.initialize_storage()
+        _mark(backend, dataset)
         table = client.table(model)
         rows = connection.execute(f"from {identifier(dataset, model)}").to_arrow_reader(BATCH_ROWS)
         table.commit(stream(table.storable(rows.schema), rows), replace=True)
+    for table in dropped:
+        backend.confirm_lock()
+        table.drop()
+
+
+def _mark(backend: OfFiles, dataset: str) -> None:
+    if not _belongs(dataset, _declared(backend)):
+        client = backend.client(dataset)
+        client.fs_client.touch(f"{client.dataset_path}{MADE_BY_DBT}")

@@ -11,6 +11,7 @@ import runpy
 import signal
 import sys
 import threading
+from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from functools import cache, lru_cache, partial
@@ -85,11 +86,14 @@ class Server:
             elif event.info.name == "CommandCompleted":
                 seen.update(click.get_current_context().obj)
 
-        parsed, self.manifest = self.manifest if "build" in request else None, None
+        parsed = self.manifest if "build" in request or "lists" in request else None
+        self.manifest = parsed if "lists" in request else None
         drops: dict[clean_up.Key, str] = {}
         with ExitStack() as stack:
             _enter(stack, request)
-            if parsed:
+            if "plan" in request:
+                _parse_as_for_build(stack)
+            if parsed and "build" in request:
                 if request["holds_drops"]:
                     clean_up.CleanUp(parsed, request["build"]["schemas"], drops).install(stack)
                 _narrow(stack, parsed, **request["build"])
@@ -101,11 +105,13 @@ class Server:
             report(drops=list(drops.values()))
         if ended.exception:
             report(error=str(ended.exception) or repr(ended.exception), logged=bool(seen))
-        elif "plan" in request:
+        elif "plan" in request or "lists" in request:
             assert isinstance(ended.result, list)
-            self.manifest = manifest
             selected = {json.loads(line)["unique_id"] for line in ended.result}
-            report(graph=list(inspection.graph(manifest, selected)))
+            report(ids=sorted(selected))
+            if "plan" in request:
+                self.manifest = manifest
+                report(graph=list(inspection.graph(manifest, selected)))
         exit_code = 2 if ended.exception else 0 if ended.success else 1
         report(exit_code=exit_code, is_reusable=request["is_stateless"] and self._is_clean(seen))
 
@@ -159,6 +165,18 @@ def _surround(stack: ExitStack) -> None:
     """
     for file, arguments in json.loads(os.environ.get("PROJECT_AROUND_DBT", "{}")).items():
         stack.enter_context(runpy.run_path(file)["around_dbt"](**arguments))
+
+
+def _parse_as_for_build(stack: ExitStack) -> None:
+    """`ls` parses for the build, and a model's config or its `ref`s may turn on `flags.WHICH`."""
+    import dbt.flags
+
+    usual = dbt.flags.get_flag_obj
+
+    def flags() -> Namespace:
+        return Namespace(**vars(usual()) | {"WHICH": "build"})
+
+    stack.enter_context(patch.object(dbt.flags, "get_flag_obj", flags))
 
 
 def _keep_packages_in(stack: ExitStack, home: Path) -> None:

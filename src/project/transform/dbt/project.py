@@ -48,6 +48,7 @@ class Ended(TypedDict, total=False):
     drops: list[str]
     # The fields of each `graph.Node`, if a `plan` was asked for.
     graph: list[object]
+    ids: list[str]
     error: str
     # Whether dbt has printed that error itself.
     logged: bool
@@ -82,6 +83,11 @@ class DbtProject:
         if more := len(failed[MOST_FAILURES_SHOWN:]):
             failed[MOST_FAILURES_SHOWN:] = [f"and {more} more"]
         return self._failure("\n".join(failed)) if failed else None
+
+    def selected_by(self, selector: str) -> set[str]:
+        """The ids of the nodes that a selector names. dbt reuses what it has parsed for a plan."""
+        listing = ["ls", "--output", "json", "--output-keys", "unique_id", "--no-write-json"]
+        return set(self.run_quietly([*listing, f"--select={selector}"], lists=True)["ids"])
 
     def run_quietly(self, arguments: Sequence[str], **more: object) -> Ended:
         """As `run`, and raises if dbt fails with no node that says why."""

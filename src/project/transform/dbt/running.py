@@ -2,17 +2,22 @@
 
 import logging
 import re
+from collections.abc import Set
 from pathlib import Path
 
-from project.backends.draft import Draft, Writes
+from project.backends.draft import Draft, Relation, Writes
 from project.backends.readers.base import python_rows
-from project.errors import ProjectError
+from project.errors import ProjectError, RunError
 from project.masking import mask
 from project.outcome import Outcome
 from project.transform.dbt.build import Build, Options
+from project.transform.dbt.graph import Node
 from project.transform.dbt.project import FAILED, MOST_FAILURES_SHOWN, DbtProject, Ran
+from project.transform.transformation import Transformation
 
 ROWS_SHOWN, LONGEST_VALUE_SHOWN = 3, 60
+# These store no rows.
+LIVE = ("view", "ephemeral")
 
 log = logging.getLogger("project")
 
@@ -26,9 +31,8 @@ def prepare(build: Build, draft: Draft) -> dict[str, str]:
             continued=[
                 r for node, r in models if node.is_continued and node.id not in build.afresh
             ],
-            seeds=[relation for node, relation in models if node.kind == "seed"],
+            schemas={node.relation.schema for node in build.graph.values() if node.relation},
             granted=[relation for node, relation in models if node.has_grants],
-            hook_words={word for id in build.ids for word in build.graph[id].hook_words},
         )
     )
     return {id: moved[node.relation] for id, node in build.graph.items() if node.relation in moved}
@@ -55,6 +59,55 @@ def run(
     hooks = [node["sql"] for node in nodes if node["sql"] and "-on-run-end-" in node["name"]]
     build.last_hooks = [sql for sql in hooks if mask(sql) == sql]  # A preview saves them.
     return nodes
+
+
+def always_published(step: Transformation, project: DbtProject, outcome: Outcome) -> set[str]:
+    """The nodes that `always_publish` selects, by dbt's ids."""
+    if not (selector := step.entry.always_publish):
+        return set()
+    try:
+        ids = project.selected_by(selector)
+    except RunError as error:
+        raise step.context.manifest.error(
+            ("transformations", step.name, "always_publish"),
+            f"dbt cannot use the selector '{selector}': {error.message}",
+            "Write it as for dbt's --select, such as tag:monitoring.",
+        ) from None
+    if not ids:
+        outcome.notes.append(f"always_publish: {selector} matches nothing")
+    return ids
+
+
+def publish_anyway(
+    build: Build, always: Set[str], nodes: list[Ran], draft: Draft, holds_loads: bool
+) -> list[Node]:
+    """After a failure, publish the tables of `store_failures` and the nodes in `always`.
+
+    Returns those. A view among them that reads what is held back is published as its rows.
+    """
+    made = {node["id"] for node in nodes if node["status"] in ("success", "pass", "warn", "fail")}
+    chosen: list[Node] = []
+    held: set[str] = set()
+    as_tables: set[Relation] = set()
+    for id, node in build.graph.items():
+        may_be_view = node.materialized in ("view", "test")
+        is_wanted, reads_held = id in always or node.kind == "test", bool(held & {*node.parents})
+        # A hook may have written to a table that was not built.
+        if (
+            is_wanted
+            and node.relation
+            and node.kind != "source"
+            and (id in made or not may_be_view)
+        ):
+            chosen.append(node)
+            as_tables.update([node.relation] if may_be_view and reads_held else [])
+        elif node.kind == "source":
+            held.update([id] if holds_loads else [])
+        elif (node.relation and id in made) or (node.materialized in LIVE and reads_held):
+            held.add(id)
+    if chosen:
+        draft.publish_part([node.relation for node in chosen if node.relation], as_tables)
+    return chosen
 
 
 def name_real_schemas(
