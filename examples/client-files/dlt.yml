@@ -5,6 +5,7 @@ sources:
     tables:
       orders:
         glob: "orders*.csv"
+        encoding: cp1252            # a file with a byte order mark is still read as Unicode
         primary_key: order_id       # a corrected order in a later file wins
         validate: models.Order      # rows that fail go to the table _rejected
         max_rejected: 20%

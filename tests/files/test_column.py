@@ -52,6 +52,7 @@ def exact(*numbers):
         (["03/04/2024", "13/04/2024"], "date", [date(2024, 4, 3), date(2024, 4, 13)]),
         (["03/04/2024", "4/13/24"], "date", [date(2024, 3, 4), date(2024, 4, 13)]),
         (["04.03.24", "25.03.24"], "date", [date(2024, 3, 4), date(2024, 3, 25)]),
+        (["14/03/24", "15/03/24"], "date", [date(2024, 3, 14), date(2024, 3, 15)]),
         (["01/01/2024"], "date", [date(2024, 1, 1)]),
         (["4 Mar 2024", "04-MAR-24", "March 4, 2024"], "date", [date(2024, 3, 4)] * 3),
         (["2024-06-01 23:30"], "timestamp", [datetime(2024, 6, 1, 23, 30)]),
@@ -133,7 +134,7 @@ def test_an_ambiguous_value_asks_for_the_key_that_settles_it(
 ):
     with pytest.raises(RunError, match=f"a.csv, line 2: column 'x' has '{cell}'") as raised:
         column(tmp_path, [cell], delimiter)
-    assert f"`{min(settings)}`" in raised.value.hint
+    assert f"`{min(settings)}: " in raised.value.hint
     assert column(tmp_path, [cell], delimiter, **settings)[1] == [value]
 
 
@@ -170,7 +171,7 @@ def test_other_columns_and_files_settle_what_one_leaves_open(tmp_path):
 
 
 def test_day_numbers_are_pointed_out(tmp_path):
-    assert "`data_type: date`" in read(tmp_path, "id,Due date\n1,45365\n")["notes"][0]
+    assert '"data_type": "date"' in read(tmp_path, "id,Due date\n1,45365\n")["notes"][0]
 
 
 def test_a_hidden_column_is_never_quoted(tmp_path):

@@ -10,7 +10,7 @@ import pytest
 from support.sheets import read, xlsx
 
 from project.errors import RunError
-from project.files import describe, table
+from project.files import table
 from project.files.formats import delimited
 from project.files.listing import file
 from project.files.tidy import body
@@ -47,6 +47,7 @@ SPELLINGS = {
     "padded title": "Sales report,,,\n,,,\n" + CLEAN,
     "bare title": "Sales report\n" + CLEAN,
     "title with a comma": "Sales, March 2024\n\n" + CLEAN,
+    "a title with more commas than the table": "Sales, March, 2024, draft, by Ann\n" + CLEAN,
     "export details": "Exported by:,Ann\nDate:,2024-05-01\n\n" + CLEAN,
     "export details with no gap": "Report,Sales,,\nMade,2024-05-01,,\nRows,3,of 3,\n" + CLEAN,
     "joined exports": ("\ufeff" + CLEAN.replace("\n3,", f"\n\ufeff{HEADER}3,")).encode(),
@@ -76,21 +77,6 @@ def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, spelling):
 
 def test_gzip(tmp_path):
     assert read(tmp_path, gzip.compress(CLEAN.encode()), "a.CSV.gz")["values"] == ROWS
-
-
-@pytest.mark.parametrize(
-    ("word", "encoding"),
-    [
-        ("Иван Петров", "cp1251"),
-        ("山田太郎", "cp932"),
-        ("Αθήνα", "cp1253"),
-        ("5 €", "cp1252"),
-    ],
-)
-def test_an_encoding_is_found_from_one_late_line(tmp_path, word, encoding):
-    text = "id,name\n" + "1,plain\n" * 150_000 + f"2,{word}\n"
-    (tmp_path / "a.csv").write_bytes(text.encode(encoding))
-    assert describe(str(tmp_path))[0]["dialects"]["a.csv"]["encoding"].endswith(encoding[2:])
 
 
 BROKEN = {
@@ -188,6 +174,41 @@ def test_settings_settle_it(tmp_path, text, settings, values):
 def test_data_is_not_mistaken_for_furniture(tmp_path, text, names, count):
     found = read(tmp_path, text)
     assert (found["names"], len(found["rows"])) == (names, count)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "mpg,make\nRX4,21.5,Mazda\nD710,22.8,Datsun\n",
+        "mpg\tmake\nRX4\t21.5\tMazda\nD710\t22.8\tDatsun\n",
+        '"mpg";"make"\n"RX4";21,5;"Mazda"\n"D710";22,8;"Datsun"\n',
+        '"mpg" "make"\n"RX4" 21.5 "Mazda"\n"D710" 22.8 "Datsun"\n',
+    ],
+)
+def test_the_row_names_of_r_become_a_first_column(tmp_path, text):
+    found = read(tmp_path, text)
+    assert found["names"] == ["column_1", "mpg", "make"]
+    assert found["values"] == [
+        ("RX4", Decimal("21.5"), "Mazda"),
+        ("D710", Decimal("22.8"), "Datsun"),
+    ]
+    assert "`column_1`" in found["notes"][0]
+
+
+def test_a_title_with_commas_is_not_taken_for_the_header(tmp_path):
+    found = read(tmp_path, "Sample 22,saved Saturday, 11 February\nwave,pct\n400,1.5\n410,2\n")
+    assert (found["names"], found["values"]) == (["wave", "pct"], [(400, Decimal("1.5")), (410, 2)])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_header_loses_a_value(tmp_path, seed):
+    rng = random.Random(seed)
+    alike = ["", "Column1", "column_1", "Column 12", "column1_2", "a", "A", "a_2", "a2", "_file"]
+    header = ["id", "Column1", "a", "b", "c", "d", "e", "f", "g", "h", "i", "", "Column1"]
+    header = [*rng.choices(alike, k=14), "last"] if seed else header
+    row = tuple(range(len(header)))
+    found = read(tmp_path, f"{','.join(header)}\n{','.join(map(str, row))}\n", header_row=1)
+    assert found["values"] == [row]
 
 
 def test_an_unlabelled_total_under_many_rows_is_asked_about(tmp_path, monkeypatch):

@@ -52,6 +52,12 @@ def test_values(tmp_path):
     ]
 
 
+def test_a_number_that_no_float_holds_stays_exact(tmp_path):
+    numbers = ["1234567890123456789012345.5", "0.00000000001234567890123456789"]
+    found = read(tmp_path, "".join(f'{{"a": {n}}}\n' for n in numbers), "a.jsonl")
+    assert found["values"] == [(Decimal(n),) for n in numbers]
+
+
 def test_text_that_only_looks_like_an_open_number_is_left_alone(tmp_path):
     assert read(tmp_path, '[{"a": "1,234"}]', "a.json")["values"] == [("1,234",)]
 
@@ -70,7 +76,7 @@ def test_several_lists(tmp_path):
     path = fill(tmp_path, {"db.json": f'{{"films": {ARRAY}, "people": [{ONE}]}}'})
     assert {t["table"]: len(t["rows"]) for t in describe(path)} == {"db_films": 2, "db_people": 1}
     assert len(describe(path, {"people": {"glob": "db.json"}})[0]["rows"]) == 1
-    with pytest.raises(RunError, match=r"several tables.*\n.*`records`"):
+    with pytest.raises(RunError, match=r"several tables.*\n.*`records: films`"):
         describe(path, {"other": {"glob": "db.json"}})
 
 
@@ -85,7 +91,7 @@ def test_several_lists(tmp_path):
         ("a.json", "[\n" + "[" * 100_000, {}, "line 2: is nested deeper than the limit of 100"),
         ("a.jsonl", f"{ONE}\n{nested(101)}", {}, "line 2: is nested deeper"),
         ("a.json", f'[{ONE},\n{{"a": {"9" * 5000}}}]', {}, "line 2: has a number past"),
-        ("a.jsonl", '{"a": 1e400}', {}, "line 1: has a number past"),
+        ("a.json", '[{"a": 1e300},\n{"a": 1e400}]', {}, "line 2: has a number past"),
         ("a.parquet", "id,name\n1,a\n", {}, "cannot be read as Parquet"),
     ],
     ids=range(10),

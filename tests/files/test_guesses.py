@@ -56,7 +56,7 @@ def every_file_is_large(monkeypatch):
 
 def outcome(path, settings, guesses):
     """The rows with their types, the notes, and what later loads will go by."""
-    [feed], settled = feeds(path, {"t": {"glob": "*", **settings}}, None), {}
+    [feed], settled = feeds(path, {"t": {"glob": "*", **settings}}, None, {}), {}
     rows = []
     for _, batch in [*feed.survey(Schema("files"), {}, settled, None, guesses), *feed.remaining()]:
         types = batch.schema if isinstance(batch, pa.Table) else None

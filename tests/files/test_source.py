@@ -114,15 +114,6 @@ def test_what_one_file_settled_holds_for_the_next(shop):
     assert all(word in failed.output for word in ("t3.csv", "line 3", "004", "columns"))
 
 
-@pytest.mark.slow
-def test_a_tables_code_page_holds_for_a_doubtful_file(shop):
-    project = shop("{t: {}}", {"t1.csv": "id,name\n1,Düsseldorf Straße Größe\n".encode("cp1252")})
-    project.ok("run")
-    project.write("inbox/t2.csv", "id,name\n2,Hélène\n".encode("cp1252"))
-    project.ok("run")
-    assert project.rows("raw", "select name from t where id = 2") == [("Hélène",)]
-
-
 def test_a_broken_file_loads_nothing_and_is_tried_again(shop):
     project = shop("{t: {}}", {"t1.csv": "id,x\n1,a\n", "t2.csv": "id,x\n2,b\n3,c,d\n"})
     failed = project.cli("run")

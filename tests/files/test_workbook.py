@@ -147,7 +147,7 @@ def test_workbooks_as_programs_write_them(tmp_path):
 
 def test_choosing_sheets(tmp_path):
     book = xlsx(Notes=[["Read me"]], Jan=ORDERS, Feb=[["Amount", "ID"], [4, 2]], Empty=[])
-    with pytest.raises(RunError, match=r"several tables: 'Jan', 'Feb'\n.*`sheet`"):
+    with pytest.raises(RunError, match=r"several tables: 'Jan', 'Feb'\n.*`sheet: "):
         read(tmp_path, book, "a.xlsx")
     with pytest.raises(RunError, match="no sheet 'Jann'\nDid you mean 'Jan'"):
         read(tmp_path, book, "a.xlsx", sheet="Jann")

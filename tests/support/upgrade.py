@@ -38,16 +38,18 @@ TABLES = {
     "plans": {"write_disposition": {"disposition": "merge", "strategy": "scd2"}},
     "prices": {"write_disposition": "replace"},
 }
-FILES = {"type": "files", "path": "inbox", "tables": {"orders": APPEND | {"glob": "*.csv"}}}
+ORDERS = APPEND | {"glob": "*.csv"}
 DATASETS = {"shop": "raw", "inbox": "filed"}
 
 
-def create(root, destination):
+def create(root, destination, **options):
+    """`options` are reading options for the files."""
+    inbox = {"type": "files", "path": "inbox", "tables": {"orders": ORDERS}, **options}
     return Shop(
         root,
         destination,
         files={"sources/shop.py": SOURCE, ".dlt/secrets.toml": 'hash_key = "0f8a-not-a-secret"'},
-        sources={"shop": {"type": "shop.source", "tables": TABLES}, "inbox": FILES},
+        sources={"shop": {"type": "shop.source", "tables": TABLES}, "inbox": inbox},
         pipelines={
             name: {"source": name, "destination": "lake", "dataset_name": dataset}
             for name, dataset in DATASETS.items()

@@ -88,7 +88,9 @@ def test_stored_data_opens_whole_and_loading_carries_on(released, tmp_path, kind
         extra(kind)
     root, destination = tmp_path / "shop", {"type": kind}
     old = store_with(released, root, destination)
-    shop, working = upgrade.create(root, destination), root / "_data" / "dev" / "pipelines"
+    # The release detected this encoding. Naming it is the step that the changelog asks for.
+    shop = upgrade.create(root, destination, encoding="cp1252")
+    working = root / "_data" / "dev" / "pipelines"
     assert len(list(working.glob("*/load/normalized/*"))) == len(upgrade.DATASETS)
     assert kind != "ducklake" or inlined_rows(shop)
 

@@ -28,6 +28,7 @@ BY_SUFFIX |= {".parquet": "read_parquet", ".csv": "read_csv", ".tsv": "read_csv"
 
 def check(declared: Declaration) -> tuple[str, ...]:
     _arguments(declared, declared.written)
+    files.options(declared, declared.written)
     return ("filesystem",) if declared.type == "filesystem" else READERS
 
 
@@ -48,7 +49,8 @@ def build(declared: Declaration) -> DltSource:
 
 def _arguments(declared: Declaration, given: dict[str, Any]) -> dict[str, Any]:
     hints = SHARED | LISTING if declared.type == "filesystem" else SHARED
-    declared.check_keys(declared.written, hints)
+    options = set() if declared.type == "filesystem" else files.OPTIONS.keys() - {"glob"}
+    declared.check_keys(declared.written, {*hints, *options})
     return with_hints(declared, declared.typed(given, hints))
 
 

@@ -43,6 +43,12 @@ def _hint(declared: Declaration, value: Any, *keys: Key) -> Any:
         return _columns(declared, value, *keys)
     if key == "write_disposition" and isinstance(value, dict):
         return declared.shaped(value, DISPOSITION, *keys)
+    return as_on_a_table(declared, value, *keys)
+
+
+def as_on_a_table(declared: Declaration, value: Any, *keys: Key) -> Any:
+    """The value at `keys`, checked like that key under `tables`."""
+    key = str(keys[-1])
     try:
         return dict(TABLE.validate_python({key: value}))[key]
     except ValidationError as error:

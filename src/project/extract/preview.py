@@ -23,7 +23,9 @@ def preview(context: Context, name: str, limit: int) -> list[TablePreview]:
         from project.files import describe
 
         path, credentials = files.place(declared)
-        return mask_all(describe(path, tables or None, credentials, limit))
+        options = files.options(declared, declared.arguments())
+        declared.refuse_mistakes()
+        return mask_all(describe(path, tables or None, credentials, limit, **options))
     # A model may well turn all of a few rows away. A key that does is misspelt.
     tables = {
         table: settings | {"max_rejected": "100%" if "validate" in settings else "99.9%"}

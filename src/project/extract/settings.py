@@ -14,14 +14,12 @@ from project.environment.modules import import_object
 from project.errors import UsageError, suggest
 from project.extract.declaration import Declaration
 from project.extract.hints import HINTS, with_hints
+from project.manifest.models import ReadingOptions
 from project.rows.naming import fold
 from project.rows.options import TableOptions
 
 SOURCE_SETTINGS = {"max_table_nesting": int, "schema_contract": Any, "root_key": bool}
-FILES_ONLY = (
-    *("glob", "sheet", "records", "delimiter", "encoding", "header_row", "skip_rows"),
-    *("decimal", "date_format"),
-)
+FILES_ONLY = tuple(ReadingOptions.__annotations__)
 DATABASES_ONLY = ("where", "query", "deletes")
 FOR_A_CURSOR = ("incremental", "write_disposition", "primary_key", "merge_key")
 

@@ -1,5 +1,8 @@
-"""A table's worth of a file, and the blocks in which its rows come."""
+"""The part of a file that holds one table, and helpers for its text and its blocks of rows."""
 
+import json
+import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -40,6 +43,26 @@ class Part:
 
     def note(self, text: str, line: int | None = None) -> None:
         self.file.notes[f"{self.where(line)}: {text}"] = None
+
+
+def setting(key: str, value: object) -> str:
+    """For a message: a setting as it is written in dlt.yml, such as `skip_rows: [2, -1]`."""
+    is_word = isinstance(value, str) and re.fullmatch(r"[a-z]\w*(\.\w+)*", value)
+    return f"`{key}: {value if is_word else json.dumps(value, ensure_ascii=False)}`"
+
+
+def composed(text: str) -> str:
+    """With each letter and its accents as one character, as Windows writes them and a Mac may not.
+
+    Plain NFC would also replace whole characters: 神 (U+FA19) by another, and a Greek question
+    mark by a semicolon.
+    """
+    if unicodedata.is_normalized("NFC", text):
+        return text
+    kept = "".join(sign for sign in set(text) if not unicodedata.is_normalized("NFC", sign))
+    pieces = re.split(f"([{kept}])", text) if kept else [text]
+    pieces[::2] = [unicodedata.normalize("NFC", piece) for piece in pieces[::2]]
+    return "".join(pieces)
 
 
 def numbered(block: pa.Table, first: int) -> pa.Table:

@@ -24,10 +24,11 @@ def describe(
     tables: Mapping[str, Settings] | None = None,
     credentials: Settings | None = None,
     limit: int = 5,
+    **options: Any,
 ) -> list[TablePreview]:
     """For each table: its files, their dialects, its columns and types, and its first rows."""
     schema, described = Schema("files"), list[TablePreview]()
-    for feed in feeds(path, tables, credentials):
+    for feed in feeds(path, tables, credentials, options):
         list(feed.survey(schema, {}, {}))
         found = feed.tables or {feed.name: FileTable(feed.name, {}, schema, {})}
         for name, table in found.items():

@@ -1,10 +1,10 @@
 """The dlt source."""
 
+import glob
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from functools import partial
 from itertools import chain, groupby, repeat
 from operator import itemgetter
 from typing import Any
@@ -19,10 +19,9 @@ from project.errors import RunError, UsageError
 from project.files import formats
 from project.files.listing import selection
 from project.files.listing.changes import Changes
-from project.files.listing.code_pages import CodePages
-from project.files.listing.file import FORMATS, File, Settings, code_pages, split_name
+from project.files.listing.file import FORMATS, File, Settings, split_name
 from project.files.listing.places import Entry, Place
-from project.files.part import Part, gathered
+from project.files.part import Part, gathered, setting
 from project.files.table import FileTable
 from project.rows import incremental_of
 from project.rows.batch import Batch
@@ -40,18 +39,19 @@ BEGUN = "_begun_files"
 
 @dataclass
 class Feed:
-    """The files of one resource. With no `settings`, each sheet or list becomes a table."""
+    """The files of one resource. Unless `is_named`, each sheet or list becomes a table."""
 
     name: str
-    settings: Settings | None
+    settings: Settings
+    is_named: bool  # Whether it is one of the source's `tables`.
     place: Place
     entries: list[Entry]
     unclaimed: list[str] = field(default_factory=list)  # The files that no table takes.
     read: list[File] = field(default_factory=list)
     tables: dict[str, FileTable] = field(default_factory=dict)
 
-    def open(self, entry: Entry, pages: CodePages | None = None) -> File:
-        return File(self.place, entry, self.settings or {}, pages)
+    def open(self, entry: Entry) -> File:
+        return File(self.place, entry, self.settings)
 
     def survey(
         self,
@@ -84,7 +84,7 @@ class Feed:
             yield from zip(repeat(name), table.batches())
 
     def _parts(self, file: File, named: dict[str, str]) -> Iterator[tuple[str, Part]]:
-        if self.settings is not None:
+        if self.is_named:
             yield from ((self.name, part) for part in formats.parts_for(self.name, file))
             return
         parts = formats.all_parts(file)
@@ -101,21 +101,28 @@ class Feed:
 
 
 def feeds(
-    path: str, tables: Mapping[str, Settings] | None, credentials: Settings | None
+    path: str,
+    tables: Mapping[str, Settings] | None,
+    credentials: Settings | None,
+    options: Settings,
 ) -> list[Feed]:
+    """`options` hold for each table that does not set them itself."""
     place = Place(path, credentials)
-    entries = place.entries(selection.depth(settings or {} for settings in (tables or {}).values()))
+    settings = {name: {**options, **(own or {})} for name, own in (tables or {}).items()}
+    entries = place.entries(selection.depth(settings.values() or [options]))
     if not tables:
-        found = selection.by_file(entries)
+        found = selection.by_file(entries, options)
         if not found:
             log.warning(f"There are no files to read in {path}")
-        return [Feed(name, None, place, its) for name, its in sorted(found.items())]
+        return [Feed(name, options, False, place, its) for name, its in sorted(found.items())]
     taken = {
-        n: selection.matching(n, its or {}, entries, place.is_file) for n, its in tables.items()
+        # A `sheet` or `records` of the whole source does not say which files are a table's.
+        name: selection.matching(name, {"glob": options.get("glob"), **(own or {})}, entries, place)
+        for name, own in tables.items()
     }
     claimed = {entry.name for its in taken.values() for entry in its}
     others = [e.name for e in entries if e.name not in claimed and split_name(e.name)[1] in FORMATS]
-    return [Feed(name, tables[name] or {}, place, its, others) for name, its in taken.items()]
+    return [Feed(name, settings[name], True, place, its, others) for name, its in taken.items()]
 
 
 def listing(path: str, credentials: Settings | None) -> set[str]:
@@ -128,15 +135,17 @@ def files(
     tables: dict[str, Any] | None = None,
     credentials: dict[str, Any] | None = None,
     in_project: bool = False,
+    **options: Any,
 ) -> Iterable[DltResource]:
     """Tables from the CSV, Excel, JSON and Parquet files under `path`, a folder or a URL.
 
-    A changed file replaces its own rows. `in_project`, the load deletes them;
-    in a plain script, every load is a merge on `_file`,
-    which is slower and cannot clear the rows of a file that has become empty.
+    `options`, such as `encoding`, hold for every table.
+
+    A changed file replaces its own rows. `in_project`, the load deletes them. In a plain script
+    every load is a merge on `_file`, which is slower and cannot clear a file that has become empty.
     """
-    for feed in feeds(path, tables, credentials):
-        key: Any = (feed.settings or {}).get("primary_key")
+    for feed in feeds(path, tables, credentials, options):
+        key: Any = feed.settings.get("primary_key")
         disposition: Any = "merge" if key or not in_project else "append"
         resource = dlt.resource(
             _rows(feed, in_project),
@@ -162,14 +171,13 @@ def _rows(feed: Feed, in_project: bool) -> Any:
         settled = state.setdefault("settled", {})
         for name in {own, *stored} if is_refresh else ():
             settled.pop(name, None)
-        pages = code_pages(record, feed.place, feed.entries, settled.setdefault(own, {}))
         if is_whole:
             record.pop("files", None)
         changes = Changes(
             record,
             feed.place,
             feed.entries,
-            partial(feed.open, pages=pages),
+            feed.open,
             state.get(BEGUN, {}).pop(feed.name, {}),
         )
         # With a cursor, a file's older rows would not come back after their deletion.
@@ -217,10 +225,11 @@ def _check_matches(feed: Feed, is_whole: bool, is_first: bool) -> None:
     """An empty inbox is normal, unless it would empty the table or a name seems misspelt."""
     if any(entry.size for entry in feed.entries) or (feed.entries and not is_whole):
         return
-    wanted = str((feed.settings or {}).get("glob") or f"{feed.name}*.*")
+    wanted = str(feed.settings.get("glob") or f"{feed.name}*.*")
     cause = f"table '{feed.name}': no file with content in {feed.place.path} matches {wanted}"
     if is_first and (near := get_close_matches(wanted, feed.unclaimed, 1, 0.55)):
-        raise RunError(cause, f"Did you mean '{near[0]}'? Set the table's `glob` to match it.")
+        pattern = setting("glob", glob.escape(near[0]))
+        raise RunError(cause, f"Did you mean '{near[0]}'? Then set the table's {pattern}.")
     if is_whole:
         raise RunError(cause, "Its rows stay as they are. Check `path` and the table's `glob`.")
     log.warning(cause + (f"; not read: {', '.join(feed.unclaimed[:5])}" if feed.unclaimed else ""))

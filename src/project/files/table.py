@@ -19,7 +19,7 @@ from project.errors import RunError
 from project.files.formats import documents
 from project.files.listing import partitions
 from project.files.listing.file import Settings
-from project.files.part import Part
+from project.files.part import Part, setting
 from project.files.tidy.names import Headers
 from project.files.types import ambiguity, dates, json_dates
 from project.files.types.column import TEXT, Column
@@ -178,9 +178,10 @@ class FileTable:
             reading.names = self._headers.names(reading.part, block.column_names[:-1])
             for name, header in zip(reading.names, block.column_names, strict=False):
                 if fold(header) in self._hidden and fold(name) not in self._hidden:
+                    key = "hash" if fold(header) in self.hashed else "drop"
                     raise reading.part.error(
                         f"has a second column '{header}', which `hash` or `drop` would miss",
-                        f"List '{name}' there too.",
+                        f"Set the table's {setting(key, [*self.settings[key], name])}.",
                     )
         return block.rename_columns([*reading.names, "_dlt_line"])
 
@@ -227,10 +228,12 @@ class FileTable:
                 values = pc.replace_substring(values, NATIVE, "")
                 columns[name] = values if mask is None else columns[name]
             if mask is not None and not column.known:
-                raise reading.surveys[name].error(
+                survey = reading.surveys[name]
+                raise survey.error(
                     first(mask, values, block["_dlt_line"]),
                     "which does not fit the rest of it",
-                    "Check the table's `decimal` and `date_format`, or set its type in `columns`.",
+                    "Check the table's `decimal` and `date_format`, or keep the column as typed: "
+                    f"{survey.declared_as('text')}.",
                 )
             if mask is not None:  # They go on as text, for the table's contract to judge.
                 misfits[name] = pc.if_else(mask, values, None)

@@ -48,7 +48,9 @@ class StoredTable(Protocol):
     def retyping(self, column: str, wanted: ColumnType) -> Effect | None: ...
 
 
-def edits(before: TableSpec, now: TableSpec, stored: StoredTable) -> Iterator[Edit]:
+def edits(
+    before: TableSpec, now: TableSpec, stored: StoredTable, has_files: bool = False
+) -> Iterator[Edit]:
     if before.home != now.home:
         yield Edit("table_name", "its rows have been going to another table", Effect.RANGE)
     yield from _of_writing(before, now, stored)
@@ -67,7 +69,9 @@ def edits(before: TableSpec, now: TableSpec, stored: StoredTable) -> Iterator[Ed
         if wanted != before.types.get(column) and (found := stored.retyping(column, wanted)):
             yield Edit("columns", f"its column '{column}' is now {wanted['data_type']}", found)
     for setting in sorted(before.origin.keys() | now.origin.keys()):
-        if before.origin.get(setting) != now.origin.get(setting):
+        # Files that loaded with no `encoding` were read right. In the new one, they may not be.
+        is_first_encoding = has_files and setting == "encoding" and setting not in before.origin
+        if before.origin.get(setting) != now.origin.get(setting) and not is_first_encoding:
             yield Edit(setting, f"the source's `{setting}` has changed", Effect.VALUES, True)
 
 

@@ -122,7 +122,9 @@ class Review(Policy):
         elif any(recorded(self._state, name) for name in self._with_state.intersection(parents)):
             yield Edit("resources", "it is new, and its parent's cursor has moved", Effect.RANGE)
         if before:
-            yield from edits(before, spec, Stored(self._target, spec.table if table else None))
+            stored = Stored(self._target, spec.table if table else None)
+            has_files = bool(self._load.settings.origin(spec.resource).files)
+            yield from edits(before, spec, stored, has_files)
 
     def _refuse_new_default(self, spec: TableSpec, table: TTableSchema) -> None:
         was_appended = table.get("write_disposition") == "append"

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic.json_schema import models_json_schema
 
-from project.manifest.models import ENTITIES, Model, Settings
+from project.manifest.models import ENTITIES, Model, ReadingOptions, Settings
 
 NULL = {"type": "null"}
 VARIABLE = {"type": "string", "pattern": r"\{.+\}"}
@@ -23,6 +23,13 @@ def json_schema() -> dict[str, Any]:
         [(model, "validation") for model in models], ref_template="#/definitions/{model}"
     )
     definitions = {name: _as_typed(model) for name, model in generated["$defs"].items()}
+    # On a source of another type, these names are its own arguments.
+    of_table = definitions["TableEntry"]["properties"]
+    reads_files = {"type": {"enum": ["files", "filesystem.readers"]}}
+    definitions["Source"] |= {
+        "if": {"properties": reads_files, "required": ["type"]},
+        "then": {"properties": {key: of_table[key] for key in ReadingOptions.__annotations__}},
+    }
     sections: dict[str, Any] = {"project": _optional("Settings")}
     for section, model in ENTITIES.items():
         sections[section] = _named(model.__name__, f"The project's {section}, by name.")

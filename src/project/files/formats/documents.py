@@ -3,12 +3,12 @@
 import json
 import math
 import re
-import unicodedata
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from decimal import Decimal
+from difflib import get_close_matches
 from io import StringIO
 from itertools import accumulate, islice
 from operator import indexOf, methodcaller
@@ -16,13 +16,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from project.errors import RunError, suggest
+from project.errors import RunError
 from project.files.formats.json_columns import LINE_TEXT, JsonColumns
 from project.files.formats.json_lists import STAND_IN, CutOut, cut_out
-from project.files.listing.file import MAX_IN_MEMORY, MAX_LINE, File
-from project.files.part import Part, numbered
+from project.files.listing.file import MAX_IN_MEMORY, MAX_LINE, SEND_AGAIN, File
+from project.files.part import Part, numbered, setting
 from project.rows.batch import Batch, ColumnBatch, DictBatch
 from project.rows.nested import STRING
+from project.rows.numerals import fits_double
 from project.rows.values import LINE, whole
 
 Record = dict[str, Any]
@@ -32,6 +33,7 @@ ABOUT_THE_LIST = re.compile(
     re.I,
 )
 NOT_SPACE = re.compile(r"\S")
+NUMBER = re.compile(r"-?\d[-+.\deE]*")
 RESERVED = {"_file", "_line", "_error", "_dlt_line", "_dlt_error"}
 # Characters of JSON Lines: in the first block, which Python parses, and in each later one.
 FIRST_BLOCK, BLOCK = 2**17, 2**22
@@ -58,7 +60,8 @@ def parts(file: File) -> list[Part]:
         filled = [path for path, items in lists.items() if items] or list(lists)[:1]
         return [Part(file, _read, path) for path in filled]
     if lists:
-        entire.note(f"read as one row; for a row per item, set the table's `records: {min(lists)}`")
+        records = setting("records", min(lists))
+        entire.note(f"read as one row; for a row per item, set the table's {records}")
     return [entire]
 
 
@@ -121,7 +124,7 @@ def _object_blocks(part: Part, cut: CutOut) -> Iterator[pa.Table | list[Record]]
         end = bisect_left(sizes, sizes[start] + (BLOCK if start else FIRST_BLOCK))
         objects, lines = cut.objects[start:end], cut.lines[start:end]
         text = "\n".join(map(methodcaller("replace", "\n", " "), objects))
-        block = columns.parse(unicodedata.normalize("NFC", text)) if len(text) < MAX_LINE else None
+        block = columns.parse(text) if len(text) < MAX_LINE else None
         if block is not None:
             yield block.append_column(LINE, pa.array(lines))
             continue
@@ -148,7 +151,7 @@ def _line_blocks(part: Part) -> Iterator[pa.Table | list[Record]]:
         while text := stream.read(size):
             text, size = text + stream.readline(MAX_LINE + 1), BLOCK
             is_whole = len(text) <= MAX_LINE and not text.endswith(("\n\n", "\n\r\n"))
-            block = columns.parse(unicodedata.normalize("NFC", text)) if is_whole else None
+            block = columns.parse(text) if is_whole else None
             if block is not None:
                 yield numbered(block, first)
                 first += len(block)
@@ -186,14 +189,27 @@ def _record(item: Any, line: int) -> Record:
 
 
 def _follow(part: Part, document: Any, path: str, line: int) -> Any:
+    found = document
     for key in filter(None, path.removeprefix("$").removesuffix("[*]").split(".")):
-        if not isinstance(document, dict) or key not in document:
-            hint = suggest(key, document) if isinstance(document, dict) else None
-            raise part.error(f"has no '{path}'", hint or "Correct the table's `records`.", line)
-        document = document[key]
-    if not isinstance(document, list | dict | None):
-        raise part.error(f"'{path}' is not a list", "Correct the table's `records`.", line)
-    return document or []
+        if not isinstance(found, dict) or key not in found:
+            raise part.error(f"has no '{path}'", _other_path(document, path), line)
+        found = found[key]
+    if not isinstance(found, list | dict | None):
+        raise part.error(f"'{path}' is not a list", _other_path(document, path), line)
+    return found or []
+
+
+def _other_path(document: Any, path: str) -> str:
+    """Advice for a `records` that leads to no list."""
+
+    def paths(value: Any, keys: list[str]) -> Iterator[str]:
+        if isinstance(value, list) and value:
+            yield ".".join(keys) or "."
+        for key, inner in value.items() if isinstance(value, dict) else ():
+            yield from paths(inner, [*keys, key])
+
+    near = get_close_matches(path, list(paths(document, [])), 1, 0)
+    return f"Did you mean {setting('records', near[0])}?" if near else SEND_AGAIN
 
 
 class _Parser:
@@ -202,7 +218,7 @@ class _Parser:
         self.objects: list[Record] = []  # Of the last text, in the order in which they end.
         self._decode = json.JSONDecoder(
             object_pairs_hook=self._build,
-            parse_float=_exact,
+            parse_float=_fraction,
             parse_constant=_constant,
             strict=False,
         ).raw_decode
@@ -217,7 +233,7 @@ class _Parser:
     def parse(self, text: str, first: int) -> Iterator[tuple[int, Any]]:
         """Each document with its line."""
         _refuse_excess(self._file, text, first)
-        text, end, counted = unicodedata.normalize("NFC", text), 0, 0
+        end = counted = 0
         self._line, self.objects = first, []
         while end < len(text) and (start := NOT_SPACE.search(text, end)):
             self._line += text.count("\n", counted, counted := start.start())
@@ -242,10 +258,10 @@ class _Parser:
                 line=first + error.lineno - 1,
             )
         bare = STRING.sub("", text)
-        long = re.search(r"\d{309}|[eE]\+?([3-9]\d\d|\d{4})|[eE]-\d{18}", bare)
+        at = next((found.start() for found in NUMBER.finditer(bare) if _is_too_large(found[0])), 0)
         return self._file.error(
             "has a number past the limit of 1.8e308, or of 4,300 digits",
-            line=first + bare.count("\n", 0, long.start() if long else 0),
+            line=first + bare.count("\n", 0, at),
         )
 
 
@@ -267,11 +283,24 @@ def _refuse_excess(file: File, text: str, first: int) -> None:
         raise file.error(cause, line=first + marks.count(b"\n", 0, at))
 
 
-def _exact(text: str) -> Decimal | float:
+def _fraction(text: str) -> Decimal | float:
+    """A decimal, unless it has over 38 digits, or is huge or tiny and written as a float is."""
     number = Decimal(text)
-    if number.adjusted() > 307 and math.isinf(number):
+    if len(text) < 40 and (
+        -10 < number.adjusted() < 20 or not ("e" in text.lower() or fits_double(number))
+    ):
+        return number
+    if math.isinf(nearest := float(text)):
         raise OverflowError(text)
-    return number if len(text) < 40 and -10 < number.adjusted() < 20 else float(text)
+    return nearest
+
+
+def _is_too_large(number: str) -> bool:
+    try:
+        json.loads(number, parse_float=_fraction)
+    except (ValueError, ArithmeticError):
+        return True
+    return False
 
 
 def _constant(text: str) -> float | None:

@@ -1,7 +1,6 @@
 """Reads the sheets of an Excel workbook into blocks of text."""
 
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
@@ -22,7 +21,7 @@ from python_calamine import (
 
 from project.files.formats import cell_formats
 from project.files.listing.file import MAX_IN_MEMORY, File
-from project.files.part import Part, numbered
+from project.files.part import Part, composed, numbered
 from project.files.tidy.body import body, text_block
 from project.files.tidy.header import HEAD_ROWS, find_header
 from project.files.types.shapes import NATIVE
@@ -126,7 +125,7 @@ def _read(part: Part) -> Iterator[pa.Table]:
             )
             for at in starts
         )
-        yield from body(part, chain([text_block([], header.names)], blocks), {})
+        yield from body(part, header, chain([text_block([], header.names)], blocks), {})
 
 
 def _values(part: Part) -> tuple[Cells, list[tuple[tuple[int, int], tuple[int, int]]]]:
@@ -198,7 +197,7 @@ def _texts(column: tuple[Any, ...]) -> Sequence[str]:
 
 def _text(cell: Any) -> str:
     if isinstance(cell, str):
-        return unicodedata.normalize("NFC", cell)
+        return composed(cell)
     if isinstance(cell, float):
         # Excel shows 15 digits; the rest is the noise of binary fractions.
         return str(int(cell)) if cell.is_integer() and abs(cell) < 1e18 else f"{cell:.15g}{NATIVE}"

@@ -1,15 +1,15 @@
 """One file's bytes and text."""
 
+import codecs
 import gzip
 import hashlib
-import re
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from io import TextIOWrapper
 from typing import IO, Any, cast
 
 from project.errors import ProjectError, RunError, UsageError
-from project.files.listing.code_pages import KEY, Ambiguous, CodePages
 from project.files.listing.places import Entry, Place
 
 MAX_LINE = 16 * 2**20
@@ -34,9 +34,14 @@ SIGNATURES = {
     b"<html": "HTML",
     b"<?xml": "XML",
 }
-ASCII = bytes(range(128))
+# What `json.detect_encoding` calls a text that starts with a byte order mark.
+WITH_BOM = ("utf-8-sig", "utf-16", "utf-32")
 SEND_AGAIN = "Mend or replace the file; the next run tries it again."
 Settings = Mapping[str, Any]
+
+# Shows where a file does not decode. U+FFFD would not do: the file may have one of its own.
+UNDECODABLE = "\udfff"
+codecs.register_error(__name__, lambda error: (UNDECODABLE, cast(UnicodeDecodeError, error).end))
 
 
 def split_name(name: str) -> tuple[str, str]:
@@ -46,19 +51,16 @@ def split_name(name: str) -> tuple[str, str]:
 
 
 class File:
-    def __init__(
-        self, place: Place, entry: Entry, settings: Settings, pages: CodePages | None = None
-    ) -> None:
-        self._pages = pages or CodePages({})
+    def __init__(self, place: Place, entry: Entry, settings: Settings) -> None:
         self.name, self.size, self.settings = entry.name, entry.size, settings
         self.extension = split_name(entry.name)[1]
         self.format = FORMATS[self.extension]
         self._open = lambda: place.open(entry)
-        self._sample = b""
-        self.start = b""
-        self.encoding: str = settings.get("encoding") or ""
         self.notes: dict[str, None] = {}
-        self.digest = self._scan()
+        self.digest, self.size, start = self._scan()
+        self.start = start.lstrip()
+        unicode = json.detect_encoding(start)
+        self.encoding: str = unicode if unicode in WITH_BOM else settings.get("encoding") or unicode
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
@@ -81,8 +83,6 @@ class File:
     @contextmanager
     def text(self) -> Iterator[TextIOWrapper]:
         self.refuse_other_formats()
-        self.encoding = self.encoding or self._name_encoding()
-        self._sample = b""
         with self.open() as stream:
             try:
                 text = TextIOWrapper(stream, self.encoding, newline="")
@@ -91,17 +91,12 @@ class File:
                     f"there is no encoding named '{self.encoding}'", "Try utf-8 or cp1252."
                 ) from None
             try:
-                if text.read(1) != "\ufeff":
+                if text.read(1) != "\ufeff":  # A program may add its mark to one that was there.
                     text.seek(0)
                 yield text
-            except UnicodeError:
+            except UnicodeDecodeError:
                 stream.seek(0)
-                lines = enumerate(TextIOWrapper(stream, self.encoding, "replace"), 1)
-                raise self.error(
-                    f"is not valid {self.encoding}",
-                    "Set the table's `encoding`, or save the file as UTF-8.",
-                    next((number for number, line in lines if "\ufffd" in line), None),
-                ) from None
+                raise self._undecodable(TextIOWrapper(stream, self.encoding, __name__)) from None
 
     def refuse_other_formats(self, *own: bytes) -> None:
         for signature, kind in SIGNATURES.items():
@@ -117,77 +112,34 @@ class File:
     def error(self, cause: str, hint: str = SEND_AGAIN, line: int | None = None) -> RunError:
         return RunError(f"{self.name}{f', line {line}' if line else ''}: {cause}", hint)
 
-    def _scan(self) -> str:
-        """Take the digest, and from the whole file the lines that can tell its encoding."""
-        digest, size = hashlib.sha256(), 0
+    def _scan(self) -> tuple[str, int, bytes]:
+        """The digest, the size and the first bytes, all of the unpacked file."""
+        digest, size, start = hashlib.sha256(), 0, b""
         limit = min(MAX_UNPACKED, max(self.size * MAX_PACKING, 2**27))
-        is_text = self.format in ("CSV", "JSON")
         with self.open() as stream:
             while block := stream.read(2**20):
-                self.start = self.start or block[:64].lstrip()
+                start = start or block[:64]
                 digest.update(block)
                 size += len(block)
                 self.refuse_over(size, max(limit, self.size))
-                if is_text:
-                    self._sample += _telling_lines(block, self._sample)
-        self.size = size
-        return digest.hexdigest()[:24]
+        return digest.hexdigest()[:24], size, start
 
-    def _name_encoding(self) -> str:
-        try:
-            encoding = self._pages.name(self._sample)
-        except Ambiguous as readings:
-            raise self.error(
-                f"is not UTF-8, and its code page is not clear: it has {readings}",
-                "Set the table's `encoding` to the one that reads right, or save it as UTF-8.",
-            ) from None
-        if not encoding.startswith("utf"):
-            words = re.findall(r"\w*[^\0-~]\w*", self._sample.decode(encoding, "replace"))
-            shown = ", ".join(list(dict.fromkeys(words))[:5])[:80]
-            note = f"{self.name}: read as {encoding} ({shown}); if that is wrong, set `encoding`"
-            self.notes[note] = None
-        return encoding
-
-
-def code_pages(
-    record: dict[str, Any], place: Place, entries: list[Entry], memory: dict[str, Any] | None = None
-) -> CodePages:
-    """What a table has settled. Ask before the files in its `record` are updated.
-
-    dlt clears the record of a table that is replaced; its `memory` stays.
-    """
-    memory = record if memory is None else memory
-    stamps = {name: its[0] for name, its in record.get("files", {}).items()}
-    if KEY in memory or not (stamps or "headers" in memory):
-        return CodePages(memory)
-
-    def loaded() -> Iterator[bytes]:
-        for entry in entries:
-            is_text = FORMATS[split_name(entry.name)[1]] in ("CSV", "JSON")
-            if is_text and (entry.name in stamps or not stamps):
-                stamp = None if entry.name.lower().endswith(".gz") else stamps.get(entry.name)
-                # A stamp starts with the file's size. What came after was not loaded.
-                size = int(float(stamp.split()[0])) if stamp else MAX_LINE
-                with File(place, entry, {}).open() as stream:
-                    yield _telling_lines(stream.read(min(size, MAX_LINE)), b"")
-
-    pages = CodePages(memory, loaded)
-    if not stamps:  # This load reads every file, so it leaves nothing to learn later.
-        memory[KEY] = ""
-    return pages
-
-
-def _telling_lines(block: bytes, sample: bytes) -> bytes:
-    """The lines of a block that add to a sample. To a large one, only a new letter does."""
-    if not _is_telling(block):
-        return b""
-    if len(sample) < 2**16:
-        first, *lines = block.splitlines(True)
-        return b"".join([first, *filter(_is_telling, lines)])
-    new = map(block.index, set(block.translate(None, ASCII + sample)))
-    starts = {block.rfind(b"\n", 0, at) + 1 for at in new} - {0}  # The first line is cut.
-    return b"".join(b"\n" + block[at : max(block.find(b"\n", at), at)] for at in sorted(starts))
-
-
-def _is_telling(content: bytes) -> bool:
-    return not content.isascii() or b"\0" in content
+    def _undecodable(self, marked: TextIOWrapper) -> RunError:
+        line = 1
+        while block := marked.read(2**20):
+            before, found, _ = block.partition(UNDECODABLE)
+            line += before.count("\n")
+            if found:
+                break
+        name = self.encoding.removesuffix("-sig")
+        if self.encoding in WITH_BOM:
+            hint = f"Its byte order mark says {name}, so mend that line or replace the file."
+        elif self.settings.get("encoding"):
+            hint = "Mend that line, or correct `encoding`."
+        else:
+            hint = (
+                "If Western Excel saved the file, add `encoding: cp1252` to the source or the "
+                "table. Central European is cp1250, Cyrillic cp1251, and Japanese cp932.\n"
+                f"If the file is meant to be {name}, mend that line instead."
+            )
+        return self.error(f"is not valid {name}", hint, line)

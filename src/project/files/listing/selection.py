@@ -8,7 +8,7 @@ from fsspec.utils import glob_translate
 
 from project.files.listing import partitions
 from project.files.listing.file import FORMATS, Settings, split_name
-from project.files.listing.places import Entry
+from project.files.listing.places import Entry, Place
 from project.rows.naming import table_name
 
 log = logging.getLogger("project.files")
@@ -26,10 +26,14 @@ def depth(tables: Iterable[Settings]) -> int:
     return max((ANY_DEPTH if "**" in g else g.count("/") + 1 for g in globs), default=ANY_DEPTH)
 
 
-def by_file(entries: list[Entry]) -> dict[str, list[Entry]]:
+def by_file(entries: list[Entry], options: Settings) -> dict[str, list[Entry]]:
     """With no `tables`, a file's name is its table's. A .txt is more often a note than data."""
     tables: dict[str, list[Entry]] = {}
-    for entry in _readable(entries, FORMATS.keys() - {"txt", "dat"}):
+    if globs := as_names(options.get("glob")):
+        entries = _globbed(globs, entries)
+    else:
+        entries = _readable(entries, FORMATS.keys() - {"txt", "dat"})
+    for entry in entries:
         root = entry.path.split("/")[: -entry.name.count("/") - 1]
         stem = partitions.table_stem(split_name(entry.name)[0], "".join(root[-1:]))
         stem = stem.replace("/", "_").lstrip("_")
@@ -37,17 +41,21 @@ def by_file(entries: list[Entry]) -> dict[str, list[Entry]]:
     return tables
 
 
-def matching(name: str, settings: Settings, entries: list[Entry], is_file: bool) -> list[Entry]:
+def matching(name: str, settings: Settings, entries: list[Entry], place: Place) -> list[Entry]:
     if globs := as_names(settings.get("glob")):
-        patterns = (glob_translate(glob.replace("\\", "/").removeprefix("./")) for glob in globs)
-        pattern = re.compile("|".join(patterns), re.I)
-        return _readable([entry for entry in entries if pattern.match(entry.name)], FORMATS)
+        return _globbed(globs, entries)
     # `orders` takes orders.csv, orders_2024-01.csv and all in orders/, but not orders_items.csv.
     pattern = re.compile(rf"(.*/)?{re.escape(bare(name))}(\d*|(parquet|csv|json)?/.*)")
-    named = [e for e in entries if is_file or pattern.fullmatch(bare(split_name(e.name)[0]))]
+    named = [e for e in entries if place.is_file or pattern.fullmatch(bare(split_name(e.name)[0]))]
     kind = "Excel" if settings.get("sheet") else "JSON" if settings.get("records") else None
     by_kind = [e for e in entries if kind and FORMATS.get(split_name(e.name)[1]) == kind]
     return _readable(named or by_kind, FORMATS)
+
+
+def _globbed(globs: list[str], entries: list[Entry]) -> list[Entry]:
+    patterns = (glob_translate(glob.replace("\\", "/").removeprefix("./")) for glob in globs)
+    pattern = re.compile("|".join(patterns), re.I)
+    return _readable([entry for entry in entries if pattern.match(entry.name)], FORMATS)
 
 
 def bare(name: str) -> str:

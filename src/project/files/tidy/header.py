@@ -1,14 +1,17 @@
 """Finds the column names among the first rows of a CSV file or a sheet."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate, zip_longest
 
-from project.files.part import Part, Row
+from project.files.part import Part, Row, setting
+from project.files.tidy.doubts import LEAVE_OUT, LOAD, Doubt
 from project.files.types.shapes import NATIVE, kind_of
 
 HEAD_ROWS = 60
+UNCLEAR = "cannot tell whether this row holds column names or data"
 UNIT = re.compile(
     r"[(\[].*[)\]]|[-=_]+|(in )?([%$€£¥#]|°[CF]|[kmc]?[gmlst]|k?wh?|lbs?|pcs|pieces|units?|each"
     r"|min|h|hours|days|years|eur|usd|gbp|chf|yyyy-mm-dd)",
@@ -20,10 +23,13 @@ UNIT = re.compile(
 class Header:
     names: list[str]
     last_line: int
+    # A row of units under the names is one of these.
+    left_out: list[int] = field(default_factory=list)
+    doubts: list[Doubt] = field(default_factory=list)
 
 
-def find_header(part: Part, head: list[Row]) -> Header | None:
-    """None when the file holds nothing."""
+def find_header(part: Part, head: list[Row], is_quoted: bool = False) -> Header | None:
+    """None when the file holds nothing. `is_quoted`: its first two rows start with a quote."""
     rows = [(line, [cell.strip() for cell in cells]) for line, cells in head]
     skipped = part.file.settings.get("skip_rows") or ()
     rows = [row for row in rows if any(row[1]) and row[0] not in skipped]
@@ -32,21 +38,67 @@ def find_header(part: Part, head: list[Row]) -> Header | None:
     line = part.file.settings.get("header_row")
     if line == 0:
         return Header([""] * len(rows[0][1]), 0)
-    at = _search(part, rows) if line is None else _position(part, rows, line)
+    if line is None:
+        at = 0 if _has_row_names(part, rows, is_quoted) else _search(part, rows)
+    else:
+        at = _position(part, rows, line)
     part.dialect["header_row"] = line = rows[at][0]
+    if _is_one_short(rows[at:]) and (at == 0 or "header_row" in part.file.settings):
+        part.note("has no name for the rows' first field, which is loaded as `column_1`", line)
+        rows[at][1].insert(0, "")
     names = [
         re.sub("^_dlt_line$", "_dlt_line_2", name.removesuffix(NATIVE)) for name in rows[at][1]
     ]
     if at and rows[at - 1][0] == line - 1:
         names = _under_groups(rows[at - 1][1], names)
-    if "skip_rows" not in part.file.settings and _has_units(part, names, rows[at + 1 :]):
-        line = rows[at + 1][0]
-    return Header(names, line)
+    header = Header(names, line)
+    if "skip_rows" not in part.file.settings:
+        _pass_units(part, header, rows[at + 1 :])
+    return header
+
+
+def _is_one_short(rows: list[Row]) -> bool:
+    """Whether the first row has one field fewer than each below it, which is not just padding."""
+    names, *below = (cells for _, cells in rows)
+    return all(len(cells) == len(names) + 1 for cells in below) and any(c[-1] for c in below)
+
+
+def _has_row_names(part: Part, rows: list[Row], is_quoted: bool) -> bool:
+    """R's `write.table` starts each row with its name, and has no header for that column.
+
+    A title looks the same, and so does a comma inside every value of a column.
+    """
+    if not _is_one_short(rows) or _tops_values(rows[1:]):
+        return False
+    names, *below = (cells for _, cells in rows)
+    is_plain = (
+        is_names(names)
+        and len(below) > 1
+        and all(cells[-1] for cells in below)
+        and (len(names) > 1 or part.dialect["delimiter"] == "\t")
+    )
+    is_unique = len({cells[0] for cells in below}) == len(below)
+    if is_unique and _is_data(rows[1:]) and (is_quoted or is_plain):
+        return True
+    (first, _), (second, _) = rows[:2]
+    if second > first + 1 and not _is_data(rows[1:]):
+        return False  # A title, and an empty line.
+    offers = [f"{setting('header_row', first)} if each row starts with a name of its own, as in R"]
+    if is_names(below[0]):
+        offers.insert(0, f"{setting('header_row', second)} if line {first} is a title")
+    if len(names) == 1:
+        offers.append(f"{setting('delimiter', 'tab')} if the file has one column")
+    raise part.error(
+        f"{UNCLEAR}: it has one field more than line {first}",
+        f"Set the table's {', or '.join(offers)}. Or mend the file.",
+        second,
+    )
 
 
 def _position(part: Part, rows: list[Row], line: int) -> int:
     if line not in dict(rows):
-        raise part.error("is empty, but `header_row` names it", "Correct `header_row`.", line)
+        near = setting("header_row", min(dict(rows), key=lambda n: (abs(n - line), -n)))
+        raise part.error("is empty, but `header_row` names it", f"Did you mean {near}?", line)
     return list(dict(rows)).index(line)
 
 
@@ -59,18 +111,31 @@ def _search(part: Part, rows: list[Row]) -> int:
     full = next(i for i, (_, cells) in enumerate(rows) if filled(cells) >= width)
     if at < full < at + 9 and _tops_values(rows[full:]):
         at = full  # The rows above name groups of columns, or describe the export.
+    at = _past_wide_title(rows, at)
     if at and _is_data(rows[at:]) and len(rows[at - 1][1]) == len(rows[at][1]):
         at -= 1  # Not a title after all, but a header with many blank names.
     line = rows[at][0]
     if _is_data(rows[at:]) or (_is_doubtful(rows, at, width) and not _tops_values(rows[at:])):
-        raise part.error(
-            "cannot tell whether this row holds column names or data",
-            "Set the table's `header_row` to the line of the names, or to 0 if there is none.",
-            line,
-        )
+        offers = [f"{setting('header_row', line)} if it holds the names"]
+        if at and rows[at - 1][0] == line - 1 and len(rows[at - 1][1]) == 1:
+            offers.append(f"{setting('delimiter', 'tab')} if the file has one column")
+        if _is_data(rows[at:]):
+            no_header = setting("header_row", 0)
+            if at:
+                no_header += f" and {setting('skip_rows', [n for n, _ in rows[:at]])}"
+            offers.insert(0, f"{no_header} if the file has no names")
+        raise part.error(UNCLEAR, f"Set the table's {', or '.join(offers)}.", line)
     if any(filled(above) > 1 for _, above in rows[:at]):
         part.note("taken as the header, and the rows above it left out (see `header_row`)", line)
     return at
+
+
+def _past_wide_title(rows: list[Row], at: int) -> int:
+    """A title with commas in it can have more fields than the table under it."""
+    [(usual, _)] = Counter(len(cells) for _, cells in reversed(rows)).most_common(1)
+    start = next((n for n in range(at, len(rows)) if len(rows[n][1]) == usual), at)
+    is_wide = filled(rows[at][1]) > usual and start <= at + 2 and not _tops_values(rows[at:start])
+    return start if is_wide and _tops_values(rows[start:]) else at
 
 
 def _is_doubtful(rows: list[Row], at: int, width: int) -> bool:
@@ -146,25 +211,24 @@ def _under_groups(above: list[str], names: list[str]) -> list[str]:
     ]
 
 
-def _has_units(part: Part, names: list[str], rows: list[Row]) -> bool:
-    """Whether the first row under the header holds units: words where numbers belong."""
+def _pass_units(part: Part, header: Header, rows: list[Row]) -> None:
+    """Has the header end after its next row, if that has words where numbers belong."""
     if len(rows) < 2:
-        return False
+        return
+    names = header.names
     line, cells = rows[0]
     unnamed = [cell for name, cell in zip(names, cells, strict=False) if cell and not name]
     has_years = any(map(str.isdecimal, unnamed)) and is_names(cells) and not is_names(rows[1][1])
     if not has_years and any(kind_of(cell) not in ("text", "missing") for cell in cells):
-        return False
+        return
     words = words_over_values(rows)
     dashes = not "".join(cells).strip("-")
     if dashes or (words and all(UNIT.fullmatch(cell) for cell in cells if cell)):
         part.note("left out as a row of units", line)
-        return True
-    if has_years or len(words) > 1 or (words and ("" in cells or UNIT.fullmatch(words[0]))):
-        raise part.error(
-            "looks like a row of units or a second header row",
-            f"Set the table's `skip_rows: [{line}]` to leave it out, `header_row: {line}` if it "
-            "holds the column names, or `skip_rows: []` to load it as data.",
-            line,
-        )
-    return False
+        header.left_out.append(line)
+        header.last_line = line
+    elif has_years or len(words) > 1 or (words and ("" in cells or UNIT.fullmatch(words[0]))):
+        advice = LEAVE_OUT, f"{setting('header_row', line)} if it holds the column names", LOAD
+        cause = "looks like a row of units or a second header row"
+        header.doubts.append(Doubt(cause, [line], advice))
+        header.last_line = line

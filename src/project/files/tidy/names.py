@@ -28,8 +28,7 @@ class Headers:
 
     def names(self, part: Part, headers: list[str]) -> list[str]:
         own = [" ".join(header.split()) or f"column_{n}" for n, header in enumerate(headers, 1)]
-        alike, spelled = Counter(map(_loosely, own)), set(map(_exactly, own))
-        names, taken = list(own), set(RESERVED)
+        names, taken, spelled = list(own), set(RESERVED), set(map(_exactly, own))
         # By spelling, so that `userId` and `user_id` keep their columns when they swap places.
         for i in sorted(range(len(own)), key=lambda i: (own[i] != _exactly(own[i]), own[i])):
             name, count = own[i], 1
@@ -38,8 +37,10 @@ class Headers:
             if count > 1:
                 part.note(f"the header '{own[i]}' is taken, so column {i + 1} is '{name}'")
             taken.add(_exactly(name))
-            names[i] = name if alike[_loosely(name)] > 1 else self._spelling(name)
-        return names
+            names[i] = name
+        # Names that are alike keep their own spellings. So do `Column1_2` and `column_12`.
+        alike = Counter(map(_loosely, own)) | Counter(map(_loosely, names))
+        return [name if alike[_loosely(name)] > 1 else self._spelling(name) for name in names]
 
     def _spelling(self, name: str) -> str:
         key = _loosely(name)

@@ -5,6 +5,7 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from project.files.part import setting
 from project.files.types import dates
 from project.files.types.shapes import CURRENCY, NATIVE, marks, shape_of
 from project.files.types.survey import MOMENTS, Survey
@@ -56,7 +57,7 @@ def decimal_mark(survey: Survey, proven: Proven) -> str:
     raise survey.error(
         survey.examples[unclear[0]],
         "which could be a fraction or thousands",
-        'Set the table\'s `decimal` to the decimal mark: "." or ",".',
+        f"Set the table's decimal mark: {setting('decimal', '.')} or {setting('decimal', ',')}.",
     )
 
 
@@ -70,10 +71,13 @@ def date_order(survey: Survey, proven: Proven) -> str:
         return (orders or ["dmy"])[0]
     mark = re.sub(r"\d", "", survey.two_ways.value)[0]
     year = "%Y" if re.search(r"\d{4}", survey.two_ways.value[:10]) else "%y"
+    codes = {"d": "%d", "m": "%m", "y": year}
+    offers = (setting("date_format", mark.join(codes[c] for c in order)) for order in orders)
+    first = "the day, the month or the year" if "ymd" in orders else "the day or the month"
     raise survey.error(
         survey.two_ways,
-        "and no value in it shows whether the day or the month comes first",
-        f'Set the table\'s `date_format` to "%d{mark}%m{mark}{year}" or "%m{mark}%d{mark}{year}".',
+        f"and no value in it shows whether {first} comes first",
+        f"Set the table's {' or '.join(offers)}.",
     )
 
 

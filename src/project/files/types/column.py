@@ -147,7 +147,7 @@ class Column:
                 one,
                 f"and {survey.show(other)} on line {other.line}: "
                 "no order of day and month reads both",
-                "Mend the file. `date_format` says which is meant; `columns` can make it text.",
+                f"Mend the file, or keep the column as typed: {survey.declared_as('text')}.",
             )
         return survey.examples[shapes[0]] if shapes else None
 
@@ -235,7 +235,8 @@ class Column:
                 cause = f"has {shown}, which is written unlike its other dates"
             survey.note(odd, cause)
         if self.type == pa.null() and not survey.name.startswith("column_"):
-            survey.part.note(f"column '{survey.name}' has no values; `columns` can give it a type")
+            hint = f"{survey.declared_as('text')} creates it"
+            survey.part.note(f"column '{survey.name}' has no values; {hint}")
         if self.type != TEXT and (found := [survey.examples[s] for s in survey.shapes("missing")]):
             count = survey.counts["missing"]
             more = f" ({count:,} cells in all)" if count > 1 else ""
@@ -243,7 +244,7 @@ class Column:
             survey.note(found[0], f"has {shown}, loaded as null{more}")
         if not self.known and DATE_NAME.search(survey.name):
             for day in [e for e in survey.examples.values() if DAY_NUMBER.fullmatch(e.value)][:1]:
-                hint = "if that counts days as in Excel, set `data_type: date` in `columns`"
+                hint = f"if that counts days as in Excel, set {survey.declared_as('date')}"
                 survey.note(day, f"has the number {day}; {hint}")
 
 

@@ -34,13 +34,22 @@ def order_of(date_format: str) -> str:
     return "".join(re.findall("%-?([dmy])", date_format.replace("%M", "").lower()))
 
 
-def orders(shape: str) -> list[str]:
-    """The orders of day, month and year that a shape leaves open."""
-    match = moment(shape)
-    date = (match and match["date"]) or ""
-    if not re.fullmatch("99?[-/.]9+[-/.]9+", date):
+def orders(values: pa.Array, shapes: Collection[str]) -> list[str]:
+    """The orders of day, month and year that the values' spelling leaves open."""
+    found = {(match and match["date"]) or "" for match in map(moment, shapes)}
+    found = {date for date in found if re.fullmatch("99?[-/.]9+[-/.]9+", date)}
+    if not found:
         return []
-    return ["dmy", "mdy", "ymd"] if date == "99-99-99" else ["dmy", "mdy"]
+    may_start_with_year = "99-99-99" in found or (
+        found <= {"99/99/99", "99.99.99"} and _ends_vary_more(values)
+    )
+    return ["dmy", "mdy", "ymd"] if may_start_with_year else ["dmy", "mdy"]
+
+
+def _ends_vary_more(values: pa.Array) -> bool:
+    """`14.03.24` starts with its day, but `24.03.01` and `24.03.02` may well end with theirs."""
+    starts, ends = (pc.count_distinct(pc.utf8_slice_codeunits(values, n, n + 2)) for n in (0, 6))
+    return ends.as_py() > starts.as_py()
 
 
 def parse(values: pa.Array, shapes: Collection[str], order: str) -> pa.Array:

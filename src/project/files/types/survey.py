@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from project.errors import RunError
-from project.files.part import Part
+from project.files.part import Part, setting
 from project.files.types import dates, numbers
 from project.files.types.shapes import NATIVE, half_width, kind, marked_shapes_of, marks
 from project.rows.validation import HIDDEN
@@ -71,6 +71,10 @@ class Survey:
     def note(self, example: Example, text: str) -> None:
         self.part.note(f"column '{self.name}' {text}", example.line)
 
+    def declared_as(self, data_type: str) -> str:
+        """For a message: the setting that gives the column this type."""
+        return setting("columns", {self.name: {"data_type": data_type}})
+
     def shapes(self, *kinds: str) -> list[str]:
         return [shape for shape in self.examples if kind(shape) in kinds]
 
@@ -130,7 +134,7 @@ class Survey:
         return shapes
 
     def _try_orders(self, values: pa.Array, shapes: list[str], lines: pa.Array) -> None:
-        self.orders = max([self.orders, *map(dates.orders, shapes)], key=len)
+        self.orders = self.orders or dates.orders(values, shapes)
         readings: list[pa.Array] = []
         for order in ("dmy", "mdy", "ymd") if len(self.orders) > 2 else ("dmy", "mdy"):
             if order in self.refuted:
