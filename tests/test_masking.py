@@ -14,7 +14,9 @@ def test_a_secret_is_masked_in_every_spelling(seed):
     pick = random.Random(seed)
     secret = "s" + "".join(pick.choices(string.ascii_letters + " /@:%&'\"\\+é", k=14)) + "z"
     masking.remember(f"{secret}\n")
-    for spelling in (secret, quote(secret, safe=""), quote_plus(secret), json.dumps(secret)[1:-1]):
+    in_url = quote(secret, safe=""), quote_plus(secret)
+    in_libpq = secret.replace("\\", "\\\\").replace("'", "\\'")
+    for spelling in (secret, *in_url, in_libpq, json.dumps(secret)[1:-1]):
         assert masking.mask(f"<{spelling}>") == "<***>"
 
 

@@ -41,6 +41,7 @@ def remember(secret: object) -> None:
     _spellings.update(
         [text, quote(text), quote(text, safe=""), quote_plus(text), unquote(text), *long_lines],
         [json.dumps(text)[1:-1], repr(text)[1:-1], text.replace("'", "''")],
+        [re.sub(r"(['\\])", r"\\\1", text)],  # In libpq's connection string.
     )
 
 

@@ -38,5 +38,6 @@ def shelf(lake: Lake) -> Shelf:
         return FolderShelf(f"{lake.catalog_file}.history")
     login = PostgresCredentials(lake.catalog_url)
     login.resolve()  # dlt would ask for a password, which libpq may find itself or not need.
-    catalog = partial(poolable(dlt.destinations.postgres), login, destination_name="lake_catalog")
-    return TableShelf(cast(Factory, catalog), f"{lake.metadata_schema}_history")
+    postgres = poolable(cast(Factory, dlt.destinations.postgres))
+    catalog = partial(postgres, login, destination_name="lake_catalog")
+    return TableShelf(catalog, f"{lake.metadata_schema}_history")

@@ -69,7 +69,7 @@ class RowFinder:
 
     def list_in(self, records: list[Any]) -> tuple[str | None, list[Any]]:
         """The list of objects that a single record holds, and the selector that would read it."""
-        found = records[0] if records else None
+        found: Any = records[0] if records else None
         for key in (path := self._guess(found)):
             found = found[key]
         if not path or not any(map(keys, found[:1])):
