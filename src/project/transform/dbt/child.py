@@ -14,18 +14,16 @@ import threading
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from functools import cache, lru_cache, partial
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 from unittest.mock import patch
 
-from project.frames import roomy
-from project.transform.dbt import clean_up, inspection, json_schemas
+from project.transform.dbt import clean_up, inspection
 
 MARK = "\x1e\x1edbt\x1e"
-MOST_MACROS_KEPT = 2000
 
 
 def report(**fields: Any) -> None:
@@ -44,27 +42,6 @@ def import_dbt() -> None:
     gc.enable()
     # `--version` would ask a package index for newer releases.
     dbt.version.get_latest_version = lambda version_url="": None
-    _spare_repeated_work()
-    json_schemas.keep_on_disk()
-
-
-def _spare_repeated_work() -> None:
-    from dbt.plugins.manager import PluginManager
-    from dbt_common.behavior_flags import BehaviorFlagRendered
-    from dbt_common.clients.jinja import MacroFuzzEnvironment, get_environment
-
-    # dbt parses each of its own 500 macros twice, for every project, and only reads the trees.
-    parse = lru_cache(MOST_MACROS_KEPT)(get_environment().parse)
-    patch.object(MacroFuzzEnvironment, "parse", staticmethod(parse)).start()
-    # Models run in threads, each with a stack of its own.
-    patch.object(threading.Thread, "run", roomy(threading.Thread.run)).start()
-    # For every command, it lists all installed modules, and reads the stack's source for each flag.
-    for owner, name in (
-        (PluginManager, "get_prefixed_modules"),
-        (BehaviorFlagRendered, "_default_source"),
-    ):
-        if function := getattr(owner, name, None):  # A dbt without it is only slower.
-            patch.object(owner, name, staticmethod(cache(function))).start()
 
 
 class Server:
@@ -239,7 +216,6 @@ def requests() -> Iterator[dict[str, Any]]:
     return map(json.loads, iter(lines.get, None))
 
 
-@roomy
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     waiting = requests()
