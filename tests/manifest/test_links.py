@@ -81,6 +81,7 @@ def test_where_a_transformations_code_is(load):
         (LOAD + "caches: {c: {inputs: [{dataset: rav}]}}", "Did you mean 'raw'?"),
         ("caches: {events: }\ntransformations: {t: {cache: event}}", "Did you mean 'events'?"),
         ("caches: {c: }\ntransformations: {t: {cache: c, output: o}}", "both a cache and"),
+        ("caches: {c: }\ntransformations: {t: {cache: c, in_place: true}}", "and 'in_place'"),
         ("transformations: {t: {engine: arrow}}", "runs on a cache"),
         ("transformations: {a: {inputs: b}, b: {inputs: a}}", "cycle: a -> b -> a"),
         ("destinations: {d: {type: snowflake_plus}}", "open-source dlt lacks"),
