@@ -8,7 +8,8 @@ import sys
 IMPORTED = """
     pytest pandas pyarrow.parquet pyarrow.dataset psycopg2 sqlalchemy sqlglot.dialects.duckdb
     sqlglot.dialects.postgres dlt.sources.rest_api dlt.sources.sql_database project.cli
-    project.api.project project.backends.ducklake project.backends.postgres project.extract.python
+    project.api.project project.backends.ducklake project.backends.postgres.backend
+    project.extract.python
     project.extract.rest_api project.load.backfill project.run.runner project.run.sharing
 """.split()  # noqa: SIM905
 

@@ -8,7 +8,7 @@ from importlib import import_module
 def class_of(kind: str) -> type | None:
     if kind not in _modules():
         return None
-    return vars(import_module(f"{__package__}.{kind}")).get("BACKEND")
+    return getattr(import_module(f"{__package__}.{kind}"), "BACKEND", None)
 
 
 def built_in_types() -> list[str]:

@@ -1,109 +1,127 @@
-"""A draft in PostgreSQL: a schema beside each real one, with only the relations that are built."""
+"""A draft in PostgreSQL: schemas that only dbt sees under the real names. See `shadow.py`."""
 
-import json
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+import logging
+from collections.abc import Iterable, Iterator, Sequence, Set
+from contextlib import closing, contextmanager
 from functools import cache
+from pathlib import Path
 from typing import Protocol
 
-from project.backends.access.postgres import Cursor, connect
-from project.backends.draft import Draft, Home, Relation, Writes, short_hash
-from project.backends.postgres.dependents import DRAFTS, rows
-from project.backends.postgres.publishing import Notes, Publishing, digest
-from project.backends.postgres.reader import PostgresReader
-from project.backends.postgres.rules import copy_sequences
+from project.backends.access.postgres import connect
+from project.backends.dbt_target import DbtTarget
+from project.backends.draft import Draft, Home, Relation, Writes
+from project.backends.postgres.catalog import Cursor, rows, value
+from project.backends.postgres.dependents import DRAFTS
+from project.backends.postgres.publishing import Publishing
+from project.backends.postgres.reader import DraftReader
+from project.backends.postgres.session import Session
+from project.backends.postgres.shadow import IN_PLACE, Shadow
 from project.backends.readers.base import Reader, Readers, python_rows
 from project.environment.locks import Busy
 from project.errors import RunError
 from project.sql import identifier, literal
 
-LOCK_NOT_AVAILABLE, DEADLOCK, NOT_ALLOWED = "55P03", "40P01", "42501"
+LOCK_NOT_AVAILABLE, DEADLOCK, OUT_OF_LOCKS = "55P03", "40P01", "53200"
+# As each swap takes it. A killed build's last statement may still be running.
+ALONE = "select pg_advisory_xact_lock(0, hashtext('dlt-manifest:draft'))"
+
+log = logging.getLogger("project")
 
 
 class OnServer(Home, Protocol):
     @property
     def url(self) -> str: ...
-    def reader(self, dataset: str) -> AbstractContextManager[PostgresReader]: ...
 
 
 class PostgresDraft(Draft):
-    is_hidden = holds_drops = True
+    is_hidden = True
+    # Only one transaction at a time can rename a schema.
+    threads = 1
     backend: OnServer
 
     @property
     def home(self) -> str:
-        """An empty schema, whose comment holds the draft's notes."""
         return f"{DRAFTS}{self.id}"
 
     def begin(self, token: str) -> None:
         self.discard()
-        with self._transaction() as cursor:
-            cursor.execute(f"create schema {self.home}")
-            notes = Notes(token=token, schemas={}, relations=[], copied={}, granted=[], drops=[])
-            self._save(cursor, notes)
+        with self._transaction() as shadow:
+            self._check_rights(shadow.cursor)
+            shadow.create()
+            shadow.cursor.execute(f"update {self.home}.notes set token = %s", [token])
+
+    def _check_rights(self, cursor: Cursor) -> None:
+        sql = """select quote_ident(current_database()), quote_ident(current_user)
+            where not has_database_privilege(current_database(), 'create')"""
+        for database, role in rows(cursor, sql):
+            raise RunError(
+                f"{self.backend.what}: role {role} cannot hide a build, as it may create no schema",
+                f"Run: grant create on database {database} to {role}\n{IN_PLACE}",
+            )
 
     def token(self) -> str | None:
-        with self._transaction() as cursor:
-            notes = self._notes(cursor)
-        return notes["token"] if notes else None
+        """A draft with none is cleared away: it was published, or is of an earlier version."""
+        with self._transaction() as shadow:
+            has_notes = value(shadow.cursor, "select to_regclass(%s)", f"{self.home}.notes")
+            token = has_notes and value(shadow.cursor, f"select token from {self.home}.notes")
+        if not token:
+            self.discard()
+        return token or None
 
     def prepare(self, writes: Writes) -> dict[Relation, str]:
-        with self._transaction() as cursor:
-            notes = self._notes(cursor)
-            assert notes
-            for schema in {relation.schema for relation in writes.relations} - {*notes["schemas"]}:
-                notes["schemas"][schema] = f"{self.home}_{short_hash(schema)}"
-                cursor.execute(f"create schema {notes['schemas'][schema]}")
-                # Hooks may name the real one.
-                cursor.execute(f"create schema if not exists {identifier(schema)}")
-                notes["copied"] |= copy_sequences(cursor, schema, notes["schemas"][schema])
-            for relation in writes.continued:
-                real = identifier(*relation)
-                copy = identifier(notes["schemas"][relation.schema], relation.name)
-                sql = "select from pg_class where oid = to_regclass(%s) and relkind in ('r', 'p')"
-                if rows(cursor, sql, [real]):
-                    cursor.execute(f"create table {copy} (like {real} including all)")
-                    cursor.execute(f"insert into {copy} overriding system value table {real}")
-                    cursor.execute(f"analyze {copy}")
-                    notes["copied"][real] = digest(cursor, copy)
-            notes["relations"] += writes.relations
-            # To an earlier project in this draft, they may have looked obsolete.
-            built = {relation.key for relation in writes.relations}
-            notes["drops"] = [
-                sql for sql in notes["drops"] if built.isdisjoint(sql.replace('"', "").split())
-            ]
-            notes["granted"] += [identifier(*relation) for relation in writes.granted]
-            self._save(cursor, notes)
-        return {Relation(*each): notes["schemas"][each[0]] for each in notes["relations"]}
+        with self._transaction() as shadow:
+            shadow.add_note("built", _names(shadow.cursor, writes.relations))
+            shadow.add_note("granted", _names(shadow.cursor, writes.granted))
+            shadow.swap()
+            shadow.take_in({relation.schema for relation in writes.relations})
+        return {}
 
-    def drop(self, statements: Sequence[str]) -> None:
-        with self._transaction() as cursor:
-            notes = self._notes(cursor)
-            assert notes
-            notes["drops"] += statements
-            self._save(cursor, notes)
+    def dbt_target(self, schema: str) -> DbtTarget:
+        target = super().dbt_target(schema)
+        target.surround(Path(__file__).with_name("driver.py"), home=self.home)
+        return target
 
     def publish(self, last_hooks: Sequence[str] = ()) -> None:
+        def attempt() -> list[str]:
+            with self._transaction() as shadow:
+                Publishing(shadow).run()
+                shadow.cursor.execute(f"update {self.home}.notes set token = null")
+                return shadow.note("postponed")
+
+        postponed = self.backend.declared.wait(attempt)
+        self.discard()
+        if postponed:
+            self._run_outside_transaction(postponed)
+
+    def publish_part(self, relations: Sequence[Relation], as_tables: Set[Relation]) -> None:
         def attempt() -> None:
-            with self._transaction() as cursor:
-                notes = self._notes(cursor)
-                assert notes
-                Publishing(cursor, notes).run(last_hooks)
-                self._drop_schemas(cursor)
+            with self._transaction() as shadow:
+                only, stored = (_names(shadow.cursor, each) for each in (relations, as_tables))
+                Publishing(shadow, only).run(stored)
 
         self.backend.declared.wait(attempt)
 
+    def _run_outside_transaction(self, statements: list[str]) -> None:
+        with closing(connect(self.backend.url, self.backend.what)) as connection:
+            connection.autocommit = True
+            for statement in statements:
+                try:
+                    connection.cursor().execute(statement)
+                except connection.Error as error:
+                    log.warning("a hook failed after publishing: %s", error.diag.message_primary)
+
     def discard(self) -> None:
-        with self._transaction() as cursor:
-            self._drop_schemas(cursor)
+        with self._transaction() as shadow:
+            sql = "select nspname from pg_namespace where starts_with(nspname, %s) order by 1"
+            for (schema,) in rows(shadow.cursor, sql, [self.home]):
+                shadow.cursor.execute(f"drop schema {identifier(schema)} cascade")
 
-    def published(self) -> AbstractContextManager[Readers]:
-        return self._reading({})
-
-    def drafted(self) -> AbstractContextManager[Readers]:
-        with self._transaction() as cursor:
-            notes = self._notes(cursor)
-        return self._reading(notes["schemas"] if notes else {})
+    @contextmanager
+    def drafted(self) -> Iterator[Readers]:
+        """All in one transaction, which is never committed."""
+        with closing(connect(self.backend.url, self.backend.what)) as connection:
+            session = Session(Shadow(connection.cursor(), self.home), keeps=False)
+            yield cache(lambda schema: DraftReader(session, schema))
 
     def views(self, reader: Reader) -> dict[str, str]:
         where = f"schemaname = {literal(reader.schema)}"
@@ -111,45 +129,25 @@ class PostgresDraft(Draft):
         return dict(python_rows(found.read_all()))
 
     @contextmanager
-    def _reading(self, hidden: dict[str, str]) -> Iterator[Readers]:
-        """A bare name means the draft's relation if it has one, and otherwise the real one."""
-
-        def reader(schema: str) -> Reader:
-            made = stack.enter_context(self.backend.reader(schema))
-            made.look_in(hidden.get(schema, schema), schema)
-            return made
-
-        with ExitStack() as stack:
-            yield cache(reader)
-
-    @contextmanager
-    def _transaction(self) -> Iterator[Cursor]:
+    def _transaction(self) -> Iterator[Shadow]:
         with closing(connect(self.backend.url, self.backend.what)) as connection:
             try:
                 cursor = connection.cursor()
-                # With no search path, PostgreSQL spells out every name in a definition.
-                cursor.execute("set search_path = ''; set timezone = 'UTC'")
-                yield cursor
+                cursor.execute(ALONE)
+                yield Shadow(cursor, self.home)
                 connection.commit()
             except connection.Error as error:
                 if error.pgcode in (LOCK_NOT_AVAILABLE, DEADLOCK):
                     raise Busy(f"the queries that read the marts of {self.backend.what}") from None
-                hint = "Building out of sight takes: grant create on database … to …"
-                is_barred = error.pgcode == NOT_ALLOWED and "database" in str(error)
                 cause = error.diag.message_primary or str(error)
+                hint = error.diag.message_hint if error.pgcode == OUT_OF_LOCKS else None
                 raise RunError(
-                    f"{self.backend.what}: {cause}", hint if is_barred else None
+                    f"{self.backend.what}: {cause}", hint or error.diag.message_detail
                 ) from None
 
-    def _notes(self, cursor: Cursor) -> Notes | None:
-        sql = "select obj_description(to_regnamespace(%s), 'pg_namespace')"
-        [(text,)] = rows(cursor, sql, [self.home])
-        return json.loads(text) if text else None
 
-    def _save(self, cursor: Cursor, notes: Notes) -> None:
-        cursor.execute(f"comment on schema {self.home} is %s", [json.dumps(notes)])
-
-    def _drop_schemas(self, cursor: Cursor) -> None:
-        sql = "select nspname from pg_namespace where starts_with(nspname, %s)"
-        for (schema,) in rows(cursor, sql, [self.home]):
-            cursor.execute(f"drop schema {schema} cascade")
+def _names(cursor: Cursor, relations: Iterable[Relation]) -> list[str]:
+    """As the catalog writes them."""
+    sql = "select format('%%I.%%I', s::name, n::name) from unnest(%s::text[], %s::text[]) t(s, n)"
+    listed = list(relations)
+    return [name for (name,) in rows(cursor, sql, [[r[at] for r in listed] for at in (0, 1)])]

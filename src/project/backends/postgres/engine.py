@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from dlt.common.destination import DestinationCapabilitiesContext, PreparedTableSchema
 from dlt.common.runtime.signals import raise_if_signalled
 
-from project.backends.commit.chain import name_of
+from project.backends.commit.chain import Chain, name_of
 from project.backends.commit.engine import Engine, of_format, only_parquet
 from project.backends.postgres.dependents import views_aside
 from project.rows.ahead import ahead
@@ -43,8 +43,17 @@ class PostgresEngine(Engine):
         super().insert(table, [file for file in files if file not in parquet])
 
     def stage_copy(self, table: PreparedTableSchema, files: list[str]) -> None:
-        super().stage_copy(table, files)
-        self.sql.execute_sql(f"ANALYZE {self.sql.get_qualified_table_names(name_of(table))[1]}")
+        """A temporary table would otherwise stay in a pooler's session."""
+        target, staged = self.sql.get_qualified_table_names(name_of(table))
+        self.sql.execute_sql(
+            f"CREATE TEMP TABLE {staged} ON COMMIT DROP AS SELECT * FROM {target} LIMIT 0"
+        )
+        with self.sql.with_staging_dataset():
+            self.insert(table, files)
+        self.sql.execute_sql(f"ANALYZE {staged}")
+
+    def merge_statements(self, chain: Chain) -> list[str]:
+        return [*super().merge_statements(chain), "DISCARD TEMP"]  # dlt makes some of its own.
 
     def keeping_views(self, tables: Iterable[str]) -> AbstractContextManager[None]:
         names = list(map(self.sql.make_qualified_table_name, tables))

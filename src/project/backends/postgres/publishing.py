@@ -1,299 +1,342 @@
-"""Puts a draft's relations in the place of the real ones, inside one transaction.
+"""Gives the published schemas what the build did to their twins, inside one transaction.
 
-A table moves to its real schema. Where the real one must stay the same object, since dbt only adds
-to it or another role's view reads it, it takes the draft's rows instead.
+A new relation moves to its real schema. A table that the build only changed stays the same object,
+and takes the rows and parts that differ. So does one that another role's view reads.
 """
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TypedDict
+import json
+from collections.abc import Collection
+from dataclasses import asdict, replace
+from functools import partial
 
-import sqlparse
-
-from project.backends.access.postgres import Cursor
 from project.backends.draft import Overtaken
-from project.backends.postgres import dependents, rules
-from project.backends.postgres.dependents import GRANTS, KINDS, POLICIES, ROLE, rows, statements
+from project.backends.postgres import catalog, contents, dependents
+from project.backends.postgres.catalog import (
+    RELATIONS,
+    ROUTINES,
+    VIEWS,
+    Column,
+    Item,
+    Part,
+    attempt,
+    describe,
+    rows,
+    value,
+)
+from project.backends.postgres.session import Session
+from project.backends.postgres.shadow import IN_PLACE, Shadow, Twin
 from project.errors import RunError
-from project.sql import identifier
 
 # Shorter than PostgreSQL's `deadlock_timeout`, so that we give way, and no reader is cancelled.
-PATIENCE = "set local lock_timeout = '300ms'"
-GRANTING = re.compile(
-    r"(?>\s|--[^\n]*|/\*.*?\*/)*(grant|revoke|alter\s+default\s+privileges)\b",
-    re.IGNORECASE | re.DOTALL,
-)
-COLUMNS = """
-    select quote_ident(attname), format_type(atttypid, atttypmod) from pg_attribute
-    where attrelid = %s and attnum > 0 and not attisdropped order by attnum
+PATIENCE = "set local lock_timeout = '300ms'; set local check_function_bodies = off"
+KEYED = """
+    select distinct conrelid::regclass::text from pg_constraint join pg_class c on c.oid = conrelid
+    where contype = 'f' and array[conrelid, confrelid] && %s::oid[]
+    and pg_has_role(relowner, 'usage')
 """
-DEFAULT_GRANTS = f"""
-    select format('grant %%s on %%s to %%s', privilege_type, %(name)s::text,
-        {ROLE.format("grantee")})
-    from pg_default_acl, aclexplode(defaclacl) where defaclobjtype = 'r'
-    and defaclnamespace = %(schema)s::regnamespace and pg_get_userbyid(defaclrole) = current_user
-"""
-# What the build gave to a schema of the draft.
-IN_SCHEMA = f"""
-    select format('grant %%s on schema %%s to %%s', privilege_type, nspname,
-        {ROLE.format("grantee")})
-    from pg_namespace, aclexplode(nspacl) where nspname = %(schema)s and grantee <> nspowner
-    union all select pg_get_functiondef(oid) from pg_proc
-    where pronamespace = %(schema)s::regnamespace and prokind in ('f', 'p')
-"""
-# A type or function that would take a part of a table with it.
-STRANDED = """
-    select pg_describe_object(d.classid, d.objid, 0) from pg_depend d
-    where d.refclassid = 'pg_namespace'::regclass and d.refobjid = %(schema)s::regnamespace
-    and d.classid <> 'pg_class'::regclass and exists (select from pg_depend
-        where (refclassid, refobjid) = (d.classid, d.objid) and deptype = 'n'
-        and not (refclassid = 'pg_proc'::regclass
-            and classid = any('{pg_rewrite, pg_trigger, pg_constraint}'::regclass[])))
-"""
-# Indexes are told apart by what they hold, since a copy's have other names.
-NEW_INDEXES = """
-    select distinct on (indisunique, body) format('create %%s index if not exists %%I on %%s%%s',
-        case when indisunique then 'unique' end, relname, %(name)s::text, body)
-    from pg_index join pg_class c on c.oid = indexrelid,
-        substring(pg_get_indexdef(indexrelid), ' USING .*') as body
-    where indrelid = %(oid)s and indexrelid not in (select conindid from pg_constraint
-        where contype <> 'f') and (indisunique, body) not in (
-        select indisunique, substring(pg_get_indexdef(indexrelid), ' USING .*')
-        from pg_index where indrelid = %(old)s)
-"""
-OLD_POLICIES = """
-    select format('drop policy if exists %%I on %%s', polname, %(name)s::text)
-    from pg_policy where polrelid = %(oid)s
-"""
-# The tables with a policy that looks rows up in one of these relations.
-GUARDED = f"""
-    select distinct c.oid, {dependents.NAME} from pg_depend join pg_policy p on p.oid = objid
-    join pg_class c on c.oid = polrelid where classid = 'pg_policy'::regclass
-    and refclassid = 'pg_class'::regclass and refobjid = any(%s::oid[]) and refobjid <> polrelid
-"""
-
-
-class Notes(TypedDict):
-    token: str
-    # Each real schema with the one that stands in for it.
-    schemas: dict[str, str]
-    relations: list[tuple[str, str]]
-    # The digests of the tables that were copied in, and where the sequences stood.
-    copied: dict[str, str]
-    granted: list[str]
-    # The statements of clean-up hooks.
-    drops: list[str]
-
-
-@dataclass
-class Change:
-    schema: str
-    real: str
-    draft: str
-    kind: str
-    oid: int
-    old_kind: str | None
-    old_oid: int | None
-    stays: bool = False
-
-
-def digest(cursor: Cursor, table: str) -> str:
-    sql = f"select count(*), sum(hashtextextended((t.*)::text, 0)) from {table} t"
-    return str(rows(cursor, sql))
 
 
 class Publishing:
-    def __init__(self, cursor: Cursor, notes: Notes) -> None:
-        self.cursor, self.notes = cursor, notes
+    """With `only`, it copies just those relations, and the draft stays as it is."""
 
-    def run(self, last_hooks: Sequence[str]) -> None:
-        cursor = self.cursor
-        cursor.execute(PATIENCE)
-        self._publish_schemas()
-        changes = self._changes()
-        for change in changes:
-            change.stays = self._stays(change)
-            if change.real in self.notes["copied"]:
-                self._check_untouched(change)
-        going = [change for change in changes if change.old_oid and not change.stays]
-        replaced = {change.old_oid for change in changes}
-        drafted = {change.oid: change for change in changes}
-        readers = dependents.dependents(cursor, [change.old_oid or 0 for change in going])
-        kept = [view for view in readers if view.oid not in replaced and view.oid not in drafted]
-        grants = [grant for change in changes for grant in self._grants(change)]
-        views = self._in_order(changes, kept)
+    def __init__(self, shadow: Shadow, only: Collection[str] | None = None) -> None:
+        self.shadow, self.cursor, self.only = shadow, shadow.cursor, only
+        # All by name. What the draft has, what it began with, and what is published.
+        self.drafted: dict[str, Item] = {}
+        self.twins: dict[str, Twin] = {}
+        self.real: dict[str, Item] = {}
+        # As `Twin.contents`, now.
+        self.states: dict[str, str] = {}
+        # What is dropped, what is moved in or made, and each table that stays with its old columns.
+        self.going: dict[str, Item] = {}
+        self.coming: dict[str, Item] = {}
+        self.staying: dict[str, list[Column]] = {}
+        self.parts: dict[str, list[Part]] = {}
 
-        trimmings: list[str] = []
-        tables = [change for change in changes if change.kind == "table"]
-        staying = {change.old_oid or 0: change for change in tables if change.stays}
-        keys = rules.put_foreign_keys_aside(cursor, [*staying], [c.old_oid or 0 for c in going])
-        # Before most locks that would keep a reader waiting.
-        for change in staying.values():
-            self._refill(change)
-            trimmings += self._trimmings(change)
-        policies = self._put_policies_aside(going, readers)
-        dependents.drop(cursor, readers)
-        for change in going:
-            cursor.execute(f"drop {change.old_kind} if exists {change.real} cascade")
-        for change in tables:
-            if not change.stays:
-                cursor.execute(f"alter table {change.draft} set schema {change.schema}")
-        for view in views:
-            if view.oid in drafted and drafted[view.oid].stays:
-                cursor.execute(
-                    ";".join([f"create or replace view {view.name} {view.body}", *view.trimmings])
+    def run(self, as_tables: Collection[str] = ()) -> None:
+        self.cursor.execute(PATIENCE)
+        self._look(as_tables)
+        self._add_labels()
+        for name, item in self.drafted.items():
+            if self.only is None or name in self.only or self._serves(item):
+                self._decide(item)
+        if self.only is None:
+            self._decide_drops()
+        self._apply()
+
+    def _look(self, as_tables: Collection[str]) -> None:
+        cursor, shadow = self.cursor, self.shadow
+        schemas, session = shadow.schemas(), Session(shadow, keeps=False)
+        session.begin()
+        drafted, twins = describe(cursor, schemas), shadow.twins()
+        names = {item.oid: name for name, item in drafted.items()}
+        empty = [twin.item for twin in twins if twin.is_empty]
+        if renamed := [item.oid for item in empty if names.get(item.oid, item.name) != item.name]:
+            shadow.fill(renamed)
+            session.begin()
+            drafted, twins = describe(cursor, schemas), shadow.twins()
+        for view in [item for name, item in drafted.items() if name in as_tables and item.query]:
+            stored = f"{shadow.home}.stored_{view.oid}"
+            session.run(f"create table {stored} as table {view.name}", cursor, cursor.execute)
+            [table] = describe(cursor, relations=[stored]).values()
+            create = str(table.create).replace(stored, view.name, 1)
+            parts = view.parts_of("grant")
+            drafted[view.name] = replace(table, name=view.name, create=create, parts=parts)
+        filled = {twin.item.oid for twin in twins if twin.contents}
+        for name, item in drafted.items():
+            if item.kind == "sequence":
+                self.states[name] = contents.position(cursor, name)
+            elif item.oid in filled:
+                self.states[name] = contents.digest(cursor, name)
+        shadow.swap_back()
+        cursor.execute(catalog.PLAIN_TEXT)
+        quoted = "select quote_ident(%s)"
+        real = partial(_renamed, {a: value(cursor, quoted, name) for name, a in schemas.items()})
+        self.drafted = {name: real(item) for name, item in drafted.items()}
+        self.twins = {twin.item.name: replace(twin, item=real(twin.item)) for twin in twins}
+        self.real = describe(cursor, schemas)
+
+    def _add_labels(self) -> None:
+        """A transaction cannot use a label that it has added to an enum."""
+        growing = [
+            (item, old)
+            for name, item in self.drafted.items()
+            if (old := self.real.get(name)) and old.labels and {*old.labels} < {*item.labels}
+        ]
+        for item, old in growing:
+            for at, label in reversed(list(enumerate(item.labels))):
+                place = f"before {item.labels[at + 1]}" if item.labels[at + 1 :] else ""
+                self.cursor.execute(
+                    f"alter type {item.name} add value if not exists {label} {place}"
                 )
-            else:
-                dependents.create(cursor, view)
-        for change in changes:
-            if change.stays and change.real in self.notes["granted"]:
-                dependents.revoke_all(cursor, change.real)
-        # A hook's `grant … on all tables` came too early for the new ones.
-        late = [statement for hook in last_hooks for statement in sqlparse.split(hook)]
-        for statement in [*policies, *trimmings, *keys]:
-            cursor.execute(self._real(statement))
-        ruled = [(c.real, c.oid, (c.stays and c.old_oid) or c.oid) for c in tables]
-        ranked = [rule for each in ruled for rule in rules.missing(cursor, *each, self._real)]
-        cursor.execute("reset search_path")
-        added = [statement for _, statement in sorted(ranked)]
-        for statement in [*added, *grants, *filter(GRANTING.match, late)]:
-            cursor.execute(self._real(statement))
-        for statement in self.notes["drops"]:
-            cursor.execute(statement)
+            old.create = item.create
+        if growing:
+            self.cursor.execute(f"commit; begin; {PATIENCE}; {catalog.PLAIN_TEXT}")
 
-    def _publish_schemas(self) -> None:
-        """To a hook, `this.schema` and `schemas` are the draft's, which are dropped at the end."""
-        self.cursor.execute("set local check_function_bodies = off")  # Tables come later.
-        for schema, hidden in self.notes["schemas"].items():
-            if stranded := statements(self.cursor, STRANDED, schema=hidden):
-                raise RunError(
-                    f"nothing was published: {self._real(stranded[0])} was made in a schema that"
-                    " lasts for one build",
-                    "Name its schema with `target.schema` or in plain SQL, not with `this`.",
-                )
-            for statement in statements(self.cursor, IN_SCHEMA, schema=hidden):
-                self.cursor.execute(self._real(statement))
-            rules.publish_sequences(self.cursor, schema, hidden, self.notes["copied"])
+    def _serves(self, item: Item) -> bool:
+        """Whether a relation in `only` cannot do without it."""
+        chosen = [self.drafted[name] for name in self.only or () if name in self.drafted]
+        if item.kind == "sequence":
+            return any(item.name in part.make for each in chosen for part in each.parts)
+        is_needed = any(item.name in each.needs for each in chosen)
+        return is_needed and item.kind not in RELATIONS and item.name not in self.real
 
-    def _changes(self) -> list[Change]:
-        """All that is in the draft's schemas, so also what a hook made beside a model."""
-        found = []
-        for schema, hidden in self.notes["schemas"].items():
-            for name, kind, oid, old_kind, old_oid in rows(
-                self.cursor,
-                "select new.relname, new.relkind, new.oid, old.relkind, old.oid from pg_class new"
-                " left join pg_class old on old.relname = new.relname"
-                " and old.relnamespace = %s::regnamespace where new.relkind in ('r', 'p', 'v', 'm')"
-                " and new.relnamespace = %s::regnamespace order by 1",
-                [identifier(schema), hidden],
-            ):
-                names = identifier(schema), identifier(schema, name), identifier(hidden, name)
-                found.append(Change(*names, KINDS[kind], oid, KINDS.get(old_kind), old_oid))
-        return found
+    def _decide(self, item: Item) -> None:
+        name = item.name
+        twin, old = self.twins.get(name), self.real.get(name)
+        if not twin or twin.item.oid != item.oid:
+            if old and not twin and old.kind in RELATIONS:
+                raise Overtaken(f"{old.kind} {name}")
+            self.parts[name] = item.parts
+            self._replace(item, old)
+            return
+        base = twin.item
+        is_written = self.states.get(name) != twin.contents
+        is_redefined = item.create != base.create
+        if not (is_written or is_redefined or {*item.parts} != {*base.parts}):
+            return
+        if not old:
+            raise Overtaken(f"{item.kind} {name}")
+        # Whatever others have done to its parts meanwhile stays.
+        kept = [part for part in old.parts if part in item.parts or part not in base.parts]
+        self.parts[name] = kept + [p for p in item.parts if p not in base.parts and p not in kept]
+        if item.kind == "table" and (is_written or is_redefined):
+            self._check_untouched(old)
+            self.staying[name] = base.columns
+        elif item.kind in ("sequence", "materialized view"):
+            self.staying |= {name: []} if is_written else {}
+        elif is_redefined:
+            self._replace(item, old)
 
-    def _stays(self, change: Change) -> bool:
-        if change.kind != change.old_kind or change.kind == "materialized view":
-            return False
-        new, old = (rows(self.cursor, COLUMNS, [oid]) for oid in (change.oid, change.old_oid))
-        if new[: len(old)] != old:
-            return False
-        readers = dependents.dependents(self.cursor, [change.old_oid or 0])
-        return change.real in self.notes["copied"] or not all(view.is_ours for view in readers)
-
-    def _check_untouched(self, change: Change) -> None:
-        if change.old_kind == "table":
-            self.cursor.execute(f"lock table {change.real} in exclusive mode")
-            if digest(self.cursor, change.real) == self.notes["copied"][change.real]:
+    def _replace(self, item: Item, old: Item | None) -> None:
+        name = item.name
+        if old and old.kind in RELATIONS:
+            self._check_untouched(old)
+            # On a view a policy fails, which is better than showing its readers every row.
+            topics = ["policy"] if name in self.shadow.note("granted") else ["policy", "grant"]
+            self.parts[name] = self.parts[name] + dependents.access(old, item, *topics)
+            if not self._must_stay(old, item):
+                self.going[name] = old
+            elif item.kind == "table":
+                self.staying[name] = item.columns[: len(old.columns)]
                 return
-        raise Overtaken(f"table {change.real}")
+        elif old and item.create and item.create == old.create and item.kind != "sequence":
+            return
+        elif old and item.kind not in (*ROUTINES, "sequence", "schema"):
+            self.going[name] = old
+        self.coming[name] = item
 
-    def _refill(self, change: Change) -> None:
-        """Only the rows that differ are written."""
-        real, draft, cursor = change.real, change.draft, self.cursor
-        new, old = (rows(cursor, COLUMNS, [oid]) for oid in (change.oid, change.old_oid))
-        for column, kind in new[len(old) :]:
-            cursor.execute(f"alter table {real} add {column} {kind}")
-        for drop in statements(
-            cursor, rules.REDEFINED, name=real, oid=change.oid, old=change.old_oid
-        ):
-            cursor.execute(drop)
-        row = "sha256(convert_to((t.*)::text, 'UTF8'))"
-        differs = f"where {row} in (select hash from pg_temp.differing)"
-        cursor.execute(
-            "create temp table differing as select hash from"
-            f" (select {row} as hash, -1 as n from {real} t"
-            f" union all select {row}, 1 from {draft} t)"
-            " as both_sides group by hash having sum(n) <> 0; analyze pg_temp.differing;"
-            f"delete from {real} t {differs}"
-        )
-        if cursor.rowcount:
-            rules.refuse_cascade(cursor, real)
-        cursor.execute(
-            f"insert into {real} overriding system value select * from {draft} t {differs};"
-            "drop table pg_temp.differing"
-        )
+    def _must_stay(self, old: Item, new: Item) -> bool:
+        """This role cannot make another role's view anew."""
+        shapes = [
+            [column[1:] for column in each.columns[: len(old.columns)]] for each in (old, new)
+        ]
+        if new.kind != old.kind or new.kind == "materialized view" or shapes[0] != shapes[1]:
+            return False
+        return not all(view.is_ours for view in dependents.dependents(self.cursor, [old]).values())
 
-    def _trimmings(self, change: Change) -> list[str]:
-        """The comments, indexes and policies that the build gave to a table that stays."""
-        ours = {"name": change.real, "oid": change.oid, "like": change.oid, "old": change.old_oid}
-        queries = (dependents.COMMENTS, NEW_INDEXES, OLD_POLICIES, POLICIES)
-        return [s for sql in queries for s in statements(self.cursor, sql, kind="table", **ours)]
+    def _decide_drops(self) -> None:
+        """dbt's `drop … cascade` takes along the views of a table that it rebuilds. They stay."""
+        swept = {*dependents.dependents(self.cursor, self.going.values())}
+        swept -= {*self.shadow.note("built")}
+        for name, twin in self.twins.items():
+            is_spared = name in swept and not twin.is_empty
+            if name not in self.drafted and name in self.real and not is_spared:
+                self._check_untouched(self.real[name])
+                self.going[name] = self.real[name]
 
-    def _put_policies_aside(self, going: list[Change], views: list[dependents.View]) -> list[str]:
-        """A policy would be dropped with a relation that it reads. Returns how to make it again."""
-        oids, again = [change.old_oid for change in going], []
-        for oid, name in rows(self.cursor, GUARDED, [oids + [view.oid for view in views]]):
-            if oid not in oids:
-                again += statements(self.cursor, POLICIES, oid=oid, like=oid, name=name)
-            self.cursor.execute(";".join(statements(self.cursor, OLD_POLICIES, oid=oid, name=name)))
-        return again
+    def _check_untouched(self, old: Item) -> None:
+        """The rows that the build began with must still be the published ones."""
+        twin = self.twins.get(old.name)
+        if twin and twin.contents and twin.original.kind == "table":
+            if value(self.cursor, "select has_table_privilege(%s, 'update, delete')", old.name):
+                self.cursor.execute(f"lock table only {old.name} in exclusive mode")
+            if old.kind != "table" or contents.digest(self.cursor, old.name) != twin.contents:
+                raise Overtaken(f"table {old.name}")
 
-    def _grants(self, change: Change) -> list[str]:
-        """The draft's, and the real one's unless the dbt project states them. Policies stay."""
-        ours = {"name": change.real, "like": change.oid}
-        found = statements(self.cursor, GRANTS, oid=change.oid, **ours)
-        if not change.old_oid:
-            found += statements(self.cursor, DEFAULT_GRANTS, name=change.real, schema=change.schema)
-        elif not change.stays:
-            if change.real not in self.notes["granted"]:
-                found += statements(self.cursor, GRANTS, oid=change.old_oid, **ours)
-            # On a view this fails, which is better than showing its readers every row.
-            found += statements(self.cursor, POLICIES, oid=change.old_oid, **ours)
-        return found
+    def _apply(self) -> None:
+        cursor = self.cursor
+        tables = [self.drafted[name] for name in self.staying if self.drafted[name].kind == "table"]
+        reshaped = [table for table in tables if table.columns != self.staying[table.name]]
+        self._loosen(tables)
+        # Before most locks that would keep a reader waiting.
+        for table in tables:
+            if table not in reshaped:
+                contents.refill(cursor, table.name, str(self.shadow.name_of(table)))
+        self._drop_relations([t for t in reshaped if _loses(self.staying[t.name], t.columns)])
+        others = [item for item in self.going.values() if item.kind not in RELATIONS]
+        self._drop([item for item in others if item.name in self.coming])
+        refreshed = [self.real[name] for name in self.staying if self.real[name].kind in VIEWS]
+        moved: set[str] = set()
+        for item in catalog.in_order([*self.coming.values(), *reshaped, *refreshed]):
+            if item.name in self.coming:
+                self._bring(item, moved)
+            elif item.kind == "table":
+                self._reshape(item)
+            else:
+                cursor.execute(f"refresh materialized view {item.name}")
+        sequences = [
+            self.drafted[name]
+            for name in [*self.coming, *self.staying]
+            if name in self.states and self.drafted[name].kind == "sequence"
+        ]
+        for create in filter(None, (sequence.create for sequence in sequences)):
+            cursor.execute(create)
+        outside = [name for name in self.parts if name not in self.drafted]
+        now = describe(cursor, self.shadow.schemas(), outside)
+        dependents.give_parts(cursor, now, self.parts)
+        for sequence in sequences:
+            self._count_on(sequence)
+        self._drop([item for item in others if item.name not in self.coming])
 
-    def _in_order(
-        self, changes: list[Change], kept: list[dependents.View]
-    ) -> list[dependents.View]:
-        """The views to make, under their real names, each after those whose names it has."""
-        views = list(kept)
-        for change in changes:
-            if change.kind != "table":
-                view = dependents.describe(self.cursor, change.oid)
-                name, body = self._real(view.name), self._real(view.body)
-                trimmings = [self._real(each) for each in view.trimmings]
-                views.append(replace(view, name=name, body=body, trimmings=trimmings, grants=[]))
-        patterns = {
-            view.oid: re.compile(rf"(?<![\w.]){re.escape(view.name)}(?!\w)") for view in views
-        }
-        ordered: dict[int, dependents.View] = {}
-        seen: set[int] = set()
+    def _loosen(self, tables: list[Item]) -> None:
+        """Tables take their rows in turn, and their triggers have fired in the draft."""
+        cursor, names = self.cursor, {table.name for table in tables}
+        if not tables:
+            return
+        surplus = [p for n in names for p in self.real[n].parts if p not in self.parts[n]]
+        keyed = [name for (name,) in rows(cursor, KEYED, [[self.real[n].oid for n in names]])]
+        for name, table in describe(cursor, relations=keyed).items():
+            self._keep_parts(table)
+            surplus += [key for key in table.parts_of("foreign key") if names & {name, key.other}]
+        catalog.undo_parts(surplus, cursor.execute)
+        for table in map(self.real.__getitem__, names):
+            if table.is_ours and table.parts_of("trigger"):
+                cursor.execute(f"alter table {table.name} disable trigger user")
 
-        def add(view: dependents.View) -> None:
-            if view.oid not in seen:
-                seen.add(view.oid)
-                for other in views:
-                    if other.name in view.body and patterns[other.oid].search(view.body):
-                        add(other)
-                ordered[view.oid] = view
+    def _keep_parts(self, item: Item) -> None:
+        """But for its keys to tables that go, which plain dbt drops too."""
+        kept = [p for p in item.parts if p.topic != "foreign key" or p.other not in self.going]
+        self.parts.setdefault(item.name, kept)
 
-        for view in views:
-            add(view)
-        return list(ordered.values())
+    def _drop_relations(self, narrowed: list[Item]) -> None:
+        """The views and policies that read them come back."""
+        going = [item for item in self.going.values() if item.kind in RELATIONS]
+        views = dependents.dependents(self.cursor, going + [self.real[t.name] for t in narrowed])
+        views = {n: view for n, view in views.items() if not n.startswith(self.shadow.home)}
+        for name, table in dependents.guarded(self.cursor, [*going, *views.values()]).items():
+            if name not in self.going:
+                self._keep_parts(table)
+                now = replace(table, parts=self.parts[name])
+                self.parts[name] = now.parts + dependents.access(table, now, "policy")
+        for name, view in views.items():
+            if name not in self.going and not name.startswith(dependents.DRAFTS):
+                self._keep_parts(view)
+                self.coming.setdefault(name, view)
+        dependents.drop(self.cursor, (v for name, v in views.items() if name not in self.going))
+        for item in going:
+            self.cursor.execute(f"drop {item.kind} if exists {item.name} cascade")
 
-    def _real(self, sql: str) -> str:
-        for schema, hidden in self.notes["schemas"].items():
-            if hidden in sql:
-                [(quoted,)] = rows(self.cursor, "select quote_ident(%s)", [schema])
-                sql = sql.replace(identifier(hidden), hidden).replace(hidden, quoted)
-        return sql
+    def _drop(self, items: list[Item]) -> None:
+        for item in reversed(catalog.in_order(items)):
+            self.cursor.execute(f"drop {item.kind} if exists {item.name}")
+
+    def _bring(self, item: Item, moved: set[str]) -> None:
+        """It moves if all that it needs has moved. Otherwise it is made again."""
+        cursor, name = self.cursor, item.name
+        schemas = [each for each in item.needs if each in self.drafted and "." not in each]
+        needs = {*item.needs} - {*schemas, *moved, *(p.other for p in item.parts_of("parent"))}
+        is_free = needs.isdisjoint(self.drafted)
+        hidden = self.shadow.name_of(item)
+        can_move = self.only is None and hidden and (item.kind in RELATIONS or not item.create)
+        if item.kind == "sequence" and (item.parts_of("tie") or not item.create):
+            return  # It comes with its column.
+        if can_move and (is_free or item.kind == "view"):
+            move = f"alter {item.kind} {hidden} set schema {schemas[0]}"
+            if attempt(cursor, move if is_free else f"{move}; {item.create}"):
+                moved.add(name)
+                return
+        if not item.create:
+            raise RunError(
+                f"nothing was published: {item.kind} {name} cannot be moved out of the draft",
+                f"Make it by hand, and not in a hook.\n{IN_PLACE}",
+            )
+        if item.kind in VIEWS:
+            dependents.create(cursor, item)
+        elif item.kind not in ROUTINES:
+            cursor.execute(item.create)
+        elif not attempt(cursor, item.create):  # Its result has another type.
+            cursor.execute(f"drop {item.kind} if exists {name}; {item.create}")
+        if item.kind == "table":
+            cursor.execute(contents.insertion(cursor, name, str(hidden)))
+
+    def _reshape(self, table: Item) -> None:
+        cursor, name = self.cursor, table.name
+        old = {column.number: column for column in self.staying[name]}
+        new = {column.number: column for column in table.columns}
+        changes = [f"drop {old[n].name} cascade" for n in old.keys() - new.keys()]
+        for number, column in new.items():
+            if not (was := old.get(number)):
+                changes.append(f"add {column.name} {column.type} {column.generated}")
+                continue
+            if was.name != column.name:
+                changes.append(f"rename {was.name} to {column.name}")
+            if was.type != column.type:
+                changes.append(f"alter {column.name} type {column.type} using null")
+        if not table.parts_of("parent"):  # Which passes them on.
+            if any(new[n].type != old[n].type for n in new.keys() & old.keys()):
+                contents.clear(cursor, name)
+            for change in changes:
+                cursor.execute(f"alter table {name} {change}")
+        contents.refill(cursor, name, str(self.shadow.name_of(table)))
+
+    def _count_on(self, sequence: Item) -> None:
+        cursor, name = self.cursor, sequence.name
+        # This keeps others from counting, and lets a rollback undo `setval`.
+        cursor.execute(sequence.parts_of("setting")[-1].make)
+        if name in self.staying and contents.position(cursor, name) != self.twins[name].contents:
+            raise Overtaken(f"sequence {name}")
+        cursor.execute(f"select setval(%s, {self.states[name]})", [name])
+
+
+def _loses(old: list[Column], new: list[Column]) -> bool:
+    """Whether a column is dropped or retyped, which no view of it allows."""
+    return not {(c.number, c.type) for c in old} <= {(c.number, c.type) for c in new}
+
+
+def _renamed(schemas: dict[str, str], item: Item) -> Item:
+    """Within the draft, what was left aside has another schema's name."""
+    text = json.dumps(asdict(item))
+    for aside, name in schemas.items():
+        text = text.replace(aside, json.dumps(name)[1:-1])
+    return Item(**json.loads(text))

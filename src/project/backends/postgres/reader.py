@@ -1,10 +1,12 @@
 """Reads one snapshot of a PostgreSQL database."""
 
 from typing import TYPE_CHECKING
+from uuid import uuid4
 
 import pyarrow as pa
 
 from project.backends.access.postgres import Session
+from project.backends.postgres import session
 from project.backends.readers.base import BATCH_ROWS
 from project.backends.readers.cursor import CursorReader, Result
 from project.errors import RunError, UsageError
@@ -25,17 +27,18 @@ class PostgresReader(CursorReader):
 
         super().__init__(schema, "postgres")
         self.connection = connection
-        self.queries = 0
-        connection.set_session("repeatable read", readonly=True)
         register_default_json(connection, loads=str)
         register_default_jsonb(connection, loads=str)
-        connection.cursor().execute("set timezone = 'UTC'")
-        self.look_in(schema)
+        self.begin()
 
-    def look_in(self, *schemas: str) -> None:
-        """For bare names, in turn. The first one's tables are those that it lists."""
-        self.schema, path = schemas[0], ", ".join([*map(self.quote, schemas), "public"])
-        self.connection.cursor().execute("select set_config('search_path', %s, false)", [path])
+    def begin(self) -> None:
+        self.connection.set_session("repeatable read", readonly=True)
+        self.look_in_schema()
+
+    def look_in_schema(self) -> None:
+        self.connection.cursor().execute(
+            f"set local timezone = 'UTC'; set local search_path = {self.quote(self.schema)}, public"
+        )
 
     def tables(self) -> list[str]:
         """`information_schema` leaves out materialized views."""
@@ -44,16 +47,18 @@ class PostgresReader(CursorReader):
         return sorted(name for (name,) in cursor)
 
     def execute(self, sql: str) -> Result:
-        self.queries += 1
-        cursor = self.connection.cursor(f"query_{self.queries}")  # Named, so rows are streamed.
+        cursor = self.connection.cursor(uuid4().hex)  # Named, so rows are streamed.
         try:
-            cursor.execute(sql)
+            cursor.execute(self.prepared(sql))
             rows = cursor.fetchmany(BATCH_ROWS)
         except self.connection.Error as error:
             kind = UsageError if isinstance(error, self.connection.ProgrammingError) else RunError
             raise kind(error.diag.message_primary or str(error), error.diag.message_hint) from None
         columns = [(column.name, self._type_name(column)) for column in cursor.description]
         return Result(columns, rows, cursor.fetchmany)
+
+    def prepared(self, sql: str) -> str:
+        return sql
 
     def _type_name(self, column: "Column") -> str:
         cursor = self.connection.cursor()
@@ -64,3 +69,21 @@ class PostgresReader(CursorReader):
 
     def row_hash(self, columns: pa.Schema) -> str:
         return f"hashtextextended(row({', '.join(map(self.quote, columns.names))})::text, 0)"
+
+
+class DraftReader(PostgresReader):
+    """Those of one draft share a transaction, since only one can have its schemas swapped."""
+
+    def __init__(self, draft: session.Session, schema: str) -> None:
+        self.draft = draft
+        super().__init__(draft.cursor.connection, schema)
+
+    def begin(self) -> None:
+        self.draft.begin()
+
+    def prepared(self, sql: str) -> str:
+        """A trial run fills the twins that the query reads."""
+        cursor, trial = self.draft.cursor, "explain (analyze, timing off) "
+        self.look_in_schema()
+        self.draft.begin()  # It completes the search path.
+        return self.draft.run(trial + sql, cursor, cursor.execute).removeprefix(trial)

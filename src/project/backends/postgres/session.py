@@ -1,0 +1,131 @@
+"""Runs statements in a draft, in a transaction that has the schemas swapped.
+
+After each one, the server's locks tell what it used. If that is an empty twin, or a schema that the
+draft lacks, the statement is undone, the draft gets what was missing, and it runs again.
+"""
+
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from project.backends.postgres import catalog, statements
+from project.backends.postgres.catalog import Cursor, rows
+from project.backends.postgres.dependents import DRAFTS
+from project.backends.postgres.shadow import IN_PLACE, Shadow
+from project.errors import RunError
+
+if TYPE_CHECKING:
+    import psycopg2
+
+NO_TRANSACTION, COMMITS_INSIDE, UNFILLED, NOT_POPULATED = "25001", "2D000", "DRAFT", "55000"
+UNDEFINED = ("42883", "42704", "42P01")
+# The server's names for the commands whose every change shows in a lock.
+SHOWN_BY_LOCKS = re.compile(
+    "SELECT|INSERT|UPDATE|DELETE|MERGE|EXPLAIN|BEGIN|SET|ANALYZE|CREATE (VIEW|INDEX)"
+    "|(ALTER|DROP) (TABLE|VIEW)"
+)
+# An error frees a statement's locks, and leaves these counts.
+SCANNED = """
+    select id::int8 from {}.twins where shape is not null and pg_relation_filenode(id) > 0
+    and exists (select from (select id union select indexrelid from pg_index where indrelid = id) i
+        where pg_stat_get_xact_numscans(i.id) + pg_stat_get_xact_tuples_inserted(i.id) > 0)
+"""
+
+
+class Session:
+    """Runs statements in the draft. If it `keeps` its copies, it commits them when it can."""
+
+    def __init__(self, shadow: Shadow, *, keeps: bool) -> None:
+        self.shadow, self.cursor, self.keeps = shadow, shadow.cursor, keeps
+        self.has_written = False
+
+    def begin(self, before: str = "") -> None:
+        self.has_written = False
+        self.cursor.execute(f"{before} select {self.shadow.home}.swap()")
+
+    def run(self, sql: str, cursor: Cursor, execute: Callable[[str], object]) -> str:
+        """Have `execute` run one statement on `cursor`. Returns the text that it took."""
+        while True:
+            self.cursor.execute("savepoint statement")
+            try:
+                execute(sql)
+            except cursor.connection.DatabaseError as error:
+                if is_idle(cursor) or cursor.connection.closed:
+                    raise
+                self._undo()
+                if not (mended := self._mend(sql, error)):
+                    raise
+                sql = mended
+                continue
+            if is_idle(cursor):
+                return sql
+            tag = cursor.statusmessage or ""
+            is_query = cursor.description and tag.startswith(("SELECT", "EXPLAIN"))
+            lacking = f"select * from {self.shadow.home}.lacking({not SHOWN_BY_LOCKS.match(tag)})"
+            if not (found := rows(self.cursor, lacking)):
+                self.has_written |= not is_query
+                return sql
+            self._undo()
+            if tag == "CREATE EXTENSION" and self._install(sql):
+                return sql
+            self._supply([twin for twin, _ in found if twin], {name for _, name in found if name})
+
+    def _undo(self) -> None:
+        self.cursor.execute(
+            "rollback to statement; select setval(id, last_value, is_called)"
+            f" from {self.shadow.home}.positions join pg_locks on relation = id"
+            " where pid = pg_backend_pid() and mode = 'RowExclusiveLock'"
+        )
+
+    def _supply(self, twins: list[int], schemas: set[str]) -> None:
+        for name in schemas:
+            if name.startswith(DRAFTS) or name in self.shadow.schemas():
+                raise RunError(
+                    f"this would change something in schema {name} that a draft cannot hide",
+                    f"Leave out the schemas named {DRAFTS}…, or make that change by hand.\n"
+                    + IN_PLACE,
+                )
+        if schemas:
+            self.shadow.take_in(schemas)
+        elif twins:
+            self.shadow.fill(twins)
+        # dbt rolls back after each test, and the next one may need the same rows.
+        if self.keeps and not self.has_written:
+            self.begin("commit; begin;")
+
+    def _mend(self, sql: str, error: "psycopg2.Error") -> str | None:
+        """The statement to try next, if the error may be the draft's doing."""
+        code, home = error.pgcode, self.shadow.home
+        if code == NO_TRANSACTION:
+            if plain := statements.without_concurrently(sql):
+                return plain
+            self.shadow.add_note("postponed", [sql])
+            return "do $$ begin end $$"
+        if code == COMMITS_INSIDE:
+            raise RunError("a procedure or a `do` block cannot commit in a draft", IN_PLACE)
+        if code in UNDEFINED and (reaching := self.shadow.reaching_aside(sql)) != sql:
+            return reaching
+        empty = self.shadow.twins("shape is not null") if code in (UNFILLED, NOT_POPULATED) else []
+        used = [
+            twin.item.oid
+            for twin in empty
+            if str(twin.original.oid) == error.diag.message_detail
+            or (code == NOT_POPULATED and twin.item.query and self.shadow.name_of(twin.item))
+        ]
+        if used := used or [oid for (oid,) in rows(self.cursor, SCANNED.format(home))]:
+            self._supply(used, set())
+            return sql
+        return None
+
+    def _install(self, sql: str) -> bool:
+        """An extension belongs to the whole database, and few roles may move one."""
+        self.shadow.swap_back()
+        is_installed = catalog.attempt(self.cursor, sql)
+        items = catalog.describe(self.cursor, self.shadow.schemas()).values()
+        self.shadow.leave_aside(item for item in items if not item.create and not item.columns)
+        self.begin("commit; begin;")
+        return is_installed
+
+
+def is_idle(cursor: Cursor) -> bool:
+    return not cursor.connection.info.transaction_status
