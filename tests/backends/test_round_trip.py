@@ -12,7 +12,8 @@ from random import Random
 import pytest
 from hypothesis import HealthCheck, Phase, find, settings
 from hypothesis import strategies as st
-from support.clients import KINDS, open_store
+from support.clients import STORES, open_store
+from support.databases import MYSQL
 from support.values import COLUMNS, NESTED, as_arrow, declared, understood
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("many_threads")]
@@ -41,8 +42,8 @@ def may_reject(kind, name, value):
         return len("".join(map(str, value.as_tuple().digits)).strip("0")) > 15 and not (
             value == int(value) and abs(value) < 2**63
         )
-    if name == "real" and kind in ("sqlite", "mariadb"):
-        return value != value or (kind == "mariadb" and not isfinite(value))
+    if name == "real" and kind in ("sqlite", *MYSQL):
+        return value != value or (kind in MYSQL and not isfinite(value))
     return False
 
 
@@ -82,7 +83,7 @@ def check(store, table, offered, rejects):
             )
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", STORES)
 def test_a_value_comes_back_equal_or_is_rejected_with_its_column(tmp_path, kind, drawn):
     large = [*AWKWARD, *islice(cycle([*drawn, *[{}] * 160]), 3000 - len(AWKWARD))]
     # The last load replaces three rows, so that a merge must carry the others over.
@@ -96,7 +97,7 @@ def test_a_value_comes_back_equal_or_is_rejected_with_its_column(tmp_path, kind,
             store.load(**{name: forms[name.split("_")[0]] for name in TABLES})
             offered += rows
         rejects = {}
-        for reject in store.read("_rejected") if kind in ("postgres", "sqlite", "mariadb") else []:
+        for reject in store.read("_rejected") if kind in ("postgres", "sqlite", *MYSQL) else []:
             record = json.loads(reject["record"])
             column = reject["error"].partition(":")[0]
             rejects[reject["table_name"], record["id"], record["load"]] = column

@@ -127,9 +127,9 @@ class Sqlite(Store):
             return _fetch(connection, identifier(table))
 
 
-class MariaDb(Store):
+class MySql(Store):
     def _open(self, stack):
-        self.database = stack.enter_context(new_mysql("mariadb"))
+        self.database = stack.enter_context(new_mysql(self.kind))
         self.dataset = self.database.name
         return {"type": "sqlalchemy", "credentials": self.database.url}
 
@@ -195,9 +195,11 @@ STORES = {
     "iceberg": Iceberg,
     "filesystem": Files,
     "sqlite": Sqlite,
-    "mariadb": MariaDb,
+    "mariadb": MySql,
+    "mysql": MySql,
 }
-KINDS = list(STORES)
+# MySQL shares its code with MariaDB, so it joins only the tests in which the two could differ.
+KINDS = [kind for kind in STORES if kind != "mysql"]
 
 
 @contextmanager

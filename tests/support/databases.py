@@ -7,7 +7,8 @@ import duckdb
 import pytest
 from support.programs import give_up
 
-KINDS = ["sqlite", "duckdb", "postgres", "mariadb"]
+POSTGRES, MYSQL = ["postgres", "postgres18", "pgbouncer"], ["mariadb", "mysql"]
+KINDS = ["sqlite", "duckdb", *POSTGRES, *MYSQL]
 
 
 class Shop:
@@ -15,18 +16,18 @@ class Shop:
 
     def __init__(self, kind, request):
         self.kind, self.project = kind, request.getfixturevalue("make_project")()
-        self.server = request.getfixturevalue(kind) if kind in ("postgres", "mariadb") else None
+        self.server = request.getfixturevalue(kind) if kind in POSTGRES + MYSQL else None
         self.url = self.server.url if self.server else f"{kind}:///shop é.db"
         self.path, self.destination = self.project.root / "shop é.db", "duckdb"
 
     def connect(self):
         """A connection that commits each statement, unless it is told to `begin`."""
-        if self.kind == "postgres":
+        if self.kind in POSTGRES:
             import psycopg2
 
             connection = psycopg2.connect(self.url)
             connection.autocommit = True
-        elif self.kind == "mariadb":
+        elif self.kind in MYSQL:
             connection = self.server.connect(database=self.server.name, autocommit=True)
         elif self.kind == "duckdb":
             connection = duckdb.connect(self.path)
@@ -38,7 +39,7 @@ class Shop:
         """Returns the rows of the last statement."""
         with self.connect() as connection:
             cursor = connection.cursor()
-            whole = self.kind in ("postgres", "duckdb")
+            whole = self.kind in [*POSTGRES, "duckdb"]
             for statement in [script] if whole else filter(str.strip, script.split(";")):
                 cursor.execute(statement)
             return list(cursor.fetchall()) if cursor.description else []

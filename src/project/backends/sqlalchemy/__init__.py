@@ -4,13 +4,15 @@ import re
 from typing import Any
 
 import dlt
+from dlt.common.configuration import configspec
 from dlt.common.destination import DestinationCapabilitiesContext
 from dlt.destinations.impl.sqlalchemy.configuration import SqlalchemyClientConfiguration
 
 from project.backends.base import SQLITE_IN_USE, Backend
 from project.backends.commit.engine import only_parquet
-from project.backends.postgres import LIMITS as POSTGRES_LIMITS
-from project.backends.postgres import RESERVED_DATASETS as POSTGRES_DATASETS
+from project.backends.mysql_url import for_driver
+from project.backends.postgres.backend import LIMITS as POSTGRES_LIMITS
+from project.backends.postgres.backend import RESERVED_DATASETS as POSTGRES_DATASETS
 from project.backends.readers.sqlalchemy import SqlAlchemyReader
 from project.backends.sqlalchemy import mysql
 from project.backends.sqlalchemy.client import Client
@@ -26,6 +28,15 @@ SQLITE_LIMITS = Limits(
     columns=2_000,
 )
 MYSQL = ("mysql", "mariadb")
+
+
+@configspec
+class Configuration(SqlalchemyClientConfiguration):
+    def on_resolved(self) -> None:
+        super().on_resolved()
+        if (login := self.credentials).get_backend_name() in MYSQL and not login.is_external_engine:
+            url = for_driver(login.to_url(), f"destination '{self.destination_name}'")
+            login.drivername, login.query = url.drivername, dict(url.query)
 
 
 class AnyClient(Client):
@@ -70,7 +81,12 @@ class SqlAlchemy(Backend):
         return known.get(self.dialect, Limits(text_lengths=True))
 
     def factory(self) -> Factory:
-        return variant(super().factory(), capabilities=self._declare, client=lambda _: AnyClient)
+        return variant(
+            super().factory(),
+            capabilities=self._declare,
+            client=lambda _: AnyClient,
+            spec=Configuration,
+        )
 
     def _declare(self, caps: DestinationCapabilitiesContext) -> None:
         # dlt's typed JSON has no infinity, and takes some texts for other types.

@@ -1,5 +1,6 @@
 """dlt's SQLAlchemy client, with rows that arrive as they were and keys that compare exactly."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
@@ -21,6 +22,8 @@ from project.rows.limits import Limits, as_number
 from project.rows.plan import LoadPlan
 
 IDS_A_STATEMENT = 300
+# dlt's merge of nested tables draws it, and the SQL is right.
+warnings.filterwarnings("ignore", "Coercing Subquery object", sa.exc.SAWarning)
 
 
 class Client(OpenClient):

@@ -1,16 +1,21 @@
 """MySQL and MariaDB, where dlt's text holds 64 kB and takes `abc`, `ABC` and `abc ` for one key."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
+import dlt
 import sqlalchemy as sa
-from dlt.common.destination import PreparedTableSchema
-from dlt.common.schema.typing import TColumnSchema, TSchemaTables
+from dlt.common.destination import DestinationCapabilitiesContext, PreparedTableSchema
+from dlt.common.schema.typing import TColumnSchema, TSchemaTables, TTableSchemaColumns
 from dlt.common.schema.utils import is_complete_column
+from dlt.destinations.impl.sqlalchemy.configuration import SqlalchemyClientConfiguration
+from dlt.destinations.impl.sqlalchemy.db_api_client import SqlalchemyClient
 from sqlalchemy.dialects import mysql
 from sqlalchemy.dialects.mysql.base import MySQLDialect
+from sqlalchemy.engine.interfaces import DBAPICursor
 
 from project.backends.sqlalchemy.client import Client
 from project.rows.limits import Limits
@@ -32,6 +37,12 @@ LIMITS = Limits(
     row_bytes=7 * 2**20,
     reserved_columns="db_(row_id|trx_id|roll_ptr)|fts_doc_id",
 )
+ROW_NUMBER = "_dlt_row_number"
+CREATE_TABLE = re.compile(r"(\s*create table .*)\)[\s;]*", re.I | re.S)
+REQUIRES_KEYS = """
+    show variables where value = 'ON'
+    and variable_name in ('sql_require_primary_key', 'innodb_force_primary_key')
+"""
 # Too many columns; a row, a key or a statement that is too long; a unique value twice.
 REFUSALS = (1117, 1118, 1071, 1153, 1062)
 
@@ -45,7 +56,47 @@ def limits(indexes_keys: bool) -> Limits:
     return replace(LIMITS, index_hints=("unique", "primary_key")) if indexes_keys else LIMITS
 
 
+class KeyingClient(SqlalchemyClient):
+    """Gives each new table an invisible primary key, on a server that takes none without."""
+
+    def open_connection(self) -> sa.Connection:
+        connection = super().open_connection()
+        if not sa.event.contains(connection, "before_cursor_execute", _with_key):
+            sa.event.listen(connection, "before_cursor_execute", _with_key, retval=True)
+        return connection
+
+
+def _with_key(
+    _: sa.Connection, cursor: DBAPICursor, statement: str, values: object, *__: object
+) -> tuple[str, object]:
+    """dlt's merges make tables from SQL text, so the text is the one place that has them all."""
+    found = CREATE_TABLE.fullmatch(statement)
+    if found and "PRIMARY KEY (" not in statement:
+        cursor.execute(REQUIRES_KEYS)
+        if cursor.fetchall():
+            statement = f"{found[1]}, {ROW_NUMBER} bigint auto_increment invisible primary key)"
+    return statement, values
+
+
 class MySqlClient(Client):
+    def __init__(
+        self,
+        schema: dlt.Schema,
+        config: SqlalchemyClientConfiguration,
+        capabilities: DestinationCapabilitiesContext,
+    ) -> None:
+        super().__init__(schema, config, capabilities)
+        sql = self.sql_client
+        self.sql_client = KeyingClient(
+            sql.dataset_name, sql.staging_dataset_name, config.credentials, capabilities
+        )
+
+    def get_storage_tables(
+        self, table_names: Iterable[str]
+    ) -> Iterable[tuple[str, TTableSchemaColumns]]:
+        for name, columns in super().get_storage_tables(table_names):
+            yield name, {key: hints for key, hints in columns.items() if key != ROW_NUMBER}
+
     def column_object(
         self, schema_column: TColumnSchema, table: PreparedTableSchema
     ) -> sa.Column[Any]:
@@ -59,6 +110,8 @@ class MySqlClient(Client):
             column.type = text(charset="utf8mb4", collation=collation)
         elif data_type == "binary":
             column.type = mysql.VARBINARY(length) if length else mysql.LONGBLOB()
+        elif data_type == "json":  # MySQL's own type would round a long number. MariaDB's is text.
+            column.type = mysql.LONGTEXT(charset="utf8mb4", collation="utf8mb4_bin")
         elif data_type == "time":
             column.type = mysql.TIME(fsp=6)
         return column
