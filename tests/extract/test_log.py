@@ -15,9 +15,9 @@ LIVE = "select id, v from {} where _deleted_at is null order by id"
 SLOTS = "from pg_replication_slots where database = current_database()"
 
 
-@pytest.fixture
+@pytest.fixture(params=["postgres", "postgres18"])
 def shop(request):
-    made = Shop("postgres", request)
+    made = Shop(request.param, request)
     needs_the_log(made.server)
     made.execute(
         "create table t (id int primary key, v text); insert into t values (1, 'a'), (2, 'b')"
@@ -153,7 +153,8 @@ def test_a_restore_or_a_lost_slot_takes_a_new_snapshot(shop):
     shop.execute(f"drop publication {name}")
     shop.execute("update t set v = 'c'")
     shop.execute(f"create publication {name} for table t")
-    assert "its publication was missing" in shop.stops()
+    if shop.kind == "postgres":  # Version 18 passes over that stretch of the log.
+        assert "its publication was missing" in shop.stops()
     shop.load()
     assert shop.rows(LIVE.format("t")) == [(3, "c")]
 

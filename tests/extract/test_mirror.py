@@ -9,7 +9,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import pytest
-from support.databases import KINDS, Shop, only
+from support.databases import KINDS, MYSQL, POSTGRES, Shop, only
 
 from project.extract import sql_database
 from project.extract.sql_database import differences, digest, mysql, sqlite_copy
@@ -41,7 +41,7 @@ def at(hour):
 
 
 def create(shop, *tables, rows=(1, 2, 3, 4)):
-    stamp = "datetime(6)" if shop.kind == "mariadb" else "timestamp"
+    stamp = "datetime(6)" if shop.kind in MYSQL else "timestamp"
     values = ", ".join(f"({n}, 'v{n}', {at(n * 3)})" for n in rows)
     shop.execute(
         "".join(
@@ -113,7 +113,7 @@ def test_a_large_table_gives_only_the_keys_that_are_in_doubt(shop, monkeypatch):
 
     monkeypatch.setattr(SourceTable, "read", counted)
     values = ", ".join(f"({n}, '{'é' * (n % 2)}', {at(n % 9 + 1)})" for n in range(-20, 20))
-    columns = f"id int, v varchar(9), u {'datetime(6)' if shop.kind == 'mariadb' else 'timestamp'}"
+    columns = f"id int, v varchar(9), u {'datetime(6)' if shop.kind in MYSQL else 'timestamp'}"
     tables = ["merged", "appended"]
     each(shop, tables, f"create table @ ({columns}, primary key (v, id))")
     each(shop, tables, f"insert into @ values {values}")
@@ -161,7 +161,7 @@ def test_the_sum_over_many_rows_keeps_its_last_digits(shop, monkeypatch, compare
     assert compared == []
 
 
-@only("duckdb", "postgres", "mariadb")
+@only("duckdb", *POSTGRES, *MYSQL)
 def test_rows_behind_the_cursor_are_picked_up(shop):
     create(shop, "merged", "appended", rows=(1, 3, 5))
     shop.execute("create table keyless (u int, v int); insert into keyless values (1, 1), (3, 3)")
@@ -187,7 +187,7 @@ def test_rows_behind_the_cursor_are_picked_up(shop):
     assert shop.rows("select u, v from keyless order by all") == [(1, 1), (1, 9), (2, 2), (3, 3)]
 
 
-@only("sqlite", "postgres", "mariadb")
+@only("sqlite", *POSTGRES, *MYSQL)
 def test_all_tables_come_from_one_snapshot(shop, monkeypatch):
     if shop.kind == "sqlite":
         shop.execute("pragma journal_mode = wal")
@@ -206,7 +206,7 @@ def test_all_tables_come_from_one_snapshot(shop, monkeypatch):
         assert ids(shop, LIVE.format("a")) == ids(shop, LIVE.format("b")) == expected
 
 
-@only("sqlite", "postgres")
+@only("sqlite", *POSTGRES)
 def test_columns_come_and_go(shop):
     create(shop, "t", "shrinks", "moved", rows=(1, 2))
     shop.execute("create table cents (id int primary key, u int, n numeric(9, 2))")
@@ -253,7 +253,7 @@ def test_a_source_that_looks_empty_marks_nothing(shop):
     assert shop.load(accept_changes=True).tables["t"].deleted == 4
 
 
-@only("postgres")
+@only(*POSTGRES)
 def test_a_partition_may_be_emptied_while_its_table_has_rows(shop):
     shop.execute("""
         create table "All :x%" (id int primary key, u int, doc json default '[1e400]')
@@ -415,7 +415,7 @@ def test_deletes_reach_other_destinations(shop, kind, request, monkeypatch):
     shop.load()
 
 
-@only("duckdb", "postgres", "mariadb")
+@only("duckdb", *POSTGRES, *MYSQL)
 def test_where_and_query_run_in_the_source(shop):
     create(shop, "orders")
     query = "select id, u, 1.5 as share from orders where v not like ':x%' and id < 4; "
@@ -458,7 +458,7 @@ MYSQL_VALUES = {
     "enum('a', 'b')": ("'b'", "b"),
     "set('a', 'b')": ("'b,a'", "a,b"),
     "blob": ("x'00ff'", b"\0\xff"),
-    "json": ("'[0.12345678901234567891]'", "[0.12345678901234567891]"),
+    "json": ("json_array(0.12345678901234567891)", "[0.12345678901234567891]"),
 }
 LONG = "12345678901234567890123456789012345.123456789012345678901234567891"
 MYSQL_RARER_VALUES = {
@@ -471,9 +471,9 @@ MYSQL_RARER_VALUES = {
 }
 
 
-@only("mariadb")
+@only(*MYSQL)
 @pytest.mark.parametrize("values", [MYSQL_VALUES, MYSQL_VALUES | MYSQL_RARER_VALUES])
-def test_mariadb_types_are_exact_in_any_zone(shop, values):
+def test_mysql_types_are_exact_in_any_zone(shop, values):
     """DuckDB reads the first table, and the driver the second."""
     shop.execute(f"""
         set time_zone = '+02:00', sql_mode = '';
@@ -489,14 +489,14 @@ def test_mariadb_types_are_exact_in_any_zone(shop, values):
     assert set(rows[1]) == {None}
 
 
-@only("mariadb")
+@only(*MYSQL)
 def test_a_name_may_have_a_backtick(shop):
     shop.execute("create table t (`a``b` int primary key, u int); insert into t values (7, 1)")
     shop.declare(CURSOR)
     assert shop.run("select a_b, _deleted_at from t")[0] == [(7, None)]
 
 
-@only("mariadb")
+@only(*MYSQL)
 def test_times_that_were_stored_in_the_servers_zone_lose_and_double_no_row(shop, monkeypatch):
     def add(number, hour):
         insert = f"insert into @ values ({number}, '2024-01-01 {hour}:00')"

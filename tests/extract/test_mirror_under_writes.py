@@ -14,6 +14,7 @@ import pytest
 from support.databases import Shop, needs_the_log
 
 ROUNDS = int(os.environ.get("ROUNDS", "2"))
+CURSOR, LOG = "incremental: u", "changes: log"
 TABLES = {"customers": "id, total, u", "orders": "id, customer, amount, u"}
 # True in every snapshot of the source.
 UNBALANCED = """
@@ -60,10 +61,16 @@ def write(shop, stop):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["mariadb", "log", *["postgres"] * (ROUNDS > 2)])
-def test_the_copy_is_always_one_snapshot_and_at_last_equal(kind, request):
-    shop = Shop("postgres" if kind == "log" else kind, request)
-    if kind == "log":
+@pytest.mark.parametrize(
+    ("kind", "setting"),
+    [
+        *[("mariadb", CURSOR), ("mysql", CURSOR), ("postgres", LOG), ("pgbouncer", LOG)],
+        *[("postgres", CURSOR)] * (ROUNDS > 2),
+    ],
+)
+def test_the_copy_is_always_one_snapshot_and_at_last_equal(kind, setting, request):
+    shop = Shop(kind, request)
+    if setting == LOG:
         needs_the_log(shop.server)
     shop.execute("""
         create table customers (id int primary key, total int, u int);
@@ -71,7 +78,7 @@ def test_the_copy_is_always_one_snapshot_and_at_last_equal(kind, request):
                              amount int, u int);
         insert into customers values (1, 0, 0); insert into orders values (1, 1, 0, 0)
     """)
-    project = shop.declare("changes: log" if kind == "log" else "incremental: u")
+    project = shop.declare(setting)
     stop, chance = threading.Event(), random.Random(2)
     with ThreadPoolExecutor() as pool:
         writer = pool.submit(write, shop, stop)

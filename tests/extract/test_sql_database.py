@@ -1,3 +1,4 @@
+import struct
 from contextlib import chdir
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -172,7 +173,7 @@ POSTGRES_VALUES = {
 
 
 @pytest.mark.slow
-@only("postgres")
+@only("postgres", "postgres18")
 def test_postgres_through_arrow_equals_postgres_row_by_row(shop):
     columns = ", ".join(f'"Col{at}" {kind}' for at, kind in enumerate(POSTGRES_VALUES))
     values = ", ".join(f"'{value}'" for value in POSTGRES_VALUES.values())
@@ -292,6 +293,19 @@ def test_a_password_joins_the_url_and_is_never_shown(shop, monkeypatch):
         assert said in result.output
         assert "wr0ng pw" not in result.output
     assert project.files_holding("wr0ng pw") == []
+
+
+@only("duckdb")
+def test_a_file_of_a_newer_format_is_named_as_such(shop):
+    shop.execute(ORDERS)
+    content, checksum = bytearray(shop.path.read_bytes()), 5381
+    content[12:20] = struct.pack("<Q", 999)  # After the first block's checksum and `DUCK`.
+    for (word,) in struct.iter_unpack("<Q", content[8:4096]):
+        checksum ^= word * 0xBF58476D1CE4E5B9 % 2**64
+    shop.path.write_bytes(struct.pack("<Q", checksum) + content[8:])
+    shop.declare()
+    said = shop.stops()
+    assert "source 'it'" in said and "A newer DuckDB wrote it" in said and "credentials" not in said
 
 
 @only("sqlite", "duckdb")

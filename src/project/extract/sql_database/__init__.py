@@ -1,5 +1,6 @@
 """`type: sql_database` and `sql_database.sql_table`: dlt's SQL source, one resource a table."""
 
+from collections import defaultdict
 from functools import partial
 from inspect import unwrap
 from typing import Any, Literal, get_type_hints
@@ -63,12 +64,13 @@ def build(declared: Declaration) -> DltSource:
         raise declared.error(("changes",), message, "Leave it out, and give the tables a cursor.")
     shared = {key: value for key, value in arguments.items() if key in PER_TABLE}
     reflected = reflect(declared, database, arguments)
-    tables = {
-        table.name: _table(
-            declared, database, table, shared, _own_settings(declared, given, table.name)
-        )
-        for table in reflected
-    }
+    entries: dict[str, dict[str, Any]] = defaultdict(dict)
+    for name, written in declared.entity.tables.items():
+        entries[fold(name)] |= written
+    tables = {}
+    for table in reflected:
+        own, entry = _own_settings(declared, given, table.name), entries[fold(table.name)]
+        tables[table.name] = _table(declared, database, table, shared, own, entry)
     lacked = [table.lacked_cursor for table in tables.values()]
     if all(lacked):
         check_columns(declared, reflected[0], {"incremental": {"cursor_path": lacked[0]}})
@@ -133,11 +135,9 @@ def _table(
     table: sa.Table,
     shared: dict[str, Any],
     own: dict[str, Any],
+    entry: dict[str, Any],
 ) -> SourceTable:
-    entry: dict[str, Any] = {}
-    for name, written in declared.entity.tables.items():
-        if fold(name) == fold(table.name):
-            entry |= written
+    """`shared` and `own` are dlt's arguments, for all tables and this one. `entry` is ours."""
     settings, lacked = shared | own, None
     for_all = declared.entity.with_args.get("incremental") or shared.get("incremental")
     cursor = for_all.get("cursor_path") if isinstance(for_all, dict) else for_all

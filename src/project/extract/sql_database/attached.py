@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,14 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 
 from project.duck import scratch
-from project.extract.sql_database.database import ROWS_A_FETCH, Database, Page, Query, gathered
+from project.extract.sql_database.database import (
+    COMPACT_JSON,
+    ROWS_A_FETCH,
+    Database,
+    Page,
+    Query,
+    gathered,
+)
 from project.extract.sql_database.types import DECLARED, Double, Expression, Type
 from project.rows.ahead import ahead
 from project.sql import identifier, literal
@@ -24,12 +31,7 @@ FINITE = (
 # DuckDB's types, by pattern: what each is to dlt, and what it is read as. The rest are text.
 DUCKDB_TYPES: list[tuple[str, Type, str]] = [
     (r".*\]|(STRUCT|MAP|UNION).*", sa.JSON(), "to_json({})::varchar"),
-    # json() takes out the spaces, as dlt does, but would round a long number.
-    (
-        r"JSON",
-        sa.JSON(),
-        "if(regexp_matches({0}, '[0-9.]{{16}}'), {0}::varchar, json({0})::varchar)",
-    ),
+    (r"JSON", sa.JSON(), COMPACT_JSON),
     (r"U?HUGEINT|UBIGINT", sa.Numeric(38, 0), "{}::decimal(38, 0)"),
     (r"\w*INT(EGER)?", sa.BigInteger(), "{}::bigint"),
     (r"FLOAT", Double(), "{}::varchar::double"),
@@ -60,7 +62,13 @@ class Attached(Database):
         self._duck = opened.enter_context(self._new_duckdb())
         # With a second thread, this one would spin for as long as that one waits for a server.
         self._duck.execute("set TimeZone = 'UTC'; set threads = 1")
+        opened.callback(self._roll_back)
         self._attach(self._duck)
+
+    def _roll_back(self) -> None:
+        """Left to DuckDB's closing, a rollback on a lost connection aborts the process."""
+        with suppress(duckdb.Error):
+            self._duck.execute("rollback")
 
     def _new_duckdb(self) -> duckdb.DuckDBPyConnection:
         return scratch()
@@ -96,7 +104,7 @@ class Attached(Database):
             return sa.cast(column, sa.BigInteger)
         if isinstance(column.type, sa.Date | sa.DateTime):
             return sa.func.epoch_us(column, type_=sa.BigInteger)
-        digits = sa.func.left(sa.func.md5(sa.cast(column, sa.Text)), 7)
+        digits = sa.func.left(sa.func.sha256(sa.cast(column, sa.Text)), 7)
         return sa.cast(sa.func.concat("0x", digits), sa.BigInteger)
 
     def _batches(

@@ -1,7 +1,6 @@
 """From a SQL source's `credentials` to its URL, its engine and its reader."""
 
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ from sqlalchemy.exc import ArgumentError, NoSuchModuleError
 
 from project import masking
 from project.backends import backend
+from project.backends.mysql_url import for_driver
 from project.environment.context import Context
 from project.errors import UsageError, missing_extra, suggest
 from project.extract.declaration import Declaration
@@ -41,9 +41,9 @@ def find_url(declared: Declaration) -> sa.URL:
     masking.remember(parts.get("password") or "")
     if parts["drivername"] in ("postgres", "postgresql"):
         parts["drivername"] = "postgresql+psycopg2"
-    if parts["drivername"] in ("mysql", "mariadb") and not find_spec("MySQLdb"):
-        parts["drivername"] += "+pymysql"
     url = sa.URL.create(**parts | declared.typed(parts, {"port": int}, "credentials"))
+    if url.get_backend_name() in ("mysql", "mariadb"):
+        url = for_driver(url, f"source '{declared.name}'")
     if url.drivername == "postgresql+psycopg2" and "client_encoding" not in url.query:
         # The default is the database's own, and DuckDB takes all text for UTF-8.
         url = url.update_query_dict({"client_encoding": "utf8"})

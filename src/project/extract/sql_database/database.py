@@ -1,7 +1,9 @@
 """A source database, read from one snapshot. This class reads any that SQLAlchemy can."""
 
+import logging
+import re
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import chain
 from pathlib import Path
@@ -12,6 +14,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 from sqlalchemy.exc import DBAPIError
 
+from project.duck import scratch
 from project.errors import RunError
 from project.extract.sql_database.types import Expression, Type
 from project.masking import mask
@@ -22,6 +25,12 @@ Query: TypeAlias = sa.Select[Any] | sa.TextClause
 # Few enough to stay in the processor's cache while they become columns.
 ROWS_A_FETCH = 2048
 MAX_PAGE_BYTES = 64 * 2**20
+# DuckDB's json() takes out the spaces, as dlt does, but would round a long number.
+COMPACT_JSON = "if(regexp_matches({0}, '[0-9.]{{16}}'), {0}::varchar, json({0})::varchar)"
+SERVERS_WORDS = re.compile(r"(?:ERROR|FATAL): +(.+)")
+QUOTED_QUERY = re.compile(r'\A\w+ Error: Failed to [^"]* query ".*":', re.S)
+# After a lost connection it logs a traceback of its clean-up, which Python would print.
+logging.getLogger("sqlalchemy.pool").addHandler(logging.NullHandler())
 
 
 class Database:
@@ -32,6 +41,8 @@ class Database:
     # The finest step in time that `number` tells apart, in microseconds.
     tick = 1
     is_columnar = False
+    # Whether its driver gives JSON as the server's text.
+    spells_json = False
 
     def __init__(self, engine: sa.Engine, source: str) -> None:
         self.engine, self.source = engine, source
@@ -61,12 +72,9 @@ class Database:
         try:
             yield
         except (DBAPIError, duckdb.Error, OSError, self.engine.dialect.loaded_dbapi.Error) as error:
-            lines = str(getattr(error, "orig", error)).strip().splitlines() or [repr(error)]
-            # DuckDB quotes the whole query before the server's answer.
-            cause = next((x[x.index("ERROR:") + 6 :] for x in lines if "ERROR:" in x), lines[0])
             where = f"table '{table}': " if table else ""
             raise RunError(
-                f"source '{self.source}' cannot be read: {where}{mask(cause.strip())}",
+                f"source '{self.source}' cannot be read: {where}{mask(_cause(error))}",
                 None if table else "Check its credentials, and that the database is up.",
             ) from None
 
@@ -126,8 +134,11 @@ class Database:
         """`query` selects `columns`, each through `read_as`."""
         with self.connection.execute(query, execution_options={"yield_per": size}) as result:
             names = list(result.keys())
+            documents = [
+                c.name for c in columns if self.spells_json and isinstance(c.type, sa.JSON)
+            ]
             for rows in result.partitions(size):
-                yield [dict(zip(names, row, strict=True)) for row in rows]
+                yield _compacted([dict(zip(names, row, strict=True)) for row in rows], documents)
 
     def retyped(
         self, page: Page, columns: Sequence[Expression], stored: dict[str, str]
@@ -153,6 +164,10 @@ class Database:
         """Whether it is a partition of a table that shows some rows."""
         return False
 
+    def inherited(self) -> Collection[tuple[str | None, str]]:
+        """The schema and name of each table whose rows include those of tables that inherit it."""
+        return ()
+
     def version(self, table: str) -> list[int] | None:
         """Another one after any change to the snapshot's rows. None if the database cannot tell."""
         return None
@@ -160,6 +175,27 @@ class Database:
     def number(self, column: Expression) -> Expression | None:
         """The value as `digest` defines it. None if the database cannot tell."""
         return None
+
+
+def _compacted(rows: list[Row], documents: list[str]) -> list[Row]:
+    """The rows with their JSON spelled as when DuckDB reads them."""
+    if not documents:
+        return rows
+    with scratch(threads=1) as duck:
+        for name in documents:
+            texts = pa.table({"doc": pa.array([row[name] for row in rows], pa.large_string())})
+            compact = duck.from_arrow(texts).select(COMPACT_JSON.format("doc")).fetchall()
+            for row, (text,) in zip(rows, compact, strict=True):
+                row[name] = text
+    return rows
+
+
+def _cause(error: Exception) -> str:
+    """DuckDB quotes the whole query before the server's answer, which may be empty."""
+    text = str(getattr(error, "orig", error)).strip() or repr(error)
+    if found := SERVERS_WORDS.search(text):
+        return found[1]
+    return QUOTED_QUERY.sub("", text).strip().partition("\n")[0] or "the connection was lost"
 
 
 def gathered(parts: Iterable[pa.RecordBatch | list[Row]], size: int) -> Iterator[Page]:

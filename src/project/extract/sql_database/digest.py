@@ -6,7 +6,7 @@ buckets that differ are compared. Where the two compute a value differently, tha
 comparison, and nothing else.
 
 A value counts as a number: an integer as itself, a time as the ticks since 1970, and anything else
-as the first seven digits of its text's MD5.
+as the first seven digits of its text's SHA-256. MySQL 9.6 has no MD5.
 """
 
 from collections.abc import Collection, Sequence

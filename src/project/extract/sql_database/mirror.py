@@ -1,5 +1,6 @@
 """Keeps a database's tables equal to it: their columns, and the rows that no cursor shows."""
 
+import json
 import logging
 import shlex
 from collections.abc import Collection
@@ -47,6 +48,7 @@ class Mirror(Reading):
 
     def complete(self, load: Load) -> None:
         super().complete(load)
+        self._refuse_repeated_keys()
         for name, copy in self.copies.items():
             self._name_gone_columns(name, copy)
             if copy.source.deletes == "mark" and copy.deletes != "mark":
@@ -160,6 +162,35 @@ class Mirror(Reading):
             self._rewound.add(name)
             cause = f" for the column {', '.join(map(repr, new))}" if new else ""
             self._note(name, f"was read again{cause}")
+
+    def _refuse_repeated_keys(self) -> None:
+        """A table has the rows of its heirs too, and its key does not hold among those."""
+        keyed = {
+            name: copy
+            for name, copy in self.copies.items()
+            if copy.key and copy.is_comparable and copy.table.disposition != "replace"
+        }
+        if not keyed:
+            return
+        database = next(iter(keyed.values())).source.database
+        with database.snapshot(), database.explaining():
+            inherited = database.inherited()
+        for name, copy in keyed.items():
+            table, key = copy.source, [copy.fields[column] for column in copy.key]
+            if (table.reflected.schema, name) not in inherited or table.query:
+                continue
+            if not (self._log and self._log.is_unchanged(name)) and table.repeats(key):
+                only = database.engine.dialect.identifier_preparer.format_table(table.reflected)
+                entry = {
+                    "query": f"select * from only {only}".replace("%%", "%"),
+                    "primary_key": key,
+                }
+                raise RunError(
+                    f"table '{name}' and the tables that inherit it have rows with the same key "
+                    f"({', '.join(key)}), so one would replace the other",
+                    "To read its own rows alone, and its heirs as tables of their own, set: "
+                    f"tables: {json.dumps({name: entry}, ensure_ascii=False)}",
+                )
 
     def _name_gone_columns(self, name: str, copy: Copy) -> None:
         gone = [f for f in self._seen[name]["columns"] if f not in copy.source.all_columns]

@@ -24,6 +24,7 @@ from project.extract.sql_database.types import (
     Shortest,
     Single,
     Type,
+    Vector,
     mysql_type,
 )
 from project.sql import literal
@@ -39,7 +40,7 @@ SERVERS_ZONE = "@@global.time_zone"
 DESCRIBED: dict[int, type[Type]] = {
     **dict.fromkeys([1, 2, 3, 8, 9, 13], sa.BigInteger),
     **{4: mysql.FLOAT, 5: mysql.DOUBLE, 7: mysql.TIMESTAMP, 10: mysql.DATE, 11: mysql.TIME},
-    **{12: mysql.DATETIME, 16: mysql.BIT, 245: sa.JSON, 246: sa.Numeric},
+    **{12: mysql.DATETIME, 16: mysql.BIT, 242: Vector, 245: sa.JSON, 246: sa.Numeric},
 }
 # DuckDB's name for each part of a URL.
 ADDRESS = {"host": "host", "port": "port", "username": "user", "password": "password"}
@@ -47,6 +48,13 @@ ADDRESS = {"host": "host", "port": "port", "username": "user", "password": "pass
 
 class MySql(Database):
     values_a_query = 20_000
+    spells_json = True
+
+    def __init__(self, engine: sa.Engine, source: str) -> None:
+        super().__init__(engine, source)
+        dialect: Any = engine.dialect
+        # SQLAlchemy fails on a type that it does not know, if that has a size.
+        dialect.ischema_names = {**dialect.ischema_names, "vector": Vector}
 
     def _begin(self, connection: sa.Connection) -> None:
         for statement in BEGIN:
@@ -89,7 +97,7 @@ class MySql(Database):
             return sa.func.timestampdiff(
                 sa.text("microsecond"), "1970-01-01", self.compared_as(column)
             )
-        digits = sa.func.left(sa.func.md5(column), 7)
+        digits = sa.func.left(sa.func.sha2(column, 256), 7)
         return sa.cast(sa.func.conv(digits, 16, 10), sa.Integer)
 
 
@@ -129,7 +137,7 @@ def _is_scanned_exactly(column: sa.Column[Any]) -> bool:
     kind = column.type
     if re.search(r"[`\\]", column.table.fullname + column.name):
         return False  # DuckDB escapes these in a way that the server does not know.
-    if isinstance(kind, Bits | Duration | LocalMoment):
+    if isinstance(kind, Bits | Duration | LocalMoment | Vector):
         return False
     if isinstance(kind, sa.Numeric):
         return (kind.precision or 0) <= 38

@@ -1,6 +1,7 @@
 """PostgreSQL as a source."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import json
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from decimal import Decimal
 from typing import Any, TypeGuard
@@ -18,23 +19,32 @@ from project.sql import literal
 
 USUAL_DECIMAL = (38, 9)
 # Other settings have the server round floats, and print time zones by their ambiguous names.
-EXACT_TEXT = (
-    "select set_config('extra_float_digits', '3', true) as digits,"
-    " set_config('DateStyle', 'ISO', true) as dates"
-)
+EXACT_TEXT = {"extra_float_digits": "3", "DateStyle": "ISO"}
+# A snapshot is idle whenever the load works on its rows.
+MAY_IDLE = {"idle_in_transaction_session_timeout": "0"}
+NO_TIMEOUTS = MAY_IDLE | {f"{kind}_timeout": "0" for kind in ("statement", "lock", "transaction")}
 # A partition's topmost table, if that may be read and no policy hides the partition's rows.
 ROOT = """(
     select root::text from to_regclass(:name) part, pg_partition_root(part) root
     where root <> part and has_table_privilege(root, 'select') and not row_security_active(part)
 ) as root"""
+# Each table with heirs, by its schema, and with none if the search path finds it.
+INHERITED = """(
+    select json_agg(array[schema, relname::text])::text
+    from pg_class c join pg_namespace n on n.oid = relnamespace,
+        unnest(array[nspname::text, null]) schema
+    where relkind = 'r' and c.oid in (select inhparent from pg_inherits)
+    and (schema is not null or pg_table_is_visible(c.oid))
+) as inherited"""
 
 
 class Postgres(Database):
     values_a_query = 100_000
+    spells_json = True
 
     def _begin(self, connection: sa.Connection) -> None:
         connection.execution_options(isolation_level="REPEATABLE READ", postgresql_readonly=True)
-        connection.exec_driver_sql(EXACT_TEXT)
+        connection.execute(local_settings(EXACT_TEXT | MAY_IDLE))
 
     def hold(self, tables: Sequence[sa.Table]) -> None:
         """A table that is truncated or rewritten later would look empty to the snapshot."""
@@ -49,6 +59,10 @@ class Postgres(Database):
         rows = sa.select(sa.text("1")).select_from(own_sql(root))
         return bool(self.first(sa.select(rows.exists().label("found")))[0])
 
+    def inherited(self) -> Collection[tuple[str | None, str]]:
+        found = self.first(sa.select(sa.text(INHERITED)))[0]
+        return {(schema, name) for schema, name in json.loads(found or "[]")}
+
     def _type_of(self, described: Sequence[Any], connection: sa.Connection) -> Type:
         spelled = connection.scalar(sa.select(sa.func.format_type(described[1], None)))
         if str(spelled).endswith("[]"):
@@ -59,6 +73,8 @@ class Postgres(Database):
         return postgres_type(kind(timezone=True) if "with time zone" in str(spelled) else kind())
 
     def read_as(self, column: Expression) -> Expression:
+        if isinstance(column.type, sa.JSON):  # Parsed, `"12"` and `null` would change.
+            return sa.cast(column, sa.Text)
         # psycopg2 makes days of an interval's months, and parses only one `IntervalStyle`.
         has_intervals = isinstance(getattr(column.type, "item_type", None), postgresql.INTERVAL)
         return sa.cast(sa.func.to_json(column), sa.Text) if has_intervals else column
@@ -79,7 +95,8 @@ class Postgres(Database):
             # `extract` gives a numeric, and takes several times as long.
             micros = sa.cast(sa.func.date_part("epoch", column) * 1_000_000, sa.BigInteger)
             return sa.case((sa.func.isfinite(column), micros))
-        digits = sa.func.concat("x", sa.func.left(sa.func.md5(sa.cast(column, sa.Text)), 7))
+        hashed = sa.func.sha256(sa.func.convert_to(sa.cast(column, sa.Text), "UTF8"))
+        digits = sa.func.concat("x", sa.func.left(sa.func.encode(hashed, "hex"), 7))
         return sa.cast(sa.cast(sa.cast(digits, postgresql.BIT(28)), sa.Integer), sa.BigInteger)
 
 
@@ -95,7 +112,7 @@ class ScannedPostgres(Postgres, Attached):
         address = make_dsn(**self.engine.dialect.create_connect_args(self.engine.url)[1])
         # DuckDB begins it as `repeatable read`.
         duck.execute(f"attach {literal(address)} as source (type postgres, read_only); begin")
-        duck.execute(f"from postgres_query('source', {literal(EXACT_TEXT)})").fetchall()
+        duck.execute(self._scan(local_settings(EXACT_TEXT | MAY_IDLE))).fetchall()
 
     def _connect(self, opened: ExitStack) -> None:
         self._quoting = opened.enter_context(closing(self.engine.raw_connection())).cursor()
@@ -104,9 +121,12 @@ class ScannedPostgres(Postgres, Attached):
 
     def _compiled(self, query: Query) -> tuple[str, list[object]]:
         self.start()
+        return self._scan(query), []
+
+    def _scan(self, query: Query) -> str:
         compiled = query.compile(self.engine, compile_kwargs={"render_postcompile": True})
         sql = self._quoting.mogrify(str(compiled), compiled.params).decode()
-        return f"from postgres_query('source', {literal(sql)})", []
+        return f"from postgres_query('source', {literal(sql)})"
 
     def read_as(self, column: Expression) -> Expression:
         """The column in a form that DuckDB reads as psycopg2 does."""
@@ -133,6 +153,19 @@ class Spelled(sa.types.UserDefinedType[str]):
 
     def get_col_spec(self, **options: object) -> str:
         return self.name
+
+
+def local_settings(settings: Mapping[str, str]) -> sa.Select[Any]:
+    """They end with the transaction, after which a pooler lends the session to other clients.
+
+    One that the server's version lacks is left out.
+    """
+    current, change = sa.func.current_setting, sa.func.set_config
+    changes = (
+        sa.case((current(name, True).is_not(None), change(name, value, True)))
+        for name, value in settings.items()
+    )
+    return sa.select(sa.func.concat(*changes).label("settings"))
 
 
 def array_of(texts: Iterable[str]) -> str:

@@ -33,11 +33,11 @@ class Reading(Policy):
         self._load, self._target = load, load.target
         resources = load.settings.source.resources
         self._specs = {name: self._spec(resources[name]) for name in self.tables}
-        self._selected = [name for name in self.tables if resources[name].selected]
+        self._selected = {n: table for n, table in self.tables.items() if resources[n].selected}
         self._before_snapshot()
         database = next(iter(self.tables.values())).database
         self._shares_file = database.is_also(load.target.pipeline.destination.destination_name)
-        chosen = [self.tables[name] for name in self._selected]
+        chosen = self._selected.values()
         for name in self._selected:
             # Its cursor and its rows are in the server's zone, and they cannot be read again.
             is_bound = self._specs[name].appends and self._specs[name].cursor

@@ -11,6 +11,9 @@ from project.extract.sql_database.database import Database
 from project.extract.sql_database.types import exact_type
 
 COLUMN_LISTS = ("included_columns", "excluded_columns")
+ALL_COLUMNS = "all_columns"
+# SQLAlchemy's warnings about what a copy does without: a type's name, an index, a period of time.
+HARMLESS = "Did not recognize type|Unknown schema content|Incomplete reflection|Skipped unsupported"
 
 
 def queries_of(declared: Declaration) -> dict[str, str]:
@@ -24,15 +27,16 @@ def reflect(declared: Declaration, database: Database, arguments: dict[str, Any]
     metadata, queries = sa.MetaData(schema=arguments.get("schema")), queries_of(declared)
     sa.event.listen(metadata, "column_reflect", exact_type)
     views = bool(wanted or arguments.get("include_views"))
-    seen = []
+    seen, asked_for = [], set(wanted or ())
 
     def is_wanted(name: str, _: object = None) -> bool:
         seen.append(name)
         # If dlt filled this database, its records must not be mixed into the destination's.
-        return name not in queries and (name in wanted if wanted else not name.startswith("_dlt_"))
+        return name not in queries and (
+            name in asked_for if wanted else not name.startswith("_dlt_")
+        )
 
-    # Such a column loads all the same.
-    warnings.filterwarnings("ignore", "Did not recognize type", sa.exc.SAWarning)
+    warnings.filterwarnings("ignore", HARMLESS, sa.exc.SAWarning)
     with database.explaining():
         database.reflect(metadata, views, is_wanted, arguments.get("resolve_foreign_keys", False))
     for name, query in queries.items():
@@ -43,6 +47,7 @@ def reflect(declared: Declaration, database: Database, arguments: dict[str, Any]
             message = f"the query of table '{name}' has two columns named '{twice[0]}'"
             raise declared.error(("tables", name, "query"), message, "Rename one with `as`.")
         sa.Table(name, metadata, *columns, extend_existing=True)
+    metadata.info[ALL_COLUMNS] = {c.name for table in metadata.tables.values() for c in table.c}
     tables = {t.name: t for t in metadata.tables.values() if t.schema == metadata.schema}
     if not wanted:  # PostgreSQL allows a table with no columns.
         tables = {name: table for name, table in tables.items() if len(table.c)}
@@ -58,13 +63,12 @@ def reflect(declared: Declaration, database: Database, arguments: dict[str, Any]
 
 def check_columns(declared: Declaration, table: sa.Table, settings: dict[str, Any]) -> None:
     """A column whose exclusion is misspelt would be loaded."""
-    # A list for all tables may name the columns of any.
-    anywhere = {column.name for each in table.metadata.tables.values() for column in each.c}
     named = [(key, name) for key in COLUMN_LISTS for name in settings.get(key, [])]
     if cursor := settings.get("incremental"):
         named.append(("incremental", cursor.get("cursor_path")))
     for key, name in named:
-        known = anywhere if key in COLUMN_LISTS else table.c.keys()
+        # A list for all tables may name the columns of any.
+        known = table.metadata.info[ALL_COLUMNS] if key in COLUMN_LISTS else table.c.keys()
         if name not in known:
             message = f"table '{table.name}' has no column '{name}'"
             raise declared.error((key,), message, suggest(name, known))

@@ -1,4 +1,4 @@
-"""What following PostgreSQL's log keeps on the server: a slot, and a publication of that name."""
+"""A replication slot: the server's bookmark in its log, for one pipeline."""
 
 import re
 import time
@@ -12,12 +12,14 @@ from sqlalchemy.exc import DBAPIError
 
 from project.errors import RunError
 from project.extract.sql_database.database import Database
-from project.extract.sql_database.postgres import EXACT_TEXT
+from project.extract.sql_database.postgres import EXACT_TEXT, NO_TIMEOUTS, local_settings
 from project.rows.fingerprint import fingerprint
 from project.sql import identifier
 
-DENIED, READ_ONLY, UNDEFINED, CANCELLED, NO_FREE_SLOT = "42501", "25006", "42704", "57014", "53400"
-EVERY_CHANGE = "publish = 'insert, update, delete, truncate', publish_via_partition_root = false"
+UNDEFINED, CANCELLED, NO_FREE_SLOT = "42704", "57014", "53400"
+# Classes of errors that the same log would give again: a bad value, no room, or past a limit.
+LASTING = ("22", "53", "54")
+UTF8 = {"client_encoding": "UTF8"}
 # Takes a statement and its values, and gives its rows.
 Run: TypeAlias = Callable[..., list[Any]]
 
@@ -52,16 +54,25 @@ class Slot:
         self.database, self.name, self._patience = database, _plain(name), patience
 
     @contextmanager
-    def connected(self) -> Iterator[Run]:
+    def _connection(self) -> Iterator[sa.Connection]:
+        with self.database.explaining(), self.database.engine.connect() as connection:
+            yield connection.execution_options(isolation_level="READ COMMITTED")
+
+    @contextmanager
+    def connected(self, **settings: str) -> Iterator[Run]:
         """Gives a function that runs a statement by itself, outside the load's snapshot."""
+        patience = str(min(int(self._patience * 1000) + 1, 2**31 - 1))
+        setting = local_settings(NO_TIMEOUTS | {"statement_timeout": patience} | settings)
 
         def run(sql: str, *values: object) -> list[Any]:
-            result = connection.exec_driver_sql(sql if values else sql.replace("%", "%%"), values)
-            return list(result) if result.returns_rows else []
+            with connection.begin():
+                connection.execute(setting)
+                found = connection.exec_driver_sql(
+                    sql if values else sql.replace("%", "%%"), values
+                )
+                return list(found) if found.returns_rows else []
 
-        with self.database.explaining(), self.database.engine.connect() as connection:
-            connection.execution_options(isolation_level="AUTOCOMMIT")
-            run(f"set statement_timeout = {min(int(self._patience * 1000) + 1, 2**31 - 1)}")
+        with self._connection() as connection:
             yield run
 
     def state(self) -> SlotState | None:
@@ -91,66 +102,19 @@ class Slot:
         if not may_replicate:
             raise self.lacks(f"the role {role} may not read it", f"ALTER ROLE {role} REPLICATION;")
 
-    def publish(self, tables: Collection[str]) -> None:
-        """Have the publication list just these tables, each as SQL names it."""
-        with self.connected() as run:
-            exists = run("select puballtables from pg_publication where pubname = %s", self.name)
-            listed = run(
-                "select prrelid::regclass::text from pg_publication_rel r"
-                " join pg_publication p on p.oid = prpubid where pubname = %s",
-                self.name,
-            )
-            present, name = {table for (table,) in listed}, identifier(self.name)
-            for table in present.difference(tables):
-                with suppress(DBAPIError):  # Then it is its owner who has listed it.
-                    run(f"ALTER PUBLICATION {name} DROP TABLE ONLY {table}")
-            missing = ", ".join(f"ONLY {table}" for table in sorted(set(tables) - present))
-            if exists and (exists[0][0] or not missing):
-                return
-            statement = f"ALTER PUBLICATION {name} ADD TABLE {missing}"
-            if not exists:
-                self._drop_slot(run)  # It cannot be read past a time without the publication.
-                statement = f"CREATE PUBLICATION {name}{f' FOR TABLE {missing}' * bool(missing)}"
-            with (
-                self._refusal(DENIED, "only a table's owner may publish it", f"{statement};"),
-                self._refusal(READ_ONLY, "a read-only role cannot publish", f"{statement};"),
-            ):
-                run(statement)
-
-    def check_publication(self, tables: Collection[str]) -> None:
-        """An administrator may have made it, and left changes out."""
-        with self.connected() as run:
-            narrow = run(
-                "select from pg_publication where pubname = %s and (pubviaroot"
-                " or not (pubinsert and pubupdate and pubdelete and pubtruncate))",
-                self.name,
-            )
-            # Before version 15, the catalog lacks the columns for a row filter and a column list.
-            cut = run(
-                "select prrelid::regclass::text from pg_publication_rel r"
-                " join pg_publication p on p.oid = prpubid where pubname = %s"
-                " and jsonb_strip_nulls(to_jsonb(r)) ?| '{prqual,prattrs}' order by 1",
-                self.name,
-            )
-        changes = [f"SET ({EVERY_CHANGE})"] if narrow else []
-        for table in (table for (table,) in cut if table in tables):
-            changes += [f"DROP TABLE ONLY {table}", f"ADD TABLE ONLY {table}"]
-        if changes:
-            raise self.lacks(
-                "its publication leaves out some changes, rows or columns",
-                "\n".join(f"ALTER PUBLICATION {identifier(self.name)} {c};" for c in changes),
-            )
-
     def make(self) -> None:
         """The server waits for the transactions that are writing."""
         with self.connected() as run:
-            self._drop_slot(run)
-            more = "ALTER SYSTEM SET max_replication_slots = 20;  -- or more; restart the server"
-            with self._refusal(NO_FREE_SLOT, "the server has no free slot", more):
-                try:
-                    run("select pg_create_logical_replication_slot(%s, 'pgoutput')", self.name)
-                except DBAPIError as error:
-                    raise self._impatient() if _code(error) == CANCELLED else error from None
+            self.drop_only(run)
+            try:
+                run("select pg_create_logical_replication_slot(%s, 'pgoutput')", self.name)
+            except DBAPIError as error:
+                if code_of(error) == NO_FREE_SLOT:
+                    raise self.lacks(
+                        "the server has no free slot",
+                        "ALTER SYSTEM SET max_replication_slots = 20;  -- or more, and restart",
+                    ) from None
+                raise self._impatient() if code_of(error) == CANCELLED else error from None
 
     def await_writers(self, tables: Collection[int]) -> None:
         """The log lacks what a transaction wrote before its table was published."""
@@ -171,8 +135,7 @@ class Slot:
 
     def flush(self) -> int:
         """The present end of the log. Only what is on the disk can be decoded."""
-        with self.connected() as run:
-            run("set synchronous_commit = local")
+        with self.connected(synchronous_commit="local") as run:
             emitted = "select (pg_logical_emit_message(true, %s, '') - '0/0')::bigint"
             return run(emitted, self.name)[0][0]
 
@@ -182,9 +145,9 @@ class Slot:
             "select data from pg_logical_slot_peek_binary_changes(:name, cast(:end as pg_lsn),"
             " null, 'proto_version', '1', 'publication_names', :name) where get_byte(data, 0) <> 67"
         )
-        with self.database.explaining(), self.database.engine.connect() as connection:
-            connection.exec_driver_sql("set local client_encoding = 'UTF8'")
-            connection.exec_driver_sql(EXACT_TEXT)
+        with self._connection() as connection:
+            # The server goes through the changes of all tables, however long that takes.
+            connection.execute(local_settings(NO_TIMEOUTS | EXACT_TEXT | UTF8))
             values = {"name": self.name, "end": _spelled(end)}
             try:
                 result: Any = connection.execute(
@@ -193,10 +156,14 @@ class Slot:
                 for messages in result.scalars().partitions():
                     yield from map(bytes, messages)
             except DBAPIError as error:
-                raise self._give_up() if _code(error) == UNDEFINED else error from None
+                if code_of(error) == UNDEFINED:
+                    raise self._give_up("its publication was missing for a while") from None
+                if code_of(error).startswith(LASTING):
+                    raise self._give_up(str(error.orig).strip().splitlines()[0]) from None
+                raise
 
     def advance(self, position: int) -> None:
-        with self.connected() as run:
+        with self.connected(statement_timeout="0") as run:
             run(
                 "select pg_replication_slot_advance(slot_name, %s::pg_lsn)"
                 " from pg_replication_slots where slot_name = %s"
@@ -207,7 +174,7 @@ class Slot:
     def drop(self) -> bool:
         """Whether there was a slot."""
         with self.connected() as run:
-            existed = self._drop_slot(run)
+            existed = self.drop_only(run)
             with suppress(DBAPIError):  # It may be another role's, and it holds nothing back.
                 run(f"drop publication if exists {identifier(self.name)}")
         return existed
@@ -218,24 +185,17 @@ class Slot:
             "Have the database's administrator run:\n    " + statements.replace("\n", "\n    "),
         )
 
-    def _drop_slot(self, run: Run) -> bool:
+    def drop_only(self, run: Run) -> bool:
+        """The slot, and not its publication."""
         drop = "select pg_drop_replication_slot(slot_name) from pg_replication_slots"
         return bool(run(f"{drop} where slot_name = %s", self.name))
 
-    @contextmanager
-    def _refusal(self, code: str, cause: str, statement: str) -> Iterator[None]:
-        try:
-            yield
-        except DBAPIError as error:
-            raise self.lacks(cause, statement) if _code(error) == code else error from None
-
-    def _give_up(self) -> RunError:
+    def _give_up(self, cause: str) -> RunError:
         """The slot would never get past this point, and would hold the log back for good."""
         with self.connected() as run:
-            self._drop_slot(run)
+            self.drop_only(run)
         return RunError(
-            f"source '{self.database.source}' cannot follow the log: its publication was missing "
-            "for a while",
+            f"source '{self.database.source}' cannot follow the log: {cause}",
             "Run again, to take a new snapshot.",
         )
 
@@ -255,5 +215,5 @@ def _spelled(position: int) -> str:
     return f"{position >> 32:X}/{position & 0xFFFFFFFF:X}"
 
 
-def _code(error: DBAPIError) -> str | None:
-    return getattr(error.orig, "pgcode", None) or getattr(error.orig, "sqlstate", None)
+def code_of(error: DBAPIError) -> str:
+    return getattr(error.orig, "pgcode", None) or getattr(error.orig, "sqlstate", None) or ""

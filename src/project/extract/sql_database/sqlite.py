@@ -41,7 +41,7 @@ class Sqlite(Database):
 
     def _begin(self, connection: sa.Connection) -> None:
         driver = driver_of(connection)
-        driver.create_function("md5_number", 1, _md5_number, deterministic=True)
+        driver.create_function("hashed", 1, _hashed, deterministic=True)
         if not driver.in_transaction:
             driver.execute("begin")
 
@@ -78,7 +78,7 @@ class Sqlite(Database):
         is_integer = sa.func.typeof(value) == "integer"
         if isinstance(column.type, sa.Integer):
             is_integer = value == value.op("|")(0)  # Quicker, but true of '1' in a text column.
-        other = sa.case((is_integer, value), else_=sa.func.md5_number(value))
+        other = sa.case((is_integer, value), else_=sa.func.hashed(value))
         if isinstance(column.type, sa.Date | sa.DateTime):
             millis = sa.func.julianday(value) * 86_400_000 - (EPOCH_MILLIS - 0.5)
             return sa.func.coalesce(sa.cast(millis, sa.Integer), other)
@@ -155,8 +155,8 @@ def _classes(values: list[object]) -> set[type]:
     return set(map(type, values)) - {NoneType}
 
 
-def _md5_number(value: object) -> int:
+def _hashed(value: object) -> int:
     if value is None:
         return 0
     data = value if isinstance(value, bytes) else str(value).encode()
-    return int(hashlib.md5(data, usedforsecurity=False).hexdigest()[:7], 16)
+    return int(hashlib.sha256(data).hexdigest()[:7], 16)

@@ -91,6 +91,13 @@ class SourceTable:
         with self.database.snapshot(), self.database.explaining(self.name):
             return not self.query and self.database.is_partition_of_rows(self.reflected)
 
+    def repeats(self, key: Sequence[str]) -> bool:
+        """Whether two rows have the same values in these columns."""
+        columns = [self.rows.c[name] for name in key]
+        twice = self.narrowed(sa.select(*columns)).group_by(*columns).having(sa.func.count() > 1)
+        with self.database.snapshot(), self.database.explaining(self.name):
+            return bool(self.database.first(sa.select(twice.exists().label("found")))[0])
+
     def adapt(self, table: sa.Table) -> sa.FromClause:
         """dlt's `table_adapter_callback`. Returns what the rows are selected from."""
         for column in table.c:

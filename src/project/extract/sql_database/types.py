@@ -1,6 +1,7 @@
 """Column types under which values arrive as the database holds them."""
 
 import re
+import struct
 from collections.abc import Callable
 from contextlib import suppress
 from ctypes import c_float
@@ -14,6 +15,8 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
 from sqlalchemy.engine.interfaces import ReflectedColumn
 from sqlalchemy.exc import CompileError
+
+from project.rows.values import to_json
 
 Type: TypeAlias = sa.types.TypeEngine[Any]
 Expression: TypeAlias = sa.ColumnElement[Any]
@@ -41,10 +44,33 @@ class AsText(sa.Text):
 
 
 class Document(sa.JSON):
-    """JSON as the text that the database holds: parsed, a long number would lose digits."""
+    """JSON as the text that the database holds: parsed, `"12"` and `null` would change."""
+
+    def adapt(self, cls: type, **options: Any) -> Any:
+        return type(self)()  # SQLAlchemy would put the dialect's own JSON in its place.
 
     def result_processor(self, dialect: sa.Dialect, coltype: object) -> None:
         return None
+
+
+class Vector(Document):
+    """MySQL's, as a JSON list. The server's own text for it has only six digits a number."""
+
+    def __init__(self, dimensions: int | None = None) -> None:
+        super().__init__()
+
+    def column_expression(self, column: Expression) -> Expression:
+        return sa.type_coerce(sa.cast(column, sa.BINARY), Floats())
+
+
+class Floats(sa.TypeDecorator):
+    impl = sa.types.NullType
+    cache_ok = True
+
+    def process_result_value(self, value: bytes | None, dialect: sa.Dialect) -> str | None:
+        if value is None:
+            return None
+        return to_json([_shortest(number) for (number,) in struct.iter_unpack("<f", value)])
 
 
 class Untyped(sa.TypeDecorator):
@@ -70,8 +96,12 @@ class Shortest(sa.TypeDecorator):
     cache_ok = True
 
     def process_result_value(self, value: float | None, dialect: sa.Dialect) -> float | None:
-        spellings = (float(f"{value:.{digits}g}") for digits in range(6, 10))
-        return value and next((each for each in spellings if c_float(each).value == value), value)
+        return value and _shortest(value)
+
+
+def _shortest(value: float) -> float:
+    spellings = (float(f"{value:.{digits}g}") for digits in range(6, 10))
+    return next((each for each in spellings if c_float(each).value == value), value)
 
 
 class Duration(sa.Text):
@@ -154,6 +184,7 @@ def mysql_type(kind: Type) -> Type:
         (mysql.YEAR, sa.Integer),
         # The driver gives these as text, and SQLAlchemy would parse them.
         (mysql.SET | sa.Enum | sa.Uuid, sa.Text),
+        (Vector, Vector),
         (sa.JSON, Document),
     ]
     return next((made() for given, made in restated if isinstance(kind, given)), kind)

@@ -79,9 +79,11 @@ def _verdict(resource: str, copy: Copy) -> Verdict:
         for end in ends:
             retired = f"delete from stored where {rows.name(end)} is distinct from ?"
             rows.column(retired, layout.open_end(end))
-        if (winners := copy.table.winners()) is not None:
+        # A row that another of its key has replaced is missing, unless the table says which wins.
+        if layout.having("dedup_sort") and (winners := copy.table.winners()) is not None:
             losers = as_list(pc.indices_nonzero(pc.invert(winners)))
             rows.column("delete from arriving where number in (select unnest(?))", losers)
+            verdict.source_rows -= len(losers)
         verdict.stored_rows = rows.count("stored")
         for name in names:
             if layout.columns[name].type["data_type"] == "json":
