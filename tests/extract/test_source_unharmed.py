@@ -150,7 +150,7 @@ def later_change(table, chance, kind):
 
 
 @only("postgres18")
-@pytest.mark.parametrize("settings", [""])
+@pytest.mark.parametrize("settings", ["", "table_names: [t, gone]"])
 def test_a_table_that_has_lost_its_key_leaves_the_publication_even_if_the_run_stops(shop, settings):
     shop.execute("create table t (id int primary key); insert into t values (1), (2)")
     shop.execute("create table gone (id int primary key)")

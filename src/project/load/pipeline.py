@@ -23,6 +23,7 @@ from project.load.packages import Packages
 from project.load.partial_loads import PartialLoad
 from project.load.request import Request
 from project.load.review import Review
+from project.load.slots import unblock_source
 from project.load.trace import trace_steps
 from project.load.turns import Turn
 from project.outcome import Outcome
@@ -123,6 +124,7 @@ def loading(
 ) -> Iterator[Loader]:
     entity = context.manifest.pipelines[name]
     outcome.dataset = entity.dataset_name
+    unblock_source(context, name)
     with (
         opened(context, name) as packages,
         packages.backend.kept_open(),

@@ -1,5 +1,6 @@
 """The replication slot of a pipeline that follows a database's log."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from dlt.common.pipeline import TPipelineState
@@ -29,6 +30,18 @@ def slot_of(context: Context, name: str, stored: str | None = None) -> "Slot | N
         if stored
         else slots.of(entity.pipeline_name or name, entity.destination)
     )
+
+
+def unblock_source(context: Context, name: str) -> None:
+    """Comes first in a run: the application cannot update a followed table that has lost its key.
+
+    What fails here is reported when the source is read.
+    """
+    with suppress(ProjectError):
+        if slot := slot_of(context, name):
+            from project.extract.sql_database.publication import Publication
+
+            Publication(slot).unblock()
 
 
 def drop_slot(context: Context, name: str, state: TPipelineState) -> list[str]:
