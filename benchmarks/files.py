@@ -1,4 +1,4 @@
-"""CSV files into DuckDB, beside plain dlt and DuckDB alone; and many small ones."""
+"""CSV files into DuckDB: a large one beside its peers, many small ones, and a very wide one."""
 
 import shutil
 import sys
@@ -7,6 +7,8 @@ from pathlib import Path
 import duckdb
 import orders
 from harness import PROJECT, QUICK, Cost, measure, middle, report, same_rows, scratch
+
+from project import Project
 
 # The peers drop the zeros of `zip` and make `amount` a float, so those are compared loosely.
 CHECKSUM = """
@@ -38,8 +40,6 @@ database.sql(f"create schema raw; create table raw.orders as from '{sys.argv[1]}
 
 def checksum(folder: Path) -> object:
     if (folder / "dlt.yml").exists():
-        from project import Project
-
         return Project.load(folder).dataset("raw").query(CHECKSUM.format("orders")).fetchall()
     with duckdb.connect(folder / "out.duckdb") as database:
         database.sql("set timezone = 'UTC'")
@@ -95,6 +95,22 @@ def small_files(inbox: Path, count: int) -> Cost:
     return cost
 
 
+def wide_file(inbox: Path, columns: int, destination: str) -> Cost:
+    empty(inbox)
+    spellings = ["{}", "text {}", "{}.5", "2024-01-1{}"]
+    lines = [",".join(f"c{n}" for n in range(columns))]
+    lines += [",".join(spellings[n % 4].format(row) for n in range(columns)) for row in range(5)]
+    (inbox / "orders.csv").write_text("\n".join(lines), encoding="utf-8")
+    with scratch() as folder:
+        manifest = MANIFEST.format(inbox=inbox, destination=destination)
+        Path(folder, "dlt.yml").write_text(manifest, encoding="utf-8")
+        cost = measure([*PROJECT, "run"], Path(folder))
+        stored = Project.load(folder).dataset("raw").query(f"select c{columns - 1} from orders")
+        last = [spellings[(columns - 1) % 4].format(row) for row in range(5)]
+        same_rows({"project": sorted(str(cell) for (cell,) in stored.fetchall()), "the file": last})
+    return cost
+
+
 def empty(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
@@ -104,6 +120,9 @@ def main() -> None:
     with scratch() as folder:
         inbox = Path(folder, "inbox")
         one_file(inbox, 100_000)
+        for destination in "duckdb", "ducklake":
+            costs = {f"{n:,} columns": wide_file(inbox, n, destination) for n in (10, 4990)}
+            report(f"CSV, 5 rows, into {destination} (aim: under 600 MB)", costs)
         if not QUICK:
             costs = {f"{count:,} files": small_files(inbox, count) for count in (1000, 10_000)}
             report("small CSV files, 10 rows each", costs)

@@ -35,7 +35,7 @@ from project.rows.values import LINE, Row, as_list, whole
 
 # Parsed rows up to this size wait in memory for the second reading.
 KEPT_BYTES = 160 * 2**20
-# So much of them is enough for a guess.
+# Types are guessed once this much has been parsed.
 EVIDENCE_BYTES = 16 * 2**20
 # A file of this size is worth a second thread.
 LARGE_BYTES = 2**22
@@ -80,7 +80,7 @@ class FileTable:
         self.columns: dict[str, Column] = {}
         self.readings: list[_Reading] = []
         self._guesses, self._parsed_bytes = guesses, 0
-        self._guessed = 0  # So many readings have been cast on a guess, the last maybe in part.
+        self._guessed = 0  # How many of `readings` were cast on a guess, in whole or in part.
 
     def survey(self, part: Part) -> Iterator[pa.Table | Batch]:
         """Gives the rows that are cast on a guess. `batches` has the others."""
@@ -292,7 +292,7 @@ def _draining(blocks: list[Block]) -> Iterator[Block]:
 
 
 def _reading_ahead(part: Part, blocks: Iterator[T]) -> Iterator[T]:
-    """A sheet is read by Python, which a second thread would only hold up."""
+    """Parses in a second thread, but not a sheet: its reader holds the interpreter lock."""
     is_worth_it = part.file.size > LARGE_BYTES and part.file.format != "Excel"
     return ahead(blocks) if is_worth_it else blocks
 

@@ -109,9 +109,9 @@ def _text(file: File) -> str:
 
 
 def _outline(file: File, text: str) -> tuple[list[tuple[int, Any]], CutOut | None]:
-    """A large text's documents without their list of objects, and that list. Else nothing."""
+    """A large text, parsed without its list of objects, and that list still as text."""
     if len(text) > FIRST_BLOCK and (cut := cut_out(text)):
-        with suppress(RunError):  # Only the whole text has the fault's column.
+        with suppress(RunError):  # The caller parses the whole text, for the right column.
             return list(_Parser(file).parse(cut.rest, 1)), cut
     return [], None
 

@@ -1,4 +1,7 @@
-"""Cuts a JSON document's list of objects out, so that they can be parsed as if they were lines."""
+"""Cuts a JSON document's list of objects out, so that they can be parsed as if they were lines.
+
+That lets Arrow parse them, which nearly halves the time that a large document takes to load.
+"""
 
 import json
 import re

@@ -97,11 +97,11 @@ def parts(file: File) -> list[Part]:
     ]
     if len(found) == 1 or file.settings.get("sheet"):
         return found
-    return [part for part in found if part.is_main and _weigh(part)]
+    return [part for part in found if part.is_main and _holds_cells(part)]
 
 
-def _weigh(part: Part) -> bool:
-    """Whether a sheet holds anything. One with a single column may be only a note."""
+def _holds_cells(part: Part) -> bool:
+    """Also sets `is_main`: a sheet with a single column may be only a note."""
     rows = _values(part)[0]
     width = max((len(row) - row.count(None) - row.count("") for row in rows), default=0)
     part.is_main = width > 1
@@ -187,7 +187,7 @@ def _is_doubtful(column: tuple[object, ...], has_negatives: bool) -> bool:
 
 
 def _texts(column: tuple[Any, ...]) -> Sequence[str]:
-    """Spares a column of one kind a look at each cell."""
+    """The cells as text. A column of plain text or of dates takes a shortcut."""
     kinds = set(map(type, column[HEAD_ROWS:]))
     head, rest = list(map(_text, column[:HEAD_ROWS])), column[HEAD_ROWS:]
     if kinds == {str} and "".join(rest).isascii():

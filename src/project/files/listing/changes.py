@@ -20,7 +20,10 @@ class Loaded(NamedTuple):
 
 
 class Changes:
-    """Brings `record` up to date. `begun`: the digests of files that were loaded in part."""
+    """Compares the listing with the `record` of loaded files, and updates the record.
+
+    `begun` has the digests of the files that a limited run loaded in part.
+    """
 
     def __init__(
         self,
@@ -39,7 +42,7 @@ class Changes:
         self.files: dict[str, File] = {}  # Those to load.
         self.changed: list[str] = []
         self.moved: dict[str, str] = {}  # From the old name to the new.
-        # Files that have just gone, while a new one with other content might be the same.
+        # From a file that has just gone to a new one of that name, in another folder and changed.
         self.doubtful: dict[str, str] = {}
         for entry in entries:
             self._look_at(entry)
@@ -69,7 +72,7 @@ class Changes:
             self.changed.append(name)
 
     def read_all_again(self) -> None:
-        """A file that is still there, and that the table no longer takes, loses its rows."""
+        """Also deletes the rows of files that are still there, but no longer match the table."""
         self.read_again(self._entries)
         if absent := self._record.keys() - self._entries.keys():
             for name in absent.intersection(entry.name for entry in self._place.entries(ANY_DEPTH)):
@@ -77,7 +80,10 @@ class Changes:
                 self.changed.append(name)
 
     def before_freed_keys(self) -> list[str]:
-        """The files that may have lost a key to one that has since dropped it, or given way."""
+        """The files that load before one that has shrunk or moved.
+
+        That one may have held a key of theirs, whose earlier row must then come back.
+        """
         if self.moved:
             return self.order
         shrunk = {name for name in self.changed if not self._has_only_grown(name, name)}
@@ -103,7 +109,7 @@ class Changes:
             self.changed += [entry.name] if old else []
 
     def _follow_moves(self, old_folder: str, folder: str) -> None:
-        """A file that is gone has moved if its content, or its place, is here by another name."""
+        """A file that is gone has moved if another has its content, or is the same path."""
         holders: dict[str, str] = {}
         for name in sorted(self._entries, key=self.files.__contains__):
             first = holders.setdefault(self._record[name][1], name)

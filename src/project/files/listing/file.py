@@ -139,7 +139,8 @@ class File:
         else:
             hint = (
                 "If Western Excel saved the file, add `encoding: cp1252` to the source or the "
-                "table. Central European is cp1250, Cyrillic cp1251, and Japanese cp932.\n"
+                "table; it then holds for all their files that have no byte order mark. Central "
+                "European is cp1250, Cyrillic cp1251, and Japanese cp932.\n"
                 f"If the file is meant to be {name}, mend that line instead."
             )
         return self.error(f"is not valid {name}", hint, line)

@@ -99,7 +99,7 @@ def _trimmed(block: pa.Table) -> pa.Table:
 
 
 def _may_have_spaces(column: pa.Array) -> bool:
-    """One look at its bytes spares a column of numbers a copy. Signed, all but ASCII is below 0."""
+    """Spares a column of numbers the trimming. As signed bytes, all but ASCII is below 0."""
     text = column.buffers()[2] or pa.py_buffer(b"")
     lowest = pc.min(pa.Array.from_buffers(pa.int8(), len(text), [None, text])).as_py()
     return lowest is not None and lowest <= ord(" ")

@@ -22,7 +22,7 @@ STATISTIC = re.compile(r"(?i)(average|avg|mean|median|min|max|count|durchschnitt
 SENTENCE = re.compile(": | .* ")
 # A file with totals shows it at once. One with a firm named Total must not be summed for each row.
 MOST_SUMMED = 3
-NEAR = 12  # So many rows on either side tell what a column holds.
+NEAR = 12  # How many rows above and below show what a column holds.
 MOST_GAPS = 50  # A file with more has an empty line after every row.
 MOST_NOTES = 40
 
@@ -65,7 +65,7 @@ def _thin_rows(block: pa.Table, rows: list[Row]) -> list[int]:
 
 
 def second_table(block: pa.Table, is_first: bool) -> Doubt | None:
-    """One starts after an empty row, or where the columns that have no name begin to fill."""
+    """A second table starts after an empty row, or where columns with no name begin to fill."""
     lines = block[LINE]
     gaps = pc.indices_nonzero(pc.greater(pc.subtract(lines[1:], lines[:-1]), 1))
     unnamed = [block[n] for n, name in enumerate(block.column_names) if is_first and not name]
@@ -124,22 +124,21 @@ def totals(block: pa.Table, is_last: bool, is_whole: bool) -> tuple[list[int], b
 
 
 def _with_other_totals(block: pa.Table, named: pa.ChunkedArray, found: int) -> list[int]:
-    """Once one row is a total, so are those that sum the rows since the last, or follow it."""
-    lines, start = [found], 0
-    for at in pc.indices_nonzero(named).to_pylist():
+    """The total on the line `found`, and the others that the table is then likely to have.
+
+    These are `named` like one, and sum the rows since the last total or come right after it.
+    """
+    lines, start, misses = [found], 0, 0
+    for at in pc.indices_nonzero(named)[: 2 * MOST_LISTED].to_pylist():
         (line, cells), *below = rows_of(block[at : at + NEAR])
-        follows_total = 0 < start == at
-        if line == found or follows_total or _has_gaps(block, cells):
-            is_total = True
-        else:
-            is_total = _adds_up(block[start:at], cells, 0.02)
-        if is_total:
-            lines.append(line)
-            start = at + 1
-            while below and any(map(STATISTIC.fullmatch, _words(below[0][1]))):
-                lines.append(below.pop(0)[0])
-        if len(lines) > MOST_LISTED + 1 or (not is_total and at - start > 10_000):
-            return [found, *block[LINE].filter(named).to_pylist()]  # Too many rows to sum.
+        is_total = line == found or 0 < start == at or _has_gaps(block, cells)
+        if not (is_total or (misses < MOST_SUMMED and _adds_up(block[start:at], cells, 0.02))):
+            misses += 1
+            continue
+        lines.append(line)
+        start = at + 1
+        while below and any(map(STATISTIC.fullmatch, _words(below[0][1]))):
+            lines.append(below.pop(0)[0])
     return list(dict.fromkeys(lines))
 
 
@@ -178,7 +177,7 @@ def _roughly(cell: str | None, mark: str) -> float:
 
 
 def _follows_gap(rows: list[Row], at: int) -> bool:
-    """A value with line breaks in a CSV file takes several lines too."""
+    """Whether an empty line lies above the row. A line break inside a value is none."""
     line, cells = rows[at - 1]
     return at > 0 and rows[at][0] > line + 1 + len(re.findall("\r\n?|\n", "".join(cells)))
 

@@ -15,7 +15,7 @@ Proven = dict[str, list[str]]
 
 
 def learn(survey: Survey, proven: Proven) -> set[str]:
-    """Returns the values that this survey proves."""
+    """Adds what the survey proves to `proven`, and returns those marks, orders and signs."""
     found = {"currency": re.findall(CURRENCY, "".join(survey.shapes("number")))}
     if survey.kinds == {"number"} and len(survey.marks) == 1:
         found["decimal"] = list(survey.marks)

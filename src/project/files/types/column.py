@@ -40,7 +40,7 @@ class Misguessed(Exception):
 
 
 class Spelling(NamedTuple):
-    """How one file writes a column's values. With the type, it is all that a cast goes by."""
+    """How one file writes a column's values. A cast depends only on this and the type."""
 
     decimal_mark: str
     date_order: str
@@ -56,7 +56,7 @@ class Column:
         self.declared, self.stored = declared, stored
         self.date_format, self.proven = date_format, proven
         self.known = declared.get("data_type") or stored.get("data_type")
-        self.surveys: dict[Survey, set[Spelling]] = {}  # With those that it was cast by.
+        self.surveys: dict[Survey, set[Spelling]] = {}  # Each with the spellings it was cast by.
         self.type: pa.DataType = pa.null()
         self.takes: set[str] = set()
         self._is_guessed = False
@@ -114,7 +114,7 @@ class Column:
 
     def _found_type(self, kinds: set[str]) -> pa.DataType:
         if not kinds:
-            # `NA` alone is Namibia. Nothing at all has no type yet.
+            # A column with only `NA` is text, as for Namibia. An empty one has no type yet.
             words = (s for survey in self.surveys for s in survey.examples)
             return TEXT if any(not re.fullmatch(ERROR, s, re.I) for s in words) else pa.null()
         found = next((type_ for type_, takes in TAKES.items() if kinds <= takes), TEXT)
@@ -231,7 +231,7 @@ class Column:
         if self._odd and self._odd[0] is survey:
             shown = survey.show(odd := self._odd[1])
             cause = f"is loaded as text because of {shown}; `columns` can give it another type"
-            if survey.part.file.format == "JSON":  # Its text is still dlt's to judge.
+            if survey.part.file.format == "JSON":  # dlt may yet take the text for a date.
                 cause = f"has {shown}, which is written unlike its other dates"
             survey.note(odd, cause)
         if self.type == pa.null() and not survey.name.startswith("column_"):

@@ -64,7 +64,7 @@ def marked_shapes_of(values: pa.Array) -> pa.Array:
 
 
 def _first_bytes(values: pa.Array) -> bytes:
-    """Of each value, and a few more. For many, far quicker than asking how each starts."""
+    """The first byte of every value, and maybe others. Far quicker than `starts_with`."""
     _, offsets, text = values.buffers()
     starts = pa.Array.from_buffers(pa.int32(), len(values), [None, offsets], offset=values.offset)
     if not len(starts) or starts[-1].as_py() >= len(text):  # It ends in values with no bytes.
