@@ -1,18 +1,19 @@
 """SQL that runs in a PostgreSQL draft must leave what it leaves in place, once it is published."""
 
+import json
 from contextlib import ExitStack, closing, contextmanager
 
 import pytest
-from support.marts import Marts
-from support.servers import new_database, unique_name
+from support.marts import FILES, Marts, marts
+from support.servers import Database, new_database, unique_name
 
 from project.backends import backend
-from project.backends.draft import Relation, Writes
+from project.backends.draft import Overtaken, Relation, Writes
 from project.backends.postgres import catalog
+from project.errors import RunError
 
 pytestmark = pytest.mark.slow
 
-SERVERS = ["postgres", "postgres18"]
 BEFORE = """
     create extension citext; create extension pg_trgm;
     create schema raw; create table raw.orders as select generate_series(1, 4) as n;
@@ -59,6 +60,11 @@ SCRIPTS = {
         "do $$ begin perform 1 / count(*) from marts.unread; end $$",
         "create table marts.kinds as select table_name::text, table_type::text"
         " from information_schema.tables where table_schema = 'marts'",
+        "create table marts.listed as select table_schema::text, count(*)"
+        " from information_schema.tables join pg_catalog.pg_namespace on nspname = table_schema,"
+        " pg_tables where pg_tables.tablename = table_name group by 1",
+        "create view marts.own as with pg_views as (select 1 as n) select n, count(*)"
+        " from pg_views, information_schema.tables where table_schema = 'raw' group by 1",
         "create table marts.joined as select g.n, marts.twice(s.n::int), 'glad'::marts.mood m"
         " from marts.glad g, marts.stale s, raw.orders",
         "create table marts.summed as select marts.total(n), nextval('marts.keys')"
@@ -112,6 +118,15 @@ SCRIPTS = {
         "revoke usage on schema marts from pg_monitor; revoke all on marts.wide from pg_monitor",
         "alter table marts.unread enable row level security",
         "create policy few on marts.unread using (n < 2)",
+    ],
+    "cleaning up": [
+        "create view bi.old as table marts.obsolete; commit",
+        """do $body$ declare each record; begin
+        for each in select * from pg_tables where tablename in ('obsolete', 'notes') loop
+            execute format('drop table %I.%I cascade', each.schemaname, each.tablename);
+        end loop; end $body$""",
+        "drop table marts.events cascade; drop type marts.mood; create type marts.mood as (n int)",
+        "drop sequence marts.keys; drop aggregate marts.total(int); drop table audit.high",
     ],
     "other schemas": [
         'create schema "New one"; create table "New one".t as select 1 as n',
@@ -174,33 +189,222 @@ def draft_of(url, folder, *built, name="build"):
 
 
 @contextmanager
-def ordinary_role(database, *grants):
-    """Yields its name and its address."""
+def ordinary_role(*databases, grants=()):
+    """Yields its name, and a function that gives its address for a database."""
     role = unique_name()
-    database.execute(f"create role {role} login password 'a-password'")
+    databases[0].execute(
+        f"create role {role} login password 'a-password'; alter role {role} set lock_timeout = '5s'"
+    )
     try:
-        for grant in grants:
-            database.execute(grant.format(role=role, database=database.url.rpartition("/")[2]))
-        yield role, f"postgresql://{role}:a-password@{database.url.partition('@')[2]}"
+        for database in databases:
+            for grant in grants:
+                database.execute(grant.format(role=role, database=database.url.rpartition("/")[2]))
+        yield role, lambda each: f"postgresql://{role}:a-password@{each.url.partition('@')[2]}"
     finally:
-        database.execute(f"drop owned by {role} cascade; drop role {role}")
+        for database in databases:
+            database.execute(f"reassign owned by {role} to current_user; drop owned by {role}")
+        databases[0].execute(f"drop role {role}")
+
+
+@contextmanager
+def reading_all(url):
+    import psycopg2
+
+    with closing(psycopg2.connect(url)) as connection:
+        for name, (kind, *_) in state(url).items():
+            if kind in catalog.RELATIONS:
+                connection.cursor().execute(f"select from {name}")
+        yield
 
 
 OWNER = "alter database {database} owner to {role}"
 
 
-@pytest.mark.parametrize("server", SERVERS)
+@pytest.mark.parametrize("server", ["postgres", "postgres18"])
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_a_draft_shows_nothing_and_then_leaves_what_the_same_sql_leaves_in_place(
     server, script, tmp_path
 ):
-    with new_database(server) as plain, new_database(server) as ours:
-        plain.execute(BEFORE), ours.execute(BEFORE)
+    with ExitStack() as stack:
+        plain, ours = (stack.enter_context(new_database(server)) for _ in range(2))
+        role, url = stack.enter_context(ordinary_role(plain, ours, grants=[OWNER]))
+        for database in (plain, ours):
+            database.execute(f"set role {role}; {BEFORE}")
         before = state(ours.url)
-        send(plain.url, SCRIPTS[script])
-        send(ours.url, SCRIPTS[script], draft := draft_of(ours.url, tmp_path))
+        send(url(plain), SCRIPTS[script])
+        # Any lock that would keep a reader waiting now waits for this one, and times out.
+        with reading_all(ours.url):
+            send(url(ours), SCRIPTS[script], draft := draft_of(url(ours), tmp_path))
         assert not (found := differences(state(ours.url), before)), found
         draft.publish()
         assert not (found := differences(state(ours.url), after := state(plain.url))), found
         assert after != before
         assert ours.execute("select from pg_namespace where nspname ~ '_project'") == []
+
+
+def test_a_write_of_another_program_is_never_erased(postgres, tmp_path):
+    postgres.execute(
+        "create schema marts; create table marts.log as select 1 as n; create sequence marts.keys"
+    )
+    for ours, theirs, what in (
+        ("insert into marts.log values (2)", "insert into marts.log values (3)", "table marts.log"),
+        ("table marts.log; drop table marts.log", "insert into marts.log values (4)", "marts.log"),
+        ("create table marts.new ()", "create table marts.new as select 5", "table marts.new"),
+        ("select nextval('marts.keys')", "select setval('marts.keys', 7)", "sequence marts.keys"),
+    ):
+        send(postgres.url, [ours, "commit"], draft := draft_of(postgres.url, tmp_path))
+        postgres.execute(theirs)
+        with pytest.raises(Overtaken, match=what):
+            draft.publish()
+    copying = ["create table marts.model as table marts.log", "create index on marts.log (n)"]
+    send(postgres.url, [*copying, "commit"], draft := draft_of(postgres.url, tmp_path))
+    postgres.execute("insert into marts.log values (6); grant select on marts.log to pg_monitor")
+    draft.publish()
+    kept = "set role pg_monitor; select has_table_privilege(oid, 'select'), relhasindex"
+    assert postgres.execute(f"{kept} from pg_class where relname = 'log'") == [(True, True)]
+    assert postgres.execute("table marts.log") == [(1,), (3,), (4,), (6,)]
+    assert postgres.execute("select *, nextval('marts.keys') from marts.new") == [(5, 8)]
+
+
+def test_a_role_that_cannot_hide_a_build_is_told_its_two_choices(postgres, tmp_path):
+    postgres.execute(
+        "create schema marts; create schema audit; create table audit.log (n int);"
+        "grant all on schema marts, audit to public; grant all on audit.log to public"
+    )
+    with ordinary_role(postgres) as (role, url):
+        for _ in range(2):
+            with pytest.raises(RunError, match="in_place: true") as raised:
+                draft_of(url(postgres), tmp_path)
+            postgres.execute(raised.value.hint.removeprefix("Run: ").split(",")[0].split("\n")[0])
+        draft = draft_of(url(postgres), tmp_path)
+        for sql, cause in (
+            ("insert into audit.log values (1)", f"alter schema audit owner to {role}"),
+            ("do $$ begin commit; end $$", "cannot commit"),
+        ):
+            with pytest.raises(Exception, match=f"(?s){cause}.*in_place: true"):
+                send(url(postgres), ["commit", sql], draft)
+        assert postgres.execute("table audit.log") == []
+
+
+def test_another_roles_tables_take_a_hooks_rows_and_keep_their_own_rules(postgres, tmp_path):
+    grants = ["grant create on database {database} to {role}", "create schema marts"]
+    with ordinary_role(postgres, grants=[*grants, "alter schema marts owner to {role}"]) as found:
+        role, url = found[0], found[1](postgres)
+        postgres.execute(
+            "create table marts.theirs (id serial primary key, n int); create table secret (n int);"
+            "insert into secret values (4); create view marts.told as table secret;"
+            "create function up() returns trigger language plpgsql as"
+            " 'begin new.n = new.n + 10; return new; end';"
+            "create trigger up before insert on marts.theirs for each row execute function up();"
+            f"grant select, insert on marts.theirs, marts.told to {role};"
+            f"grant usage on marts.theirs_id_seq to {role}; set role {role};"
+            "create table marts.log (id int primary key, n int);"
+            "insert into marts.log values (1, 1); reset role; create table notes as select 1 as id;"
+            "alter table notes add foreign key (id) references marts.log on delete cascade"
+        )
+
+        def publish(sql):
+            send(url, [sql, "commit"], draft := draft_of(url, tmp_path))
+            draft.publish()
+
+        publish("insert into marts.theirs (n) table marts.told; update marts.log set n = 5")
+        with pytest.raises(RunError, match=r"would delete or alter rows of public\.notes"):
+            publish("delete from marts.log")
+        found = postgres.execute("select * from marts.theirs, marts.log, notes")
+        assert found == [(1, 14, 1, 5, 1)]
+
+
+def test_two_drafts_keep_apart_and_one_publishes_a_part_through_a_pooler(pgbouncer, tmp_path):
+    url, table = pgbouncer.url, "drop table marts.model; create table marts.model as select {} as n"
+    pgbouncer.execute(
+        "create schema marts; grant usage on schema marts to public;"
+        "create table marts.model as select 1 as n; create table marts.log as select 1 as n"
+    )
+    send(url, [table.format(2), "commit"], preview := draft_of(url, tmp_path, name="preview"))
+    failures = "create schema audit; create view audit.failures as table marts.model"
+    logging = "insert into marts.log table marts.model; create table audit.made (id serial)"
+    send(url, [table.format(3), failures, logging, "commit"], failed := draft_of(url, tmp_path))
+    open_to_all = "select nspname from pg_namespace where has_schema_privilege('pg_monitor', oid,"
+    assert pgbouncer.execute(f"{open_to_all} 'usage') and nspname ~ 'marts|_pro'") == [("marts",)]
+
+    part = [Relation("audit", "failures"), Relation("audit", "made"), Relation("marts", "log")]
+    failed.publish_part([*part, Relation("marts", "absent")], {part[0]})
+    everything = "select * from marts.model, audit.failures, marts.log order by 3"
+    assert pgbouncer.execute(everything) == [(1, 3, 1), (1, 3, 3)]
+    assert pgbouncer.execute("insert into audit.made default values returning id") == [(1,)]
+    for draft, n in ((preview, 2), (failed, 3)):
+        with draft.drafted() as readers:
+            found = readers("marts").query("select model.n from model, marts.log").read_all()
+            assert found[0].to_pylist() == [n, n]
+    preview.publish()
+    assert pgbouncer.execute(everything) == [(2, 3, 1), (2, 3, 3)]
+    assert pgbouncer.leftovers() == []
+
+
+def test_a_draft_of_the_last_release_is_cleared_away(postgres, tmp_path):
+    shop = Marts(tmp_path, {"type": "postgres", "credentials": postgres.url})
+    draft = backend(shop.api().context, "lake").draft("preview")
+    postgres.execute(
+        f"""create schema {draft.home}; comment on schema {draft.home} is '{{"token": "t"}}';
+        create schema {draft.home}_0a; create table {draft.home}_0a.orders ()"""
+    )
+    assert draft.token() is None
+    assert postgres.execute("select from pg_namespace where nspname ~ '_project'") == []
+
+
+def test_a_rebuild_keeps_grants_policies_and_views_and_widens_under_them(tmp_path):
+    owner, reader = unique_name(), unique_name()
+    late = {"name": "t", "profile": "t"}
+    late["on-run-end"] = [
+        f"grant select on all tables in schema {{{{ target.schema }}}} to {reader}"
+    ]
+    files = FILES | {
+        "dbt_project.yml": json.dumps(late),
+        "tests/early.sql": "select * from {{ ref('stg') }} where amount = 13",
+    }
+    with marts("postgres", tmp_path, files=files) as shop:
+        admin = Database(shop.entry["credentials"])
+        database = admin.url.rpartition("/")[2]
+        admin.execute(f"create role {reader}; create role {owner} login password 'a-password'")
+        try:
+            admin.execute(f"grant create on database {database} to {owner}")
+            url = f"postgresql://{owner}:a-password@{admin.url.partition('@')[2]}"
+            manifest = (shop.root / "dlt.yml").read_text("utf-8")
+            shop.write("dlt.yml", manifest.replace(admin.url, url))
+
+            def as_reader(sql):
+                return admin.execute(f"set role {reader}; {sql}")
+
+            shop.orders(_1=2, _2=6).ok("run")
+            admin.execute(
+                f"grant usage on schema marts, marts_sums to {reader};"
+                f"grant select on marts_sums.total to {reader};"
+                "alter table marts_sums.total enable row level security;"
+                "create policy small on marts_sums.total using (amount < 8.75);"
+                "create view public.theirs as select id from marts.shown"
+            )
+            assert as_reader("select count(*) from marts.orders") == [(2,)]
+
+            assert shop.orders(_3=13).cli("run").exit_code == 1
+            assert shop.state() == (8, 8, 1, 2, 2)
+            shop.execute("delete from raw.orders where id = 3")
+            shop.orders(_2=6.5).ok("run", "shop")
+            assert shop.execute("select max(amount) from marts.stg") == [(6.5,)]
+
+            blocked = shop.cli("run", "t")
+            assert "public.theirs" in blocked.stderr and shop.state() == (8, 8, 1, 2, 2)
+            admin.execute(f"alter view public.theirs owner to {owner}")
+            admin.execute(f"grant create on schema public to {owner}")
+            admin.execute(f"grant select on public.theirs to {reader}")
+            shop.ok("run", "t")
+            assert as_reader("select amount from marts_sums.total") == [(8.5,)]
+            assert as_reader("select count(*) from public.theirs") == [(2,)]
+
+            admin.execute("create view public.board as select * from marts.orders")
+            shop.orders(_2=7).ok("run")
+            assert as_reader("select amount from marts_sums.total") == []
+            assert admin.execute("select sum(amount) from public.board") == [(9,)]
+            drafts = "select nspname from pg_namespace where nspname ~ '^_project_draft'"
+            assert admin.execute(drafts) == []
+        finally:
+            admin.execute(f"drop owned by {owner}, {reader} cascade; drop role {owner}, {reader}")

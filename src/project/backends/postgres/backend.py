@@ -93,6 +93,3 @@ class Postgres(Backend[PostgresClientConfiguration]):
     def reader(self, dataset: str) -> Iterator[PostgresReader]:
         with closing(connect(self.url, self.what)) as connection:
             yield PostgresReader(connection, self.schema_name(dataset))
-
-
-BACKEND = Postgres

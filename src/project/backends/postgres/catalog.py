@@ -1,11 +1,11 @@
 """What a PostgreSQL schema holds, as the statements that make it again."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import starmap
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 if TYPE_CHECKING:
     import psycopg2.extensions
@@ -62,9 +62,15 @@ class Item:
     parts: list[Part]
     is_security_definer: bool
 
-    def __post_init__(self) -> None:
-        self.columns = [Column(*column) for column in self.columns]
-        self.parts = [Part(*part) for part in self.parts]
+    @classmethod
+    def load(cls, text: str) -> Self:
+        item = cls(**json.loads(text))
+        item.columns = [Column(*column) for column in item.columns]
+        item.parts = [Part(*part) for part in item.parts]
+        return item
+
+    def dump(self) -> str:
+        return json.dumps(vars(self))
 
     def parts_of(self, *topics: str) -> list[Part]:
         return [part for part in self.parts if part.topic in topics]
@@ -86,9 +92,11 @@ def describe(
 ) -> dict[str, Item]:
     """By name. It leaves no lock and no setting behind."""
     cursor.execute(f"savepoint describing; {PLAIN_TEXT}")
-    found = rows(cursor, ITEMS, {"schemas": list(schemas), "relations": list(relations)})
+    names = ", ".join(f'"{field.name}"' for field in fields(Item))
+    sql = f"select to_json(item)::text from ({ITEMS}) as item({names})"
+    found = rows(cursor, sql, {"schemas": list(schemas), "relations": list(relations)})
     cursor.execute("rollback to describing; release describing")
-    return {item.name: item for item in starmap(Item, found)}
+    return {item.name: item for item in (Item.load(text) for (text,) in found)}
 
 
 def in_order(items: Iterable[Item]) -> list[Item]:

@@ -191,6 +191,10 @@ cross join lateral (
             format('alter table %%s reset (%%s)', name, split_part(option, '=', 1)), ''
         from unnest(c.reloptions) option where kind = 'table'
 
+        union all select 'setting', format('alter table %%s replica identity full', name),
+            format('alter table %%s replica identity default', name), ''
+        where c.relreplident = 'f'
+
         union all select 'setting', format('alter table %%s set unlogged', name),
             format('alter table %%s set logged', name), ''
         where kind = 'table' and c.relpersistence = 'u'

@@ -17,6 +17,7 @@ from project.backends.postgres.reader import DraftReader
 from project.backends.postgres.session import Session
 from project.backends.postgres.shadow import IN_PLACE, Shadow
 from project.backends.readers.base import Reader, Readers, python_rows
+from project.environment.config import dig, merge
 from project.environment.locks import Busy
 from project.errors import RunError
 from project.sql import identifier, literal
@@ -119,8 +120,8 @@ class PostgresDraft(Draft):
     @contextmanager
     def drafted(self) -> Iterator[Readers]:
         """All in one transaction, which is never committed."""
-        with closing(connect(self.backend.url, self.backend.what)) as connection:
-            session = Session(Shadow(connection.cursor(), self.home), keeps=False)
+        with self._transaction(commits=False) as shadow:
+            session = Session(shadow, keeps=False)
             yield cache(lambda schema: DraftReader(session, schema))
 
     def views(self, reader: Reader) -> dict[str, str]:
@@ -128,14 +129,22 @@ class PostgresDraft(Draft):
         found = reader.query(f"select viewname::text, definition from pg_views where {where}")
         return dict(python_rows(found.read_all()))
 
+    def _role(self) -> object:
+        """The one that dbt takes on, if its `dbt:` block names one."""
+        declared = self.backend.declared
+        return dig(merge([declared.arguments().get("dbt"), declared.written_dbt]), ["role"])
+
     @contextmanager
-    def _transaction(self) -> Iterator[Shadow]:
+    def _transaction(self, *, commits: bool = True) -> Iterator[Shadow]:
         with closing(connect(self.backend.url, self.backend.what)) as connection:
             try:
                 cursor = connection.cursor()
                 cursor.execute(ALONE)
+                if role := self._role():
+                    cursor.execute(f"set local role {role}")
                 yield Shadow(cursor, self.home)
-                connection.commit()
+                if commits:
+                    connection.commit()
             except connection.Error as error:
                 if error.pgcode in (LOCK_NOT_AVAILABLE, DEADLOCK):
                     raise Busy(f"the queries that read the marts of {self.backend.what}") from None

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from unittest.mock import patch
 
@@ -40,10 +40,8 @@ class DraftCursor(driver.cursor):
                 if is_idle(self):
                     is_own = connection.autocommit or connection.status == driver.STATUS_BEGIN
                     session.begin("begin;" if is_own else "")
-                if vars is None and statements.changes_rows(sql):
-                    # An insert that is undone would leave a gap in its sequence.
-                    with suppress(psycopg2.ProgrammingError):
-                        session.run(f"explain {sql}", session.cursor, session.cursor.execute)
+                if vars is None:  # Not a seed's rows.
+                    session.look_ahead(sql)
                 session.run(sql, self, super().execute)
                 is_own = is_own and self.statusmessage not in ("BEGIN", "START TRANSACTION")
         except Exception as error:

@@ -6,7 +6,7 @@ and takes the rows and parts that differ. So does one that another role's view r
 
 import json
 from collections.abc import Collection
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 
 from project.backends.draft import Overtaken
@@ -24,7 +24,7 @@ from project.backends.postgres.catalog import (
     value,
 )
 from project.backends.postgres.session import Session
-from project.backends.postgres.shadow import IN_PLACE, Shadow, Twin
+from project.backends.postgres.shadow import IN_PLACE, LISTINGS, Shadow, Twin
 from project.errors import RunError
 
 # Shorter than PostgreSQL's `deadlock_timeout`, so that we give way, and no reader is cancelled.
@@ -80,8 +80,8 @@ class Publishing:
             session.run(f"create table {stored} as table {view.name}", cursor, cursor.execute)
             [table] = describe(cursor, relations=[stored]).values()
             create = str(table.create).replace(stored, view.name, 1)
-            parts = view.parts_of("grant")
-            drafted[view.name] = replace(table, name=view.name, create=create, parts=parts)
+            table.name, table.needs, table.parts = view.name, view.needs, view.parts_of("grant")
+            drafted[view.name] = replace(table, create=create)
         filled = {twin.item.oid for twin in twins if twin.contents}
         for name, item in drafted.items():
             if item.kind == "sequence":
@@ -91,7 +91,9 @@ class Publishing:
         shadow.swap_back()
         cursor.execute(catalog.PLAIN_TEXT)
         quoted = "select quote_ident(%s)"
-        real = partial(_renamed, {a: value(cursor, quoted, name) for name, a in schemas.items()})
+        names_now = {aside: value(cursor, quoted, name) for name, aside in schemas.items()}
+        names_now |= {f"{shadow.home}.{name.partition('.')[2]}": name for name in LISTINGS}
+        real = partial(_renamed, names_now)
         self.drafted = {name: real(item) for name, item in drafted.items()}
         self.twins = {twin.item.name: replace(twin, item=real(twin.item)) for twin in twins}
         self.real = describe(cursor, schemas)
@@ -184,6 +186,14 @@ class Publishing:
             if name not in self.drafted and name in self.real and not is_spared:
                 self._check_untouched(self.real[name])
                 self.going[name] = self.real[name]
+        cascading = [
+            self.real[name]
+            for name, twin in self.twins.items()
+            if twin.cascades and name in self.going and name not in self.drafted
+        ]
+        for name, view in dependents.dependents(self.cursor, cascading).items():
+            if name not in self.coming and not name.startswith(dependents.DRAFTS):
+                self.going.setdefault(name, view)
 
     def _check_untouched(self, old: Item) -> None:
         """The rows that the build began with must still be the published ones."""
@@ -276,7 +286,9 @@ class Publishing:
         cursor, name = self.cursor, item.name
         schemas = [each for each in item.needs if each in self.drafted and "." not in each]
         needs = {*item.needs} - {*schemas, *moved, *(p.other for p in item.parts_of("parent"))}
-        is_free = needs.isdisjoint(self.drafted)
+        is_free = not any(
+            n in self.drafted or n in LISTINGS or self.shadow.home in n for n in needs
+        )
         hidden = self.shadow.name_of(item)
         can_move = self.only is None and hidden and (item.kind in RELATIONS or not item.create)
         if item.kind == "sequence" and (item.parts_of("tie") or not item.create):
@@ -305,12 +317,17 @@ class Publishing:
         old = {column.number: column for column in self.staying[name]}
         new = {column.number: column for column in table.columns}
         changes = [f"drop {old[n].name} cascade" for n in old.keys() - new.keys()]
+        is_renaming = any(new[n].name != old[n].name for n in new.keys() & old.keys())
         for number, column in new.items():
             if not (was := old.get(number)):
                 changes.append(f"add {column.name} {column.type} {column.generated}")
                 continue
             if was.name != column.name:
                 changes.append(f"rename {was.name} to {column.name}")
+            elif was.generated != column.generated and not is_renaming:
+                how = column.generated.partition(" as ")[2].removesuffix("stored")
+                change = f"set expression as {how}" if how else "drop expression"
+                changes.append(f"alter {column.name} {change}")
             if was.type != column.type:
                 changes.append(f"alter {column.name} type {column.type} using null")
         if not table.parts_of("parent"):  # Which passes them on.
@@ -334,9 +351,9 @@ def _loses(old: list[Column], new: list[Column]) -> bool:
     return not {(c.number, c.type) for c in old} <= {(c.number, c.type) for c in new}
 
 
-def _renamed(schemas: dict[str, str], item: Item) -> Item:
-    """Within the draft, what was left aside has another schema's name."""
-    text = json.dumps(asdict(item))
-    for aside, name in schemas.items():
-        text = text.replace(aside, json.dumps(name)[1:-1])
-    return Item(**json.loads(text))
+def _renamed(names: dict[str, str], item: Item) -> Item:
+    """Within the draft, the catalog and what was left aside have other names."""
+    text = item.dump()
+    for hidden, name in names.items():
+        text = text.replace(hidden, json.dumps(name)[1:-1])
+    return Item.load(text)

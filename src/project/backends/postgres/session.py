@@ -6,12 +6,14 @@ draft lacks, the statement is undone, the draft gets what was missing, and it ru
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from project.backends.postgres import catalog, statements
 from project.backends.postgres.catalog import Cursor, rows
 from project.backends.postgres.dependents import DRAFTS
-from project.backends.postgres.shadow import IN_PLACE, Shadow
+from project.backends.postgres.shadow import IN_PLACE, LISTINGS, WORD, Shadow
+from project.backends.postgres.statements import bare
 from project.errors import RunError
 
 if TYPE_CHECKING:
@@ -24,6 +26,17 @@ SHOWN_BY_LOCKS = re.compile(
     "SELECT|INSERT|UPDATE|DELETE|MERGE|EXPLAIN|BEGIN|SET|ANALYZE|CREATE (VIEW|INDEX)"
     "|(ALTER|DROP) (TABLE|VIEW)"
 )
+RELATION_WORDS = ("table", "view", "materialized")
+NAME = re.compile(WORD)
+CASCADE = re.compile(r"\bcascade\b", re.IGNORECASE)
+# The schema of the first of some names that is a relation's, and of the others that have a schema.
+TARGETS = """
+    select distinct nspname from (
+        select nspname::text, cardinality(parse_ident(name)) > 1 or at = min(at) over () as counts
+        from unnest(%s::text[]) with ordinality as names(name, at)
+        join pg_class c on c.oid = to_regclass(name) join pg_namespace n on n.oid = relnamespace
+    ) as found where counts and nspname !~ '^pg_' and nspname not in (select name from {}.schemas)
+"""
 # An error frees a statement's locks, and leaves these counts.
 SCANNED = """
     select id::int8 from {}.twins where shape is not null and pg_relation_filenode(id) > 0
@@ -43,8 +56,23 @@ class Session:
         self.has_written = False
         self.cursor.execute(f"{before} select {self.shadow.home}.swap()")
 
+    def look_ahead(self, sql: str) -> None:
+        """Spare the published tables a first try that rolling back would not wholly undo."""
+        cursor, verb = self.cursor, statements.verb(sql)
+        if verb in ("insert", "update", "delete", "merge"):  # It may use up a sequence's numbers.
+            with suppress(cursor.connection.ProgrammingError):
+                self.run(f"explain {sql}", cursor, cursor.execute)
+        elif verb in ("alter", "drop", "truncate", "refresh", "lock"):  # Readers would wait.
+            groups = [[token[0] for token in group[-2:]] for group in statements.names(sql)]
+            names = [".".join(group) for group in groups if all(map(NAME.fullmatch, group))]
+            if verb in ("alter", "drop") and names[1:2] and bare(names[1]) not in RELATION_WORDS:
+                return
+            if found := rows(cursor, TARGETS.format(self.shadow.home), [names]):
+                self._supply([], {name for (name,) in found})
+
     def run(self, sql: str, cursor: Cursor, execute: Callable[[str], object]) -> str:
         """Have `execute` run one statement on `cursor`. Returns the text that it took."""
+        sql = statements.redirected(sql, LISTINGS, self.shadow.home)
         while True:
             self.cursor.execute("savepoint statement")
             try:
@@ -61,8 +89,9 @@ class Session:
                 return sql
             tag = cursor.statusmessage or ""
             is_query = cursor.description and tag.startswith(("SELECT", "EXPLAIN"))
-            lacking = f"select * from {self.shadow.home}.lacking({not SHOWN_BY_LOCKS.match(tag)})"
-            if not (found := rows(self.cursor, lacking)):
+            cascades = tag.startswith(("DROP", "DO")) and bool(CASCADE.search(sql))
+            lacking = f"select * from {self.shadow.home}.lacking(%s, %s)"
+            if not (found := rows(self.cursor, lacking, [not SHOWN_BY_LOCKS.match(tag), cascades])):
                 self.has_written |= not is_query
                 return sql
             self._undo()

@@ -8,22 +8,33 @@ empty until a statement uses it: see `session.py`. What can have no twin is *lef
 can be used and not changed.
 """
 
-import json
 import re
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
 
 from project.backends.postgres import catalog, contents
 from project.backends.postgres.catalog import Cursor, Item, Part, describe, rows, value
-from project.backends.postgres.dependents import dependents
+from project.backends.postgres.dependents import DRAFTS, dependents
+from project.backends.postgres.statements import bare
 from project.errors import RunError
 from project.sql import identifier, literal
 
 IN_PLACE = "Or give the transformation `in_place: true`: it then builds as plain dbt, in sight."
 WORD = r'"(?:[^"]|"")+"|[^\W\d][\w$]*'
 QUALIFIED = re.compile(rf"({WORD})(?=\.({WORD}|[-+*/<>=~!@#%^&|`?]+))")
+# The catalog's views that a build reads without the drafts' schemas, each with its schema's column.
+LISTINGS = {
+    "information_schema.schemata": "schema_name",
+    "information_schema.routines": "routine_schema",
+    "pg_catalog.pg_namespace": "nspname",
+    **{f"information_schema.{name}": "table_schema" for name in ("tables", "views", "columns")},
+    **{
+        f"pg_catalog.pg_{name}": "schemaname"
+        for name in ("tables", "views", "matviews", "indexes", "stat_user_tables")
+    },
+}
 # The schemas that hold a parent or a partition of a table in these.
 KIN = """
     select distinct unnest(array[a.nspname, b.nspname])::text from pg_inherits
@@ -51,6 +62,8 @@ class Twin:
     is_empty: bool
     # The digest of the rows that it was given, or where a sequence stood.
     contents: str | None
+    # Whether it was dropped with `cascade`.
+    cascades: bool | None
 
 
 class Shadow:
@@ -60,6 +73,11 @@ class Shadow:
     def create(self) -> None:
         script = Path(__file__).with_suffix(".sql").read_text("utf-8")
         self.cursor.execute(re.sub(r"\bhome\b", self.home, script))
+        for name, column in LISTINGS.items():
+            self.cursor.execute(
+                f"create view {self.home}.{name.partition('.')[2]} as select * from {name}"
+                f" where not starts_with({column}, '{DRAFTS}')"
+            )
 
     def note(self, name: str) -> list[str]:
         return list(value(self.cursor, f"select {name} from {self.home}.notes"))
@@ -73,9 +91,11 @@ class Shadow:
         return dict(rows(self.cursor, f"select name, aside from {self.home}.schemas"))
 
     def twins(self, where: str = "true") -> list[Twin]:
-        sql = f"select item, original, shape is not null, contents from {self.home}.twins"
-        found = rows(self.cursor, f"{sql} where {where}")
-        return [Twin(Item(**item), Item(**original), *rest) for item, original, *rest in found]
+        columns = "item::text, original::text, shape is not null, contents, cascades"
+        found = rows(self.cursor, f"select {columns} from {self.home}.twins where {where}")
+        return [
+            Twin(Item.load(item), Item.load(original), *rest) for item, original, *rest in found
+        ]
 
     def swap(self) -> None:
         self.cursor.execute(f"select {self.home}.swap()")
@@ -94,7 +114,7 @@ class Shadow:
         names, schemas = set(self.note("left_aside")), self.schemas()
 
         def point(found: re.Match[str]) -> str:
-            return schemas[_bare(found[1])] if _key(found) in names else found[0]
+            return schemas[bare(found[1])] if _key(found) in names else found[0]
 
         return QUALIFIED.sub(point, sql)
 
@@ -200,8 +220,8 @@ class Shadow:
             f" case when %(is_empty)s then {self.home}.shape(%(id)s) end, %(position)s",
             {
                 "id": twin.oid,
-                "item": json.dumps(asdict(twin)),
-                "original": json.dumps(asdict(original)),
+                "item": twin.dump(),
+                "original": original.dump(),
                 "is_empty": twin.kind in catalog.RELATIONS,
                 "position": position,
             },
@@ -226,8 +246,8 @@ class Shadow:
 
     def _fill(self, twin: Twin, name: str) -> None:
         cursor, original, item, state = self.cursor, twin.original, twin.item, None
-        schema, bare = value(cursor, "select parse_ident(%s)", original.name)
-        source = identifier(self.schemas()[schema], bare)
+        schema, table = value(cursor, "select parse_ident(%s)", original.name)
+        source = identifier(self.schemas()[schema], table)
         if original.kind == "table":
             cursor.execute(f"{contents.insertion(cursor, name, source)}; analyze {name}")
             state = contents.digest(cursor, name)
@@ -243,7 +263,7 @@ class Shadow:
             item = replace(item, create=now.create, query=now.query, needs=now.needs)
         cursor.execute(
             f"update {self.home}.twins set shape = null, item = %s, contents = %s where id = %s",
-            [json.dumps(asdict(item)), state, item.oid],
+            [item.dump(), state, item.oid],
         )
 
     def _fill_stored_view(self, twin: Twin, name: str, source: str) -> str:
@@ -288,9 +308,5 @@ def _counting_on(part: Part) -> Part:
     return part._replace(make=f"{column} set default nextval({sequence})")
 
 
-def _bare(word: str) -> str:
-    return word[1:-1].replace('""', '"') if word.startswith('"') else word.lower()
-
-
 def _key(found: re.Match[str]) -> str:
-    return f"{_bare(found[1])}.{_bare(found[2])}"
+    return f"{bare(found[1])}.{bare(found[2])}"

@@ -1,23 +1,26 @@
 -- A draft's own schema, which is named in place of `home`. See shadow.py.
+-- Its tables are unlogged, which keeps them out of a publication `for all tables`.
 create schema home;
 
 -- One row. `left_aside` has the names that only a published schema holds.
-create table home.notes as select null::text as token, 'published' as showing,
+create unlogged table home.notes as select null::text as token, 'published' as showing,
     '{}'::text[] as built, '{}'::text[] as granted, '{}'::text[] as left_aside,
     '{}'::text[] as postponed;
 
 -- Between transactions, the draft of schema `name` is called `hidden`, and nobody else may use it.
 -- Within one, the published schema is called `aside`.
-create table home.schemas (name text primary key, hidden text, aside text, reopen text);
+create unlogged table home.schemas (name text primary key, hidden text, aside text, reopen text);
 
 -- `shape` is null once a twin has its rows, and `contents` is then what they were.
-create table home.twins (id oid primary key, item jsonb, original jsonb, shape text, contents text);
+-- `cascades` is set when it is dropped.
+create unlogged table home.twins (id oid primary key, item jsonb, original jsonb, shape text,
+    contents text, cascades boolean);
 
 -- Where the draft's sequences stood before the running statement, since no rollback resets one.
-create table home.positions (id oid primary key, last_value int8, is_called boolean);
+create unlogged table home.positions (id oid primary key, last_value int8, is_called boolean);
 
 -- What was there when the draft began, since the catalog cannot tell where a dropped thing was.
-create table home.published as
+create unlogged table home.published as
 select objid as id, nspname::text as schema from pg_depend join pg_namespace n on n.oid = refobjid
 where refclassid = 'pg_namespace'::regclass and nspname !~ '^(pg_|home$)'
 union select oid, nspname from pg_namespace where nspname !~ '^(pg_|home$)';
@@ -126,8 +129,8 @@ end $$;
 
 -- What this transaction has used and the draft lacks: an empty twin's rows, or a schema. Locks tell
 -- that for relations. The search of the catalog for other changes is slower.
-create function home.lacking(searches boolean) returns table (twin int8, schema text)
-language plpgsql set jit = off as $$
+create function home.lacking(searches boolean, is_cascade boolean)
+returns table (twin int8, schema text) language plpgsql set jit = off as $$
 declare
     used oid[];
     written oid[];
@@ -142,6 +145,9 @@ begin
     return query select id::int8, null from home.twins where shape is not null
         and (id = any(used) or id = any(written) and shape <> home.shape(id))
         and exists (select from pg_class where oid = id);
+
+    update home.twins set cascades = is_cascade where id = any(written) and cascades is null
+        and not exists (select from pg_class where oid = id);
 
     for counter in select c.oid from pg_class c join pg_namespace n on n.oid = relnamespace
         where c.oid = any(written) and relkind = 'S' and nspname in (select name from home.schemas)

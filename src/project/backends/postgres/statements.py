@@ -1,16 +1,16 @@
-"""Cuts PostgreSQL's SQL into statements, by the rules of its own `psql`.
-
-sqlparse takes `begin; …` for one statement, and a tenth of a build's time.
-"""
+"""PostgreSQL's SQL as tokens: where a statement ends, and which names it has."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from itertools import pairwise
 
 TOKEN = re.compile(
-    r"""--[^\n\r]* | /\* | [eE]'(?:[^'\\]|\\.|'')*+' | '[^']*+' | "[^"]*+"
+    r"""--[^\n\r]* | /\* | [eE]'(?:[^'\\]|\\.|'')*+' | '[^']*+' | (?:"[^"]*+")+
     | (\$(?:[^\W\d]\w*)?\$) .*? \1 | [\w][\w$]* | \S""",
     re.DOTALL | re.VERBOSE,
 )
+# What follows a name that `with` defines.
+DEFINES_QUERY = r'"?\s*(\([^()]*\)\s*)?as\s*(not\s+)?(materialized\s*)?\('
 COMMENT_EDGE = re.compile(r"/\*|\*/")
 
 
@@ -48,9 +48,56 @@ def split(sql: str) -> list[str]:
     return found + ([sql[start:]] if last else []) or [sql]
 
 
-def changes_rows(sql: str) -> bool:
+def verb(sql: str) -> str:
     first = next(_tokens(sql), None)
-    return bool(first and first[0].lower() in ("insert", "update", "delete", "merge"))
+    return first[0].lower() if first else ""
+
+
+def bare(word: str) -> str:
+    """A name as the catalog stores it."""
+    return word[1:-1].replace('""', '"') if word.startswith('"') else word.lower()
+
+
+def names(sql: str) -> Iterator[list[re.Match[str]]]:
+    """Every token but the dots, in groups of those that dots join."""
+    group: list[re.Match[str]] = []
+    is_joined = False
+    for token in _tokens(sql):
+        if token[0] != ".":
+            if group and not is_joined:
+                yield group
+                group = []
+            group.append(token)
+        is_joined = token[0] == "."
+    if group:
+        yield group
+
+
+def redirected(sql: str, views: Collection[str], schema: str) -> str:
+    """`sql`, reading these views of the catalog in another schema. So does a `do` block's body."""
+    if not re.search("information_schema|pg_", sql, re.IGNORECASE):
+        return sql
+    pieces, at, last, is_block = [], 0, "", verb(sql) == "do"
+    for group in names(sql):
+        words = [bare(token[0]) for token in group]
+        start, end = group[0].span()
+        if is_block and (tag := group[0][1]):
+            start, end = start + len(tag), end - len(tag)
+            pieces += [sql[at:start], redirected(sql[start:end], views, schema)]
+            at = end
+        elif (
+            last in ("from", "join", ",")
+            and ".".join(["pg_catalog", *words]) in views
+            and not re.search(words[0] + DEFINES_QUERY, sql, re.IGNORECASE)
+        ):
+            pieces += [sql[at:start], f"{schema}."]
+            at = start
+        for token, name in zip(group, map(".".join, pairwise(words)), strict=False):
+            if name in views:
+                pieces += [sql[at : token.start()], schema]
+                at = token.end()
+        last = words[-1]
+    return "".join([*pieces, sql[at:]])
 
 
 def without_concurrently(sql: str) -> str | None:
