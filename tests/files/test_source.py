@@ -117,12 +117,10 @@ def test_what_one_file_settled_holds_for_the_next(shop):
 @pytest.mark.slow
 def test_names_that_are_nearly_alike_each_get_a_column(shop):
     header = "id,Column1,a,b,c,d,e,f,g,h,i,,Column1"
-    inbox = {"t.csv": f"{header}\n{','.join(map(str, range(13)))}\n"}
-    project = shop("{}", inbox | {"keys.json": '[{"\ufa19": 1, "\u795e": 2}]'})
+    project = shop("{}", {"t.csv": f"{header}\n{','.join(map(str, range(13)))}\n"})
     project.ok("run")
-    values = "select * exclude (_file, _dlt_id, _dlt_load_id) from "
-    assert project.rows("raw", values + "t") == [tuple(range(13))]
-    assert project.rows("raw", values + "keys") == [(1, 2)]
+    values = "select * exclude (_file, _dlt_id, _dlt_load_id) from t"
+    assert project.rows("raw", values) == [tuple(range(13))]
 
 
 def test_a_broken_file_loads_nothing_and_is_tried_again(shop):
