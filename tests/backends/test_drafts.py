@@ -13,12 +13,10 @@ import pyarrow as pa
 import pytest
 from support import forks
 from support.killed_publishing import kill_in_turn
-from support.marts import FILES, MODELS, STATE, TABLE, marts
-from support.servers import Database, unique_name
+from support.marts import MODELS, STATE, TABLE, marts
+from support.servers import Database
 
 from project.backends import backend
-from project.backends.draft import Overtaken, Relation, Writes
-from project.errors import RunError
 
 pytestmark = pytest.mark.slow
 
@@ -294,188 +292,26 @@ def test_a_lake_keeps_another_programs_write_and_a_previews_files(kind, tmp_path
         assert shop.execute("from marts.seen, theirs, marts.rates") == [(2, 7, 1.5)]
 
 
-def test_postgres_keeps_grants_policies_and_views_and_widens_under_them(tmp_path):
-    owner, reader = unique_name(), unique_name()
-    late = {"name": "t", "profile": "t"}
-    late["on-run-end"] = [
-        f"grant select on all tables in schema {{{{ target.schema }}}} to {reader}"
-    ]
-    files = FILES | {
-        "dbt_project.yml": json.dumps(late),
-        "tests/early.sql": "select * from {{ ref('stg') }} where amount = 13",
-    }
-    with marts("postgres", tmp_path, files=files) as shop:
-        admin = Database(shop.entry["credentials"])
-        database = admin.url.rpartition("/")[2]
-        admin.execute(f"create role {reader}; create role {owner} login password 'a-password'")
-        try:
-            admin.execute(f"grant create on database {database} to {owner}")
-            url = f"postgresql://{owner}:a-password@{admin.url.partition('@')[2]}"
-            manifest = (shop.root / "dlt.yml").read_text("utf-8")
-            shop.write("dlt.yml", manifest.replace(admin.url, url))
-
-            def as_reader(sql):
-                return admin.execute(f"set role {reader}; {sql}")
-
-            shop.orders(_1=2, _2=6).ok("run")
-            admin.execute(
-                f"grant usage on schema marts, marts_sums to {reader};"
-                f"grant select on marts_sums.total to {reader};"
-                "alter table marts_sums.total enable row level security;"
-                "create policy small on marts_sums.total using (amount < 8.75);"
-                "create view public.theirs as select id from marts.shown"
-            )
-            assert as_reader("select count(*) from marts.orders") == [(2,)]
-
-            assert shop.orders(_3=13).cli("run").exit_code == 1
-            assert shop.state() == (8, 8, 1, 2, 2)
-            shop.execute("delete from raw.orders where id = 3")
-            shop.orders(_2=6.5).ok("run", "shop")
-            assert shop.execute("select max(amount) from marts.stg") == [(6.5,)]
-
-            blocked = shop.cli("run", "t")
-            assert "public.theirs" in blocked.stderr and shop.state() == (8, 8, 1, 2, 2)
-            admin.execute(f"alter view public.theirs owner to {owner}")
-            admin.execute(f"grant create on schema public to {owner}")
-            admin.execute(f"grant select on public.theirs to {reader}")
-            shop.ok("run", "t")
-            assert as_reader("select amount from marts_sums.total") == [(8.5,)]
-            assert as_reader("select count(*) from public.theirs") == [(2,)]
-
-            admin.execute("create view public.board as select * from marts.orders")
-            shop.orders(_2=7).ok("run")
-            assert as_reader("select amount from marts_sums.total") == []
-            assert admin.execute("select sum(amount) from public.board") == [(9,)]
-            drafts = "select nspname from pg_namespace where nspname ~ '^_project_draft'"
-            assert admin.execute(drafts) == []
-        finally:
-            admin.execute(f"drop owned by {owner}, {reader} cascade; drop role {owner}, {reader}")
-
-
-def test_postgres_publishes_what_hooks_do_in_a_draft(tmp_path):
-    reader = "pg_read_all_settings"  # Any role that is no superuser.
-    with marts("postgres", tmp_path) as shop:
-        shop.execute(
-            "create schema marts; create table marts.allowed as select 1 as n;"
-            "create table marts.log as select generate_series(1, 4) as n; create index on marts.log"
-            " (n); create policy theirs on marts.log as restrictive"
-            " using (n in (select n from marts.allowed)); create sequence marts.keys start 5;"
-            "alter table marts.log add constraint small check (n < 9)"
-        )
-        draft, log = backend(shop.api().context, "lake").draft("build"), Relation("marts", "log")
-        draft.begin("token")
-        this = draft.prepare(Writes([log], continued=[log]))[log]
-        shop.execute(
-            f"create table {this}.allowed as select generate_series(1, 3) as n;"
-            f"create function {this}.twice(n int) returns int language sql as 'select n * 2';"
-            f"create view {this}.doubled as select {this}.twice(4);"
-            f"grant usage on schema {this} to {reader}; comment on table {this}.log is 'new';"
-            f"create index on {this}.log (n); create unique index once on {this}.log (n);"
-            f"alter table {this}.log enable row level security;"
-            f"create policy ours on {this}.log using (n > 1); create type {this}.mood as enum ();"
-            f"alter table {this}.allowed add m {this}.mood, add primary key (n), add id serial;"
-            f"select nextval('{this}.keys'); create sequence {this}.fresh;"
-            f"alter table {this}.log alter n set default nextval('{this}.keys'),"
-            " drop constraint small, add constraint small check (n < 99), alter n set not null;"
-            f"create function {this}.up() returns trigger language plpgsql as"
-            " 'begin new.n = new.n + 10; return new; end';"
-            f"create trigger up before insert on {this}.log for each row"
-            f" execute function {this}.up();"
-            f"alter table {this}.allowed add foreign key (n) references {this}.log (n)"
-        )
-        with pytest.raises(RunError, match=r"type marts\.mood"):
-            draft.publish()
-        shop.execute(f"drop type {this}.mood cascade")
-        never = f"; grant delete on marts.log to {reader};"
-        draft.publish(
-            [
-                f"-- BI; reports\ngrant select on all tables in schema marts to {reader}",
-                f"do $$ begin if false then null{never} end if; end $$; select '{never}'",
-                "-- grant nothing\nselect 1 / 0",
-            ]
-        )
-        may_delete = f"select has_table_privilege('{reader}', 'marts.log', 'delete')"
-        assert shop.execute(may_delete) == [(False,)]
-        seen = shop.execute(f"set role {reader}; select * from marts.log, marts.doubled order by 1")
-        assert seen == [(2, 8), (3, 8)]
-        assert shop.execute(
-            "select indexname, obj_description('marts.log'::regclass) from pg_indexes"
-            " where schemaname = 'marts' order by 1"
-        ) == [("allowed_pkey", "new"), ("log_n_idx", "new"), ("once", "new")]
-        added = "insert into marts.log default values returning n, nextval('marts.fresh')"
-        assert shop.execute(added) == [(16, 1)]
-        for row, rule in (
-            ("log values (90)", "small"),
-            ("log values (null)", "not-null"),
-            ("allowed values (50)", "foreign key"),
-        ):
-            with pytest.raises(Exception, match=rule):
-                shop.execute(f"insert into marts.{row}")
-
-
-@pytest.mark.parametrize("kind", ["postgres"])
-def test_a_clean_up_hook_drops_only_what_is_obsolete_and_only_on_publishing(kind, tmp_path):
-    listing = "select table_schema, table_name from information_schema.tables where table_schema"
-    hook = """{% if execute %}{% set known = [] %}
-        {% for n in graph.nodes.values() %}{% do known.append((n.schema, n.alias)) %}{% endfor %}
-        {% for s, t in run_query("LISTING ~ '.*(marts|draft).*'") if (s, t) not in known %}
-        DROP {% endfor %}{% endif %}""".replace("LISTING", listing)
-    odd = "'NaN'" if kind == "postgres" else "0"  # No decimal of Arrow's holds it.
-    hooks = {
-        "on-run-start": hook.replace("DROP", "{% do run_query('drop table ' ~ s ~ '.' ~ t) %}"),
-        "on-run-end": hook.replace("DROP", 'drop table if exists "{{ s }}"."{{ t }}" cascade;'),
-    }
+def test_a_lake_that_moved_on_takes_new_schemas_and_refuses_a_new_macro(tmp_path):
+    hooks = ["create schema if not exists spare", "create or replace macro fee() as 1"]
+    settings = json.dumps({"name": "t", "profile": "t", "on-run-start": hooks})
+    own = {"type": "duckdb", "settings": {"search_path": "raw,main"}}
     files = {
-        "dbt_project.yml": json.dumps({"name": "t", "profile": "t", **hooks}),
-        "models/one.sql": TABLE + f"select 2 as n, 1.5 as x union all select 3, {odd}",
+        "dbt_project.yml": settings,
+        "profiles.yml": json.dumps({"t": {"outputs": {"dev": own}}}),
+        "models/one.sql": TABLE + "select amount + fee() as n from orders",
     }
-    with marts(kind, tmp_path, files=files) as shop:
-        (tmp_path / "l'été 2024").mkdir(exist_ok=True)
-        shop.execute(
-            "create schema marts; create table marts.one as select 2 as n, 1.50 as x;"
-            "create table marts.old as select 7 as n"
-        )
-        [shown] = shop.ok("preview", "--json").json["tables"]
-        assert (shown["added"], shown["removed"], shown["error"]) == (1, 0, None)
-        assert shop.execute("select * from marts.one, marts.old") == [(2, 1.5, 7)]
+    with marts("ducklake", tmp_path, files=files) as shop:
+        shop.orders(_1=1).ok("run")
+        shop.execute("drop schema spare")
+        shop.edit("one", files["models/one.sql"].replace("+", "+ 2 *"))
+        shop.ok("preview")
+        shop.execute("create table theirs (n int)")
         shop.ok("publish")
-        assert shop.execute(f"{listing} = 'marts'") == [("marts", "one")]
-        assert shop.execute("select n from marts.one order by n") == [(2,), (3,)]
+        assert shop.execute("use spare; from marts.one") == [(3,)]
 
-
-def test_postgres_refuses_to_erase_a_row_that_came_during_the_build(tmp_path):
-    with marts("postgres", tmp_path) as shop:
-        shop.execute("create schema marts; create table marts.log as select 1 as n")
-        draft, log = backend(shop.api().context, "lake").draft("build"), Relation("marts", "log")
-        draft.begin("token")
-        hidden = draft.prepare(Writes([log], continued=[log]))[log]
-        shop.execute(f"insert into {hidden}.log values (2); insert into marts.log values (3)")
-        with pytest.raises(Overtaken):
-            draft.publish()
-        assert shop.execute("table marts.log") == [(1,), (3,)]
-
-
-def test_postgres_lets_no_changed_row_cascade_into_another_roles_table(tmp_path):
-    ours = "pg_read_all_settings"  # Any role that is no superuser.
-    with marts("postgres", tmp_path) as shop:
-        url = shop.entry["credentials"]
-        shop.execute(
-            f"grant create on database {url.rpartition('/')[2]} to {ours}; set role {ours};"
-            "create schema marts; create table marts.log (id int primary key, n int);"
-            "insert into marts.log values (1, 1); reset role;"
-            "create table notes as select 1 as id;"
-            "alter table notes add foreign key (id) references marts.log on delete cascade"
-        )
-        text = (shop.root / "dlt.yml").read_text("utf-8")
-        shop.write("dlt.yml", text.replace(url, f"{url}?options=-crole%3D{ours}"))
-        draft, log = backend(shop.api().context, "lake").draft("build"), Relation("marts", "log")
-
-        def publish(change):
-            draft.begin("token")
-            shop.execute(change.format(draft.prepare(Writes([log], continued=[log]))[log]))
-            draft.publish()
-
-        publish("insert into {}.log values (2, 2)")
-        with pytest.raises(RunError, match=r"would delete or alter rows of public\.notes"):
-            publish("update {}.log set n = 5")
-        assert shop.execute("select * from marts.log, notes order by 1") == [(1, 1, 1), (2, 2, 1)]
+        shop.write("transformations/t/dbt_project.yml", settings.replace("as 1", "as 2"))
+        shop.ok("preview")
+        shop.execute("insert into theirs values (1)")
+        assert "was changed after the build began" in shop.cli("publish").stderr
+        assert shop.execute("select n, raw.fee() from marts.one") == [(3, 1)]

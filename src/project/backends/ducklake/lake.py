@@ -246,7 +246,7 @@ class Lake(Backend[DuckLakeClientConfiguration]):
     def dbt_target(self, schema: str) -> DbtTarget:
         (path, options), alias = self.attachment(), self.credentials.ducklake_name
         # As `use` would, so that a name with no database means the lake.
-        settings = {**self.catalog.settings, "search_path": identifier(alias, "main")}
+        settings = {**self.catalog.settings, "schema": identifier(alias, "main")}
         # DuckLake reads freed memory when two of a process's threads make tables at once.
         target = DbtTarget.on_duckdb(":memory:", schema, settings, database=alias, threads=1)
         attach = {"path": path, "alias": alias, "is_ducklake": True, "options": options}

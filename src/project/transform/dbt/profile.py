@@ -78,7 +78,8 @@ def _adopt_features(target: DbtTarget, own_profile: object, target_name: str) ->
         if theirs := _without_secrets(dig(own, [key]), target, key):
             ours = target.output.get(key)
             both_lists = isinstance(ours, list) and isinstance(theirs, list)
-            target.output[key] = ours + theirs if both_lists else merge([ours, theirs])
+            # Ours win and come first: their `search_path` is read in our default database.
+            target.output[key] = ours + theirs if both_lists else merge([ours, theirs, ours])
 
 
 def _without_secrets(value: Any, target: DbtTarget, key: str = "") -> Any:
