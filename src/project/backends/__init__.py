@@ -1,25 +1,24 @@
 """Whatever differs by destination: one module for each type, named for it.
 
-This one imports dlt late, since that would take `history` most of a second.
+This one imports late: dlt would take `history` most of a second, and dbt's process needs nothing.
 """
 
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from project.backends.discovery import class_of
-from project.environment.config import Settings
 from project.errors import ProjectError, UsageError
-from project.manifest import Manifest
 
 if TYPE_CHECKING:
     from project.backends.base import Backend
     from project.environment.context import Context
+    from project.manifest import Manifest
 
 # With no settings, these keep their data in the profile's own folder. Any other is asked.
 LOCAL_BY_DEFAULT = ("duckdb", "ducklake", "filesystem", "delta", "iceberg")
 
 
-def context_of(manifest: Manifest, *, is_script: bool = False) -> "Context":
+def context_of(manifest: "Manifest", *, is_script: bool = False) -> "Context":
     """In a plain dlt script, no step of ours gets a destination ready first."""
     from project.environment.context import Context
 
@@ -44,8 +43,10 @@ def destination_mistakes(context: "Context", name: str) -> list[ProjectError]:
         return [error]
 
 
-def are_plainly_local(manifest: Manifest) -> bool:
+def are_plainly_local(manifest: "Manifest") -> bool:
     """Whether it takes no back end to see that all the data is in the profile's own folder."""
+    from project.environment.config import Settings
+
     settings = Settings(manifest, Path.home() / ".dlt")
     return all(
         entry.type in LOCAL_BY_DEFAULT and not settings.get("destination", name)

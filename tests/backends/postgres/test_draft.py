@@ -137,6 +137,10 @@ SCRIPTS = {
         "delete from raw.orders where n = 1",
         "create table marts.rest as select * from marts.stg",
         "drop schema bi cascade",
+        "grant create on schema marts to pg_monitor; set role pg_monitor",
+        "create table marts.whose as select current_user::text, count(*) from pg_tables"
+        " where schemaname = 'marts'",
+        "begin; insert into marts.whose values (current_user); commit; reset role",
         "create table public.found as select name, public.similarity(name, 'An'),"
         " 'B'::public.citext as b, show_limit() from ann where name = 'ANN'",
         "insert into people values ('Bo'); create view public.named as table public.found",
@@ -218,6 +222,7 @@ def reading_all(url):
 
 
 OWNER = "alter database {database} owner to {role}"
+MEMBER = "grant pg_monitor to {role}"
 
 
 @pytest.mark.parametrize("server", ["postgres", "postgres18"])
@@ -227,7 +232,7 @@ def test_a_draft_shows_nothing_and_then_leaves_what_the_same_sql_leaves_in_place
 ):
     with ExitStack() as stack:
         plain, ours = (stack.enter_context(new_database(server)) for _ in range(2))
-        role, url = stack.enter_context(ordinary_role(plain, ours, grants=[OWNER]))
+        role, url = stack.enter_context(ordinary_role(plain, ours, grants=[OWNER, MEMBER]))
         for database in (plain, ours):
             database.execute(f"set role {role}; {BEFORE}")
         before = state(ours.url)

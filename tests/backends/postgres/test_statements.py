@@ -1,6 +1,6 @@
 import random
 
-from project.backends.postgres.statements import split, without_concurrently
+from project.backends.postgres.statements import analysis, split, without_concurrently
 
 WHOLE = [
     "select ';', 'it''s;', \"a;\"\"b\"",
@@ -26,3 +26,9 @@ def test_statements_come_back_whole_in_any_order():
 def test_only_the_keyword_concurrently_goes():
     assert without_concurrently("/* concurrently */ drop index CONCURRENTLY i").endswith("x  i")
     assert without_concurrently('vacuum "concurrently"') is None
+
+
+def test_a_vacuum_leaves_its_analysis():
+    assert analysis("vacuum (full, analyze) a.b (n)") == "analyze a.b (n)"
+    assert analysis("VACUUM verbose ANALYZE a, b") == "analyze a, b"
+    assert analysis("vacuum a") is analysis("vacuum analyze") is None

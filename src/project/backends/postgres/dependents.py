@@ -18,7 +18,8 @@ DEPENDENTS = """
         join pg_rewrite r on r.oid = objid and classid = 'pg_rewrite'::regclass
         where ev_class <> refobjid and rulename = '_RETURN'
     )
-    select (pg_identify_object('pg_class'::regclass, oid, 0)).identity from found where oid > 0
+    select (pg_identify_object(pg_class.tableoid, oid, 0)).identity, pg_has_role(relowner, 'usage')
+    from found join pg_class using (oid)
 """
 
 
@@ -28,8 +29,13 @@ class InTheWay(RunError):
 
 def dependents(cursor: Cursor, relations: Iterable[Item]) -> dict[str, Item]:
     """The views that read these relations, at any depth."""
-    names = [name for (name,) in rows(cursor, DEPENDENTS, [[each.oid for each in relations]])]
+    names = [name for name, _ in rows(cursor, DEPENDENTS, [[each.oid for each in relations]])]
     return describe(cursor, relations=names) if names else {}
+
+
+def are_ours(cursor: Cursor, relation: Item) -> bool:
+    """Whether this role can make all the views that read it anew."""
+    return all(is_ours for _, is_ours in rows(cursor, DEPENDENTS, [[relation.oid]]))
 
 
 def drop(cursor: Cursor, views: Iterable[Item]) -> None:

@@ -10,14 +10,13 @@ from typing import Protocol
 from project.backends.access.postgres import connect
 from project.backends.dbt_target import DbtTarget
 from project.backends.draft import Draft, Home, Relation, Writes
-from project.backends.postgres.catalog import Cursor, rows, value
+from project.backends.postgres.catalog import Cursor, attempt, rows, value
 from project.backends.postgres.dependents import DRAFTS
 from project.backends.postgres.publishing import Publishing
 from project.backends.postgres.reader import DraftReader
 from project.backends.postgres.session import Session
 from project.backends.postgres.shadow import IN_PLACE, Shadow
 from project.backends.readers.base import Reader, Readers, python_rows
-from project.environment.config import dig, merge
 from project.environment.locks import Busy
 from project.errors import RunError
 from project.sql import identifier, literal
@@ -25,6 +24,8 @@ from project.sql import identifier, literal
 LOCK_NOT_AVAILABLE, DEADLOCK, OUT_OF_LOCKS = "55P03", "40P01", "53200"
 # As each swap takes it. A killed build's last statement may still be running.
 ALONE = "select pg_advisory_xact_lock(0, hashtext('dlt-manifest:draft'))"
+TABLES = "select format('%%I.%%I', schemaname, tablename) from pg_tables where schemaname ^@ %s"
+MOST_TABLES_AT_ONCE = 200
 
 log = logging.getLogger("project")
 
@@ -83,24 +84,24 @@ class PostgresDraft(Draft):
         return target
 
     def publish(self, last_hooks: Sequence[str] = ()) -> None:
-        def attempt() -> list[str]:
+        def publish() -> list[str]:
             with self._transaction() as shadow:
                 Publishing(shadow).run()
                 shadow.cursor.execute(f"update {self.home}.notes set token = null")
                 return shadow.note("postponed")
 
-        postponed = self.backend.declared.wait(attempt)
+        postponed = self.backend.declared.wait(publish)
         self.discard()
         if postponed:
             self._run_outside_transaction(postponed)
 
     def publish_part(self, relations: Sequence[Relation], as_tables: Set[Relation]) -> None:
-        def attempt() -> None:
+        def publish() -> None:
             with self._transaction() as shadow:
                 only, stored = (_names(shadow.cursor, each) for each in (relations, as_tables))
                 Publishing(shadow, only).run(stored)
 
-        self.backend.declared.wait(attempt)
+        self.backend.declared.wait(publish)
 
     def _run_outside_transaction(self, statements: list[str]) -> None:
         with closing(connect(self.backend.url, self.backend.what)) as connection:
@@ -113,9 +114,15 @@ class PostgresDraft(Draft):
 
     def discard(self) -> None:
         with self._transaction() as shadow:
+            cursor = shadow.cursor
+            # The server has room for only so many locks.
+            while len(tables := rows(cursor, TABLES, [f"{self.home}_"])) > MOST_TABLES_AT_ONCE:
+                attempt(cursor, f"update {self.home}.notes set token = null")
+                names = ", ".join(name for (name,) in tables[:MOST_TABLES_AT_ONCE])
+                cursor.execute(f"drop table {names} cascade; commit; begin; {ALONE}")
             sql = "select nspname from pg_namespace where starts_with(nspname, %s) order by 1"
-            for (schema,) in rows(shadow.cursor, sql, [self.home]):
-                shadow.cursor.execute(f"drop schema {identifier(schema)} cascade")
+            for (schema,) in rows(cursor, sql, [self.home]):
+                cursor.execute(f"drop schema {identifier(schema)} cascade")
 
     @contextmanager
     def drafted(self) -> Iterator[Readers]:
@@ -129,19 +136,12 @@ class PostgresDraft(Draft):
         found = reader.query(f"select viewname::text, definition from pg_views where {where}")
         return dict(python_rows(found.read_all()))
 
-    def _role(self) -> object:
-        """The one that dbt takes on, if its `dbt:` block names one."""
-        declared = self.backend.declared
-        return dig(merge([declared.arguments().get("dbt"), declared.written_dbt]), ["role"])
-
     @contextmanager
     def _transaction(self, *, commits: bool = True) -> Iterator[Shadow]:
         with closing(connect(self.backend.url, self.backend.what)) as connection:
             try:
                 cursor = connection.cursor()
                 cursor.execute(ALONE)
-                if role := self._role():
-                    cursor.execute(f"set local role {role}")
                 yield Shadow(cursor, self.home)
                 if commits:
                     connection.commit()

@@ -41,6 +41,7 @@ class Publishing:
 
     def __init__(self, shadow: Shadow, only: Collection[str] | None = None) -> None:
         self.shadow, self.cursor, self.only = shadow, shadow.cursor, only
+        self.granted = set(shadow.note("granted"))
         # All by name. What the draft has, what it began with, and what is published.
         self.drafted: dict[str, Item] = {}
         self.twins: dict[str, Twin] = {}
@@ -155,7 +156,7 @@ class Publishing:
         if old and old.kind in RELATIONS:
             self._check_untouched(old)
             # On a view a policy fails, which is better than showing its readers every row.
-            topics = ["policy"] if name in self.shadow.note("granted") else ["policy", "grant"]
+            topics = ["policy"] if name in self.granted else ["policy", "grant"]
             self.parts[name] = self.parts[name] + dependents.access(old, item, *topics)
             if not self._must_stay(old, item):
                 self.going[name] = old
@@ -169,13 +170,12 @@ class Publishing:
         self.coming[name] = item
 
     def _must_stay(self, old: Item, new: Item) -> bool:
-        """This role cannot make another role's view anew."""
         shapes = [
             [column[1:] for column in each.columns[: len(old.columns)]] for each in (old, new)
         ]
         if new.kind != old.kind or new.kind == "materialized view" or shapes[0] != shapes[1]:
             return False
-        return not all(view.is_ours for view in dependents.dependents(self.cursor, [old]).values())
+        return not dependents.are_ours(self.cursor, old)
 
     def _decide_drops(self) -> None:
         """dbt's `drop … cascade` takes along the views of a table that it rebuilds. They stay."""

@@ -37,6 +37,11 @@ TARGETS = """
         join pg_class c on c.oid = to_regclass(name) join pg_namespace n on n.oid = relnamespace
     ) as found where counts and nspname !~ '^pg_' and nspname not in (select name from {}.schemas)
 """
+ROLES = """
+    select format('set local role %%I;', current_user),
+        format('set local role %%s;', nspowner::regrole)
+    from pg_namespace where nspname = %s and not pg_has_role(nspowner, 'usage')
+"""
 # An error frees a statement's locks, and leaves these counts.
 SCANNED = """
     select id::int8 from {}.twins where shape is not null and pg_relation_filenode(id) > 0
@@ -51,10 +56,19 @@ class Session:
     def __init__(self, shadow: Shadow, *, keeps: bool) -> None:
         self.shadow, self.cursor, self.keeps = shadow, shadow.cursor, keeps
         self.has_written = False
+        # While a hook has taken on a lesser role: how to become it, and the draft's owner.
+        self.as_user = self.as_owner = ""
 
     def begin(self, before: str = "") -> None:
         self.has_written = False
+        if self.as_user:
+            self._note_role(before)
+            before = self.as_owner
         self.cursor.execute(f"{before} select {self.shadow.home}.swap()")
+
+    def _note_role(self, before: str = "") -> None:
+        found = rows(self.cursor, before + ROLES, [self.shadow.home])
+        self.as_user, self.as_owner = found[0] if found else ("", "")
 
     def look_ahead(self, sql: str) -> None:
         """Spare the published tables a first try that rolling back would not wholly undo."""
@@ -74,7 +88,7 @@ class Session:
         """Have `execute` run one statement on `cursor`. Returns the text that it took."""
         sql = statements.redirected(sql, LISTINGS, self.shadow.home)
         while True:
-            self.cursor.execute("savepoint statement")
+            self.cursor.execute(f"savepoint statement; {self.as_user}")
             try:
                 execute(sql)
             except cursor.connection.DatabaseError as error:
@@ -90,8 +104,11 @@ class Session:
             tag = cursor.statusmessage or ""
             is_query = cursor.description and tag.startswith(("SELECT", "EXPLAIN"))
             cascades = tag.startswith(("DROP", "DO")) and bool(CASCADE.search(sql))
-            lacking = f"select * from {self.shadow.home}.lacking(%s, %s)"
-            if not (found := rows(self.cursor, lacking, [not SHOWN_BY_LOCKS.match(tag), cascades])):
+            if tag in ("SET", "RESET"):
+                self._note_role()
+            searches = not SHOWN_BY_LOCKS.match(tag)
+            lacking = f"select * from {self.shadow.home}.lacking({searches}, {cascades})"
+            if not (found := rows(self.cursor, self.as_owner + lacking)):
                 self.has_written |= not is_query
                 return sql
             self._undo()
@@ -128,8 +145,10 @@ class Session:
         if code == NO_TRANSACTION:
             if plain := statements.without_concurrently(sql):
                 return plain
+            if statements.verb(sql) in ("begin", "start"):  # With an isolation level.
+                return "begin"
             self.shadow.add_note("postponed", [sql])
-            return "do $$ begin end $$"
+            return statements.analysis(sql) or "do $$ begin end $$"
         if code == COMMITS_INSIDE:
             raise RunError("a procedure or a `do` block cannot commit in a draft", IN_PLACE)
         if code in UNDEFINED and (reaching := self.shadow.reaching_aside(sql)) != sql:

@@ -74,9 +74,10 @@ class Shadow:
         script = Path(__file__).with_suffix(".sql").read_text("utf-8")
         self.cursor.execute(re.sub(r"\bhome\b", self.home, script))
         for name, column in LISTINGS.items():
+            view = f"{self.home}.{name.partition('.')[2]}"
             self.cursor.execute(
-                f"create view {self.home}.{name.partition('.')[2]} as select * from {name}"
-                f" where not starts_with({column}, '{DRAFTS}')"
+                f"create view {view} as select * from {name} where not {column} ^@ '{DRAFTS}';"
+                f"grant select on {view} to public"
             )
 
     def note(self, name: str) -> list[str]:

@@ -1,6 +1,7 @@
 -- A draft's own schema, which is named in place of `home`. See shadow.py.
 -- Its tables are unlogged, which keeps them out of a publication `for all tables`.
 create schema home;
+grant usage on schema home to public;  -- For a role that a hook takes on. No table is open to it.
 
 -- One row. `left_aside` has the names that only a published schema holds.
 create unlogged table home.notes as select null::text as token, 'published' as showing,
@@ -91,7 +92,7 @@ end $$;
 
 -- Any commit swaps back, however it is sent. The first firing only queues the second, so that other
 -- deferred triggers still see the draft.
-create function home.at_commit() returns trigger language plpgsql as $$
+create function home.at_commit() returns trigger language plpgsql security definer as $$
 begin
     if new.showing = 'draft' then
         update home.notes set showing = 'closing' where showing = 'draft';

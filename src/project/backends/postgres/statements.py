@@ -104,3 +104,13 @@ def without_concurrently(sql: str) -> str | None:
     """Nobody reads a draft, so its indexes need not be made concurrently."""
     word = next((token for token in _tokens(sql) if token[0].lower() == "concurrently"), None)
     return word and sql[: word.start()] + sql[word.end() :]
+
+
+def analysis(sql: str) -> str | None:
+    """The part of a `vacuum analyze` that later models need for their plans."""
+    tokens = list(_tokens(sql))
+    words = [token[0].lower() for token in tokens]
+    if words[0] != "vacuum" or "analyze" not in words:
+        return None
+    tables = tokens[words.index(")" if words[1] == "(" else "analyze") + 1 :]
+    return f"analyze {sql[tables[0].start() :]}" if tables else None
