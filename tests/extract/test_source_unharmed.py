@@ -121,7 +121,7 @@ def test_the_application_can_write_after_every_run_and_the_tables_are_equal(shop
         assert shop.kind != "pgbouncer" or shop.server.leftovers() == []
 
     write(0)
-    for round_ in range(1, 5):
+    for round_ in range(1, 4):
         if round_ == 3:
             shop.execute(";".join(later_change(table, chance, shop.kind) for table in tables))
         if run_as_advised(shop):
@@ -132,6 +132,14 @@ def test_the_application_can_write_after_every_run_and_the_tables_are_equal(shop
     assert not run_as_advised(shop)
     assert_equal(shop, tables)
     assert shop.execute("select count(*) > 9 from pg_publication_rel") == [(True,)]
+
+    keyed = [table.name for table in tables if table.key != "none"]
+    shop.execute(";".join(f"alter table {name} drop constraint {name}_pkey" for name in keyed))
+    assert "--full-refresh" in shop.stops()  # Replacing them would lose their deleted rows.
+    write(4)
+    shop.load(full_refresh=True)
+    assert_equal(shop, tables)
+    write(5)
 
 
 def later_change(table, chance, kind):
@@ -227,17 +235,17 @@ def test_a_roles_timeouts_do_not_hold_the_log_back(shop, settings, monkeypatch):
         create table busy (id int)
     """)
     shop.declare(f"{settings}, table_names: t").ok("run")
-    shop.execute("insert into busy select generate_series(1, 400000); insert into t values (2)")
+    shop.execute("insert into busy select generate_series(1, 800000); insert into t values (2)")
     alter = f"alter database {shop.url.rpartition('/')[2]} set"
     shop.execute(f"""
-        {alter} statement_timeout = '100ms'; {alter} transaction_timeout = '500ms';
-        {alter} idle_in_transaction_session_timeout = '300ms'
+        {alter} statement_timeout = '250ms'; {alter} transaction_timeout = '2s';
+        {alter} idle_in_transaction_session_timeout = '1s'
     """)
     pages = SourceTable.pages
-    monkeypatch.setattr(SourceTable, "pages", lambda *a: time.sleep(0.6) or pages(*a))
+    monkeypatch.setattr(SourceTable, "pages", lambda *a: time.sleep(1.1) or pages(*a))
     assert shop.run("select id from t order by id")[0] == [(1,), (2,)]
     held = "select pg_current_wal_lsn() - confirmed_flush_lsn from pg_replication_slots"
-    assert shop.execute(f"{held} where database = current_database()")[0][0] < 400000 * 50
+    assert shop.execute(f"{held} where database = current_database()")[0][0] < 800000 * 50
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """PostgreSQL as a source."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from decimal import Decimal
 from typing import Any, TypeGuard
@@ -9,6 +9,7 @@ from typing import Any, TypeGuard
 import duckdb
 import pyarrow as pa
 import sqlalchemy as sa
+from dlt.common.utils import chunks
 from sqlalchemy.dialects import postgresql
 
 from project.backends.access.extensions import connect_with
@@ -18,11 +19,12 @@ from project.extract.sql_database.types import AsText, Expression, Type, postgre
 from project.sql import literal
 
 USUAL_DECIMAL = (38, 9)
+TABLES_A_QUERY = 100
 # Other settings have the server round floats, and print time zones by their ambiguous names.
 EXACT_TEXT = {"extra_float_digits": "3", "DateStyle": "ISO"}
 # A snapshot is idle whenever the load works on its rows.
 MAY_IDLE = {"idle_in_transaction_session_timeout": "0"}
-NO_TIMEOUTS = MAY_IDLE | {f"{kind}_timeout": "0" for kind in ("statement", "lock", "transaction")}
+NO_TIMEOUTS = MAY_IDLE | {f"{kind}_timeout": "0" for kind in ("statement", "transaction")}
 # A partition's topmost table, if that may be read and no policy hides the partition's rows.
 ROOT = """(
     select root::text from to_regclass(:name) part, pg_partition_root(part) root
@@ -48,8 +50,17 @@ class Postgres(Database):
 
     def hold(self, tables: Sequence[sa.Table]) -> None:
         """A table that is truncated or rewritten later would look empty to the snapshot."""
-        touched = (sa.select(sa.text("1")).select_from(t).limit(0).exists() for t in tables)
-        self.first(sa.select(sa.or_(sa.false(), *touched).label("held")))
+        for some in chunks(tables, TABLES_A_QUERY):
+            touched = (sa.select(sa.text("1")).select_from(t).limit(0).exists() for t in some)
+            self.first(sa.select(sa.or_(sa.false(), *touched).label("held")))
+
+    def reflect(
+        self, metadata: sa.MetaData, views: bool, is_wanted: Callable[..., bool], parents: bool
+    ) -> None:
+        """It reads only the catalog, which for many tables may outlast a role's timeout."""
+        with self.engine.connect() as connection:
+            connection.execute(local_settings(NO_TIMEOUTS))
+            metadata.reflect(connection, views=views, only=is_wanted, resolve_fks=parents)
 
     def is_partition_of_rows(self, table: sa.Table) -> bool:
         name = self.engine.dialect.identifier_preparer.format_table(table).replace("%%", "%")
