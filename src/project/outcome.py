@@ -7,6 +7,8 @@ from typing import Literal
 
 Kind = Literal["pipeline", "transformation", "cache"]
 Status = Literal["ok", "failed", "skipped", "unchanged"]
+# Something that a dbt node depends on: a kind, then names. `transform/dbt/needs.py` lists them.
+Need = tuple[str, ...]
 
 
 @dataclass
@@ -43,23 +45,32 @@ class NodeResult:
 
 @dataclass
 class Mark:
-    """A loaded table's newest load, and its number of rows."""
+    """A loaded table when a model read it: its newest load, and its number of rows."""
 
     load_id: str
     rows: int
+    # The rows that were not marked as deleted or retired.
+    live: int | None = None
+    # Its primary keys: how many, the sum of their hashes, and the greatest of whole numbers.
+    keys: int | None = None
+    digest: str | None = None
+    greatest: int | None = None
 
 
 @dataclass
 class Memory:
     """What a transformation's next run needs, to tell what has changed."""
 
-    # As (schema, name): the tables that it reads and writes, and its own views.
+    # As (schema, name): the project's tables and views.
     tables: Sequence[tuple[str, str]] = ()
     views: Sequence[tuple[str, str]] = ()
-    # By dbt's id: each node's key, and the sources of those that call `dlt_new_loads`.
+    # Those that its builds have made, also for models that are gone. Earlier releases left None.
+    made: list[tuple[str, str]] | None = None
+    # By dbt's id: each node's key and needs, and the sources of those that call `dlt_new_loads`.
     nodes: dict[str, str] = field(default_factory=dict)
+    needs: dict[str, list[Need]] = field(default_factory=dict)
     marks: dict[str, dict[str, Mark]] = field(default_factory=dict)
-    # The tables of those, as their builds left them.
+    # The tables of those, as their builds left them, and the time.
     stamps: dict[str, str | None] = field(default_factory=dict)
     # The destination's epoch, if it has one, and the stamps of all the tables in that epoch.
     epoch: str | None = None

@@ -7,7 +7,7 @@ from support import shop
 from support.projects import Folder
 
 from project.run.runner import last_build
-from project.transform.steps import is_as_left
+from project.transform.dbt.memory import is_as_left
 from project.transform.transformation import Transformation
 
 MANIFEST = shop.manifest(
@@ -108,7 +108,7 @@ def is_unchanged(folder):
     with project.active():
         step = Transformation(project.context, "marts")
         last = last_build(project.context, "marts")
-        return is_as_left(step.draft(), step, step.code(), last, {})
+        return is_as_left(step.draft(), step.path, step.code(), last, {})
 
 
 @pytest.mark.slow
@@ -167,7 +167,6 @@ def test_if_changed_skips_until_a_row_changes_and_then_builds_on_what_is_there(f
         "call ducklake_set_option('ducklake', 'data_inlining_row_limit', 10, schema => 'marts',"
         " table_name => 'totals'); delete from marts.totals where id = 1",
         "alter table shop_raw.orders add column note text",
-        "create table shop_raw.returns as select 1 as id",
         "drop table marts.runs",
         "drop view marts_extra.doubled",
     ],

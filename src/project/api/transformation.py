@@ -14,7 +14,7 @@ from project.api.monitor import Monitor
 from project.api.session import Session
 from project.errors import UsageError
 from project.masking import mask
-from project.outcome import Outcome
+from project.outcome import Memory, Outcome
 from project.run.runner import transform
 from project.transform import transformation as step
 from project.transform.cache.populate import populate
@@ -97,6 +97,16 @@ class Transformation:
 
         with self.project.active():
             return generate(self._step())
+
+    def drop(self, *names: str) -> None:
+        """Drop what is left of models that it no longer has. A name is `schema.table`."""
+        from project.run.runner import last_build
+        from project.transform import dropping
+
+        Monitor(self.project).catch_up([("transformation", self.name)])
+        with self.project.active():
+            last = last_build(self.project.context, self.name)
+            dropping.drop(self._step(), (last and last.memory) or Memory(), names)
 
     def _step(self) -> step.Transformation:
         found = step.Transformation(self.project.context, self.name)

@@ -18,6 +18,7 @@ from dlt.common.destination.client import DestinationClientConfiguration
 from dlt.common.destination.reference import DestinationReference
 from dlt.common.normalizers.naming import NamingConvention, snake_case
 from dlt.common.storages import FilesystemConfiguration
+from dlt.destinations.exceptions import DatabaseException
 from dlt.destinations.job_client_impl import SqlJobClientBase
 from dlt.destinations.sql_client import WithSqlClient
 from typing_extensions import TypeVar
@@ -30,13 +31,13 @@ from project.backends.connection import Connection, address
 from project.backends.dbt_target import DbtTarget
 from project.backends.declaration import Declaration
 from project.backends.discovery import built_in_types
-from project.backends.draft import Draft
+from project.backends.draft import Draft, Relation
 from project.backends.readers.base import Reader
 from project.backends.readers.sql_client import SqlClientReader
 from project.backends.shelf import Shelf, TableShelf
 from project.backends.snapshots import Snapshots
 from project.environment.patches.destinations import Factory, for_dataset, resolve_once
-from project.errors import ProjectError, UsageError, missing_extra, suggest
+from project.errors import ProjectError, RunError, UsageError, missing_extra, suggest
 
 SQLITE_IN_USE = "database is locked"
 
@@ -248,6 +249,11 @@ class Backend(Generic[Config]):
         """The place of this name where dbt builds before it publishes."""
         return Draft(self, name)
 
+    @property
+    def has_views(self) -> bool:
+        """Whether dbt can make views here."""
+        return True
+
     def dbt_target(self, schema: str) -> DbtTarget:
         raise self.error(
             "type",
@@ -286,6 +292,22 @@ class Backend(Generic[Config]):
         ).destination_client as client:
             if client.is_storage_initialized():
                 client.drop_storage()
+
+    def drop_table(self, relation: Relation) -> None:
+        """Drop a table or a view that dbt made, and nothing that depends on it."""
+        with self.reader(relation.schema) as reader:
+            is_view, name = relation.name in reader.views(), reader.qualified(relation.name)
+        errors = []
+        with self.declared.active():
+            found = dlt.dataset(self.destination(), relation.schema).destination_client
+            with cast(SqlJobClientBase, found).sql_client as client:
+                for kind in ["view"] if is_view else ["table", "materialized view"]:
+                    try:
+                        client.execute_sql(f"drop {kind} {name}")
+                        return
+                    except DatabaseException as error:
+                        errors.append(str(error).partition("HINT")[0].strip())
+        raise RunError(f"{relation} cannot be dropped: {errors[0]}")
 
     def snapshots(self, dataset: str) -> Snapshots:
         raise UsageError(

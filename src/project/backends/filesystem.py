@@ -27,7 +27,7 @@ from project.backends.base import Backend
 from project.backends.commit.committer import Committer
 from project.backends.connection import Connection
 from project.backends.dbt_target import DbtTarget
-from project.backends.draft import Draft
+from project.backends.draft import Draft, Relation
 from project.backends.duckdb import RESERVED_IN_MEMORY
 from project.backends.readers.base import Reader
 from project.backends.shelf import FolderShelf, Shelf
@@ -193,6 +193,9 @@ class Filesystem(Backend[FilesystemDestinationClientConfiguration]):
                         tables.pop(name, None)
                     tables |= {table: own.table(table) for table in own.schema.tables}
         return tables
+
+    def drop_table(self, relation: Relation) -> None:
+        self.stored_tables(relation.schema)[relation.name].drop()
 
     def connect(self, file: Path | str = ":memory:") -> duckdb.DuckDBPyConnection:
         return open_in_duckdb(self.configuration(), self.needed_extensions, file, **DUCKDB_SETTINGS)

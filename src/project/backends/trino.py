@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from project.backends.connection import Connection
 from project.backends.dbt_target import DbtTarget
-from project.backends.draft import Draft
+from project.backends.draft import Draft, Relation
 from project.backends.iceberg import Iceberg
 from project.backends.readers.base import BATCH_ROWS, Reader
 from project.backends.readers.cursor import CursorReader, Result
@@ -53,6 +53,17 @@ class Trino(Iceberg):
     def draft(self, name: str) -> Draft:
         """Trino writes the tables itself."""
         return Draft(self, name)
+
+    @property
+    def has_views(self) -> bool:
+        """Trino stores none in a SQL catalog."""
+        return self.catalog().get("uri", "").startswith("http")
+
+    def drop_table(self, relation: Relation) -> None:
+        with self.reader(relation.schema) as reader:
+            assert isinstance(reader, TrinoReader)
+            kind = "view" if relation.name in reader.views() else "table"
+            reader.execute(f"drop {kind} {reader.qualified(relation.name)}")
 
     def connection(self, dataset: str) -> Connection:
         public = {
@@ -138,7 +149,7 @@ class TrinoReader(CursorReader):
             raise RunError(
                 f"the Trino of {self.what} cannot be reached at {place}: {cause}"
             ) from None
-        columns = [(column.name, column.type_code) for column in cursor.description]
+        columns = [(column.name, column.type_code) for column in cursor.description or ()]
         return Result(columns, rows, cursor.fetchmany)
 
     def stamp(self, table: str) -> str | None:

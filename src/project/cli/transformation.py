@@ -54,6 +54,15 @@ def dbt(arguments: tuple[str, ...]) -> None:
 
 
 @transformation.command()
+@click.argument("tables", nargs=-1, required=True, metavar="SCHEMA.TABLE...")
+def drop(tables: tuple[str, ...]) -> None:
+    """Drop the tables of models that it no longer has."""
+    with progress():
+        named().drop(*tables)
+    print_result(f"Dropped {', '.join(tables)}.", {"dropped": list(tables)})
+
+
+@transformation.command()
 def generate() -> None:
     """Write dbt sources, staging models and key tests for the loaded tables."""
     with progress():

@@ -20,6 +20,7 @@ from project.run.waiting import Preview
 from project.transform import steps as transforms
 from project.transform.comparison import differences
 from project.transform.dbt.build import Build, Options
+from project.transform.dbt.memory import has_moved
 from project.transform.digest import text_digest
 from project.transform.transformation import Transformation
 
@@ -94,7 +95,7 @@ def publish(context: Context) -> list[Outcome]:
                 raise _moved(f"the code of transformation '{name}' has changed since the preview")
             if step.draft(PREVIEW).token() != kept.token:
                 raise _moved("the preview's build is gone, or another preview has taken its place")
-            if moved := transforms.has_moved(step.draft(PREVIEW), kept.builds[name]):
+            if moved := has_moved(step.draft(PREVIEW), kept.builds[name]):
                 raise _moved(f"the data has changed since the preview, in {', '.join(moved[:5])}")
         for home in dict.fromkeys(step.home for step in steps.values()):
             names = [name for name, step in steps.items() if step.home is home]

@@ -146,6 +146,12 @@ def last_build(context: Context, name: str) -> Outcome | None:
         last = history.last("transformation", name, "ok", "unchanged")
         if last and last.memory and (built := history.last_success("transformation", name)):
             last.memory.earlier = built.all_nodes
+        # A model that has moved to another transformation has left no table behind.
+        for other in context.manifest.transformations.keys() - {name}:
+            theirs = history.last("transformation", other, "ok", "unchanged")
+            if last and last.memory and last.memory.made and theirs and theirs.memory:
+                taken = {*theirs.memory.tables, *theirs.memory.views}
+                last.memory.made = [table for table in last.memory.made if table not in taken]
         return last
     return None
 

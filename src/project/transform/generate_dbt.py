@@ -33,6 +33,18 @@ models:
     staging:
       +materialized: view
 """
+WITHOUT_VIEWS = """\
+name: {name}
+profile: {name}
+
+models:
+  {name}:
+    +materialized: table
+    +views_enabled: false  # This catalog stores no views.
+
+snapshots:
+  +views_enabled: false
+"""
 
 
 @dataclass
@@ -69,7 +81,8 @@ def generate(step: Transformation) -> dict[str, str]:
     macros = folder / (settings.get("macro-paths") or ["macros"])[0]
     texts = {macros / "dlt.sql": files(dbt).joinpath("macros.sql").read_text("utf-8")}
     if not (folder / "dbt_project.yml").exists():
-        texts[folder / "dbt_project.yml"] = SETTINGS.format(name=_plain(f"dlt_{step.name}"))
+        usual = SETTINGS if step.cache or step.home.has_views else WITHOUT_VIEWS
+        texts[folder / "dbt_project.yml"] = usual.format(name=_plain(f"dlt_{step.name}"))
     if any(_needs_macro(link) for table in tables for link in table.links):
         macro = files(dbt).joinpath("foreign_key.sql")
         texts[macros / "dlt_foreign_key.sql"] = macro.read_text("utf-8")

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache
 
 from project.backends.draft import Draft, Relation
-from project.backends.readers.base import Readers
+from project.backends.readers.base import Reader, Readers
 from project.backends.readers.duckdb import readers_on
 from project.errors import UsageError
 from project.outcome import Memory, Outcome
@@ -15,9 +15,8 @@ from project.transform.arrow import run_functions
 from project.transform.cache.populate import populate
 from project.transform.cache.store import BOOKKEEPING, MIRRORS, Store, TableName
 from project.transform.dbt import build as builds
-from project.transform.dbt import process, running
+from project.transform.dbt import process, running, stamps
 from project.transform.dbt.build import Options
-from project.transform.dbt.taken_back import Origin, Sources
 from project.transform.digest import any_digest, table_digest, text_digest
 from project.transform.transformation import Transformation
 
@@ -51,7 +50,7 @@ def run_on_cache(
         raise UsageError(f"transformation '{step.name}' is Python, and --select is dbt's")
     is_plain = options.if_changed and not (options.select or options.full_refresh)
     if is_plain and last and last.fingerprint and not step.touched.exists():
-        now = _combine(step, _inputs(step, store, code), code, list(memory.tables))
+        now = _combine(step, _inputs(step, store, code), code, memory)
         if now == last.fingerprint:
             outcome.status, outcome.fingerprint = "unchanged", now
             outcome.memory = replace(memory, earlier=[])
@@ -72,8 +71,8 @@ def run_on_cache(
     finally:
         store.name_origins(outcome.nodes)
     written = flush(context, outcome, store.name, made)
-    outcome.memory = Memory(tables=written, marks=memory.marks)
-    outcome.fingerprint = None if options.select else _combine(step, inputs, code, written)
+    outcome.memory = Memory(tables=written, needs=memory.needs, marks=memory.marks)
+    outcome.fingerprint = None if options.select else _combine(step, inputs, code, outcome.memory)
     step.touched.unlink()
 
 
@@ -89,20 +88,20 @@ def _build(
     place = InCache(store)
     with process.worker() as worker:
         project = replace(step.dbt_project(), worker=worker)
-        graph = builds.parse(project, code, options.select)
-        build = builds.Build(graph, {}, [], memory, is_partial=bool(options.select))
+        build = builds.parse(project, code, memory, options)
+        graph = build.graph
         build.ids = {id for id, node in graph.items() if node.is_selected}
         with store.connect() as connection, ExitStack() as stack:
             mirrors = {(*view,): origin for *view, origin in connection.execute(MIRRORS).fetchall()}
             readers = readers_on(connection)
             there = cache(lambda name: stack.enter_context(step.backend(name).reader(name)))
 
-            def origin(source: Relation) -> Origin:
+            def origin(source: Relation) -> tuple[Reader, str]:
                 dataset, _, table = mirrors.get(source, "").partition(".")
                 return (there(dataset), table) if table else (readers(source.schema), source.name)
 
-            sources = Sources(graph, readers, origin)
-            builds.choose_afresh(build, sources, options, outcome)
+            build.inputs = [Relation(*view) for view in mirrors]
+            builds.choose_continued(build, project, readers, options, outcome, origin)
             present = store.tables(connection)
         nodes = running.run(build, project, {}, options) if build.ids else []
     if failure := project.tell(outcome, nodes):
@@ -112,7 +111,8 @@ def _build(
     made: list[TableName] = [
         each for each in models if each in build.relations or (options.select and each in present)
     ]
-    return made, replace(memory, marks=memory.marks | build.marks)
+    needs = {id: node.needs for id, node in graph.items() if node.needs} | build.needs
+    return made, replace(memory, needs=needs, marks=memory.marks | build.marks)
 
 
 def _inputs(step: Transformation, store: Store, code: dict[str, object]) -> Digests:
@@ -131,8 +131,11 @@ def _inputs(step: Transformation, store: Store, code: dict[str, object]) -> Dige
 
 
 def _combine(
-    step: Transformation, inputs: Digests, code: dict[str, object], written: list[TableName]
+    step: Transformation, inputs: Digests, code: dict[str, object], memory: Memory
 ) -> str | None:
+    written = list(memory.tables)
+    needs = [need for each in memory.needs.values() for need in each]
+    beyond = stamps.outside(needs, step.path, {})
     # A transformation may write into a dataset that it reads.
     read = {key: d for key, d in inputs.items() if key not in written and _counts(key[1], code)}
     outputs = []
@@ -141,7 +144,9 @@ def _combine(
             found = {table.casefold(): table for table in reader.tables()}
             stored = [found.get(table.casefold()) for at, table in written if at == dataset]
             outputs += [table and [table_digest(reader, table)] for table in stored]
-    return None if None in read.values() else text_digest([sorted(read.items()), code, outputs])
+    if None in (*read.values(), *beyond.values()) or any(need[0] == "unknown" for need in needs):
+        return None
+    return text_digest([sorted(read.items()), sorted(beyond.items()), code, outputs])
 
 
 def _counts(table: str, code: dict[str, object]) -> bool:

@@ -10,14 +10,15 @@ from project.backends.draft import PREVIEW, Draft, Relation
 from project.backends.readers.base import Readers
 from project.errors import ProjectError, RunError
 from project.outcome import Memory, Outcome
+from project.transform import dropping
 from project.transform.comparison import differences
 from project.transform.dbt import build as builds
-from project.transform.dbt import process, running
+from project.transform.dbt import memory as memories
+from project.transform.dbt import obsolete, process, running
 from project.transform.dbt.build import Build, Options
 from project.transform.dbt.graph import Node, live_marts
 from project.transform.dbt.project import Ran
 from project.transform.difference import Difference
-from project.transform.digest import Stamps, stamps_of, text_digest
 from project.transform.on_cache import run_on_cache
 from project.transform.transformation import Transformation
 
@@ -74,20 +75,24 @@ def build_in(
     drafted = [relation for build in earlier for relation in build.relations]
     is_plain = options.if_changed and not (options.select or options.full_refresh or drafted)
     epoch = draft.epoch()
-    known = dict(memory.seen) if epoch and epoch == memory.epoch else {}
-    if is_plain and last and is_as_left(draft, step, code, last, known):
+    known = memories.recall(memory, epoch, options)
+    if is_plain and last and memories.is_as_left(draft, step.path, code, last, known):
+        outcome.notes += dropping.notes(memory.needs, step)
         outcome.status, outcome.fingerprint = "unchanged", last.fingerprint
         outcome.memory = replace(memory, earlier=[])
         return None
     with process.worker() as worker:
         project = replace(step.dbt_project(), worker=worker)
-        graph = builds.parse(project, code, options.select)
+        build = builds.parse(project, code, memory, options)
+        build.epoch, build.stamps = epoch, known | build.stamps
         log.info("%s: looking at its tables", step.name)
         with draft.published() as readers:
-            build = Build(graph, known, _inputs(step, readers), memory, bool(options.select), epoch)
-            builds.choose(build, draft, readers, options, drafted, outcome)
+            build.inputs = _inputs(step, readers)
+            builds.choose(build, project, draft, readers, options, drafted, outcome)
+            obsolete.find(build, draft, readers)
+        outcome.notes += dropping.notes(build.needs, step)
         if not build.ids:
-            if any(node.is_selected for node in graph.values()):
+            if any(node.is_selected for node in build.graph.values()):
                 outcome.status = "unchanged"
             else:
                 outcome.notes.append(f"dbt found nothing to build in {step.path}")
@@ -164,57 +169,10 @@ def _explain(
 
 def publish(draft: Draft, built: Sequence[tuple[Build, dict[str, object], Outcome]]) -> None:
     """Publish builds, each with its code, and put in their outcomes what the next run needs."""
-    epoch = before = draft.epoch()
-    written = {relation.key for build, *_ in built for relation in build.relations}
+    before = draft.epoch()
     if any(build.ids for build, *_ in built):
         draft.publish([hook for build, *_ in built for hook in build.last_hooks])
-        epoch = draft.epoch()
-    with draft.published() as readers:
-        fresh = [
-            stamps_of(
-                draft, readers, b.watched, {k: s for k, s in b.stamps.items() if k not in written}
-            )
-            for b, *_ in built
-        ]
-    # A hook or a macro may have written to any table.
-    is_known = not any(build.ids for build, *_ in built)
-    for (build, code, outcome), now in zip(built, fresh, strict=True):
-        known_in = epoch if is_known and build.epoch == before else None
-        outcome.memory, is_whole = builds.remember(build, now, known_in)
-        outcome.fingerprint = _combine(code, build.inputs, now) if is_whole else None
-
-
-def has_moved(draft: Draft, build: Build) -> list[str]:
-    """The tables that are not as they were when the build began."""
-    if build.epoch and build.epoch == draft.epoch():
-        return []
-    with draft.published() as readers:
-        now = stamps_of(draft, readers, build.watched, {})
-    return [key for key, stamp in now.items() if stamp != build.stamps[key]]
-
-
-def is_as_left(
-    draft: Draft, step: Transformation, code: dict[str, object], last: Outcome, stamps: Stamps
-) -> bool:
-    """Whether nothing has changed since `last`, which takes no dbt to tell.
-
-    It adds what it reads to `stamps`, so that no table is scanned twice.
-    """
-    if not last.memory or not str(last.fingerprint).startswith(text_digest([code])[:16]):
-        return False
-    if stamps:  # They are those that `last` left, since nothing has written.
-        return True
-    log.info("%s: looking at its tables", step.name)
-    with draft.published() as readers:
-        stamps |= stamps_of(draft, readers, last.memory, {})
-        return _combine(code, _inputs(step, readers), stamps) == last.fingerprint
-
-
-def _combine(code: dict[str, object], inputs: list[Relation], stamps: Stamps) -> str | None:
-    if None in stamps.values():
-        return None
-    names = sorted({*stamps, *(table.key for table in inputs)})
-    return text_digest([code])[:16] + text_digest([names, sorted(stamps.items())])[:32]
+    memories.remember(draft, built, before)
 
 
 def _inputs(step: Transformation, readers: Readers) -> list[Relation]:

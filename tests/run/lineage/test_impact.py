@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 from project.run.lineage import survey
-from project.run.lineage.graph import Place
+from project.transform.column_lineage import Place
 
 MANIFEST = """
 sources:

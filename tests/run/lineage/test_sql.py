@@ -1,8 +1,8 @@
 import pytest
 
-from project.run.lineage.graph import Lineage, Place
+from project.run.lineage.graph import Lineage
 from project.run.lineage.models import link_model
-from project.run.lineage.sql import follow
+from project.transform.column_lineage import Place, follow
 
 KNOWN = {
     Place("raw", "orders"): ["id", "who", "net price"],
@@ -16,7 +16,7 @@ def lineage_of(sql, dialect="duckdb"):
     graph.columns = {**KNOWN, MART: ["x"]}
     for table in KNOWN:
         graph.link(table, MART)
-    link_model(graph, MART, follow(sql, dialect, Place.of, graph.columns))
+    link_model(graph, MART, follow(sql, dialect, Place.of, graph.columns.get))
     return graph
 
 

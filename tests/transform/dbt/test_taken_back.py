@@ -3,6 +3,7 @@
 from importlib.resources import files
 
 import pytest
+import yaml
 from support.marts import marts
 
 pytestmark = pytest.mark.slow
@@ -96,3 +97,71 @@ def test_a_row_marked_as_deleted_leaves_the_models_that_filter_it_out(tmp_path):
         shop.execute("update raw.orders set _deleted_at = now(), _dlt_load_id = '9' where id = 2")
         shop.ok("run", "t")
         assert shop.execute("select id, n from marts.keyed, marts.renamed") == [(1, 1)]
+
+
+def joined(columns, table, settings=""):
+    return f"""{{{{ config(materialized='incremental'{settings}) }}}}
+        select {columns}, o.amount, o._dlt_load_id
+        from {{{{ ref('staged') }}}} o join {{{{ source('raw', '{table}') }}}} j on j.id = o.ref
+        {{% if is_incremental() %}}
+        where {{{{ dlt_new_loads('raw', 'o._dlt_load_id') }}}} {{% endif %}}"""
+
+
+JOINS = {
+    **{name: text for name, text in FILES.items() if "dlt_new_loads('raw')" not in text},
+    "models/raw.yml": FILES["models/raw.yml"].replace(
+        "{name: stock}", "{name: stock}, {name: people}"
+    ),
+    "models/staged.sql": """{{ config(materialized='ephemeral') }}
+        select id as number, 1 as ref, amount, _dlt_load_id from {{ source('raw', 'orders') }}""",
+    "models/priced.sql": joined("o.number as order_id", "stock", ", unique_key='order_id'"),
+    "models/owned.sql": joined("o.number as id", "people", ", unique_key='id'"),
+    "models/hashed.sql": joined("md5(o.number::text) as id", "people", ", unique_key='id'"),
+}
+
+
+@pytest.mark.parametrize("kind", ["duckdb", "ducklake", "postgres"])
+def test_the_table_that_a_model_filters_on_decides(kind, tmp_path):
+    def totals():
+        models = ("priced", "owned", "hashed")
+        found = shop.select(*(f"select sum(amount) from {m}" for m in models), dataset="marts")
+        return {rows[0][0] for rows in found}
+
+    def load(*orders, name="a"):
+        people = [{"id": id, "name": name} for id in (1, 2, 3, 4)]
+        rows = [{"id": id, "amount": amount} for id, amount in orders]
+        return shop.give(orders=rows, stock=[{"id": 1}], people=people)
+
+    tables = TABLES | {"people": {"primary_key": "id"}}
+    with marts(kind, tmp_path, files=JOINS, tables=tables) as shop:
+        load((1, 1), (2, 10), (3, 100)).ok("run")
+        assert "afresh" not in load((2, 20), (4, 1000), name="b").ok("run").stdout
+        assert totals() == {1121}
+
+        load((5, 10000)).ok("run", "shop")
+        shop.execute("delete from raw.orders where id = 1")
+        shop.ok("run", "t")
+        assert totals() == {11120}
+
+        manifest = yaml.safe_load((shop.root / "dlt.yml").read_text("utf-8"))
+        renamed = {"u": manifest["transformations"]["t"] | {"path": "transformations/t"}}
+        shop.write("dlt.yml", yaml.safe_dump(manifest | {"transformations": renamed}))
+        shop.execute("delete from raw.orders where id = 2")
+        shop.ok("run", "u")
+        assert totals() == {11100}
+
+
+def test_a_rebuild_that_might_destroy_history_is_asked_about(tmp_path):
+    kept = {name: text for name, text in FILES.items() if "dlt_new_loads('raw')" not in text}
+    kept["models/stocks.sql"] = model("stock", ", unique_key='id'")
+    with marts("duckdb", tmp_path, files=kept, tables={"stock": TABLES["stock"]}) as shop:
+        shop.give(stock=[{"id": 1, "amount": 1}]).ok("run")
+        shop.give(stock=[{"id": 1, "amount": 2}, {"id": 2, "amount": 10}]).ok("run")
+        stopped = shop.give(stock=[{"id": 2, "amount": 20}]).cli("run")
+        assert stopped.exit_code == 1
+        assert "raw.stock has lost rows that stocks read" in stopped.stderr
+        for answer, total in (("full_refresh=false", 22), ("meta={'keeps_history': false}", 20)):
+            assert f"config({answer})" in stopped.stderr
+            shop.edit("stocks", model("stock", f", unique_key='id', {answer}"))
+            shop.ok("run")
+            assert shop.rows("marts", "select sum(amount) from stocks") == [(total,)]

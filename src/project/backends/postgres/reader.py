@@ -19,6 +19,19 @@ TABLES = """
     where nspname = %s and relkind in ('r', 'p', 'v', 'm', 'f')
     and has_any_column_privilege(c.oid, 'select')
 """
+# An immutable function reads no table, so only an edit changes its result.
+FUNCTIONS = """
+    select lower(proname),
+        case when every(body is not null) then string_agg(body, ';' order by body) end
+    from (
+        select proname, case
+            when provolatile = 'i' then format('select %L', md5(pg_get_functiondef(p.oid)))
+            when lanname = 'sql' then nullif(prosrc, '') end as body
+        from pg_proc p join pg_language l on l.oid = prolang
+        where pronamespace::regnamespace::text not in ('pg_catalog', 'information_schema')
+        and lanname not in ('c', 'internal')
+    ) f group by 1
+"""
 
 
 class PostgresReader(CursorReader):
@@ -45,6 +58,11 @@ class PostgresReader(CursorReader):
         cursor = self.connection.cursor()
         cursor.execute(TABLES, [self.schema])
         return sorted(name for (name,) in cursor)
+
+    def functions(self) -> dict[str, str | None]:
+        cursor = self.connection.cursor()
+        cursor.execute(FUNCTIONS)
+        return dict(cursor.fetchall())
 
     def execute(self, sql: str) -> Result:
         cursor = self.connection.cursor(uuid4().hex)  # Named, so rows are streamed.

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +68,19 @@ class Reader(ABC):
 
     def limit_memory(self, columns: int) -> None:  # noqa: B027
         """Before a table of that many columns is read whole, if the database runs in here."""
+
+    def views(self) -> dict[str, str]:
+        """The definitions of this dataset's views."""
+        schema = exp.Literal.string(self.schema.lower()).sql(self.dialect)
+        found = "select table_name, view_definition from information_schema.views"
+        with suppress(Exception):  # Not every database has that, and each has its own errors.
+            rows = self.query(f"{found} where lower(table_schema) = {schema}").read_all()
+            return dict(python_rows(rows))
+        return {}
+
+    def functions(self) -> dict[str, str | None]:
+        """Those that users have defined, in any schema, each as the SQL that it runs if it can."""
+        return {}
 
     def stamp(self, table: str) -> str | None:
         """Metadata that changes whenever the table does, for databases that bill a scan."""

@@ -58,6 +58,14 @@ class DuckDbReader(Reader):
         except duckdb.Error as error:
             raise RunError(str(error)) from None
 
+    def functions(self) -> dict[str, str | None]:
+        found = self._connection.execute(
+            "select lower(function_name), string_agg('select ' || body, ';' order by body)"
+            " from (select *, macro_definition as body from duckdb_functions())"
+            " where not internal and function_type = 'macro' group by all"
+        )
+        return dict(found.fetchall())
+
     def row_hash(self, columns: pa.Schema) -> str:
         # DuckDB hashes [] like NULL and -0.01 like 0, unless it gets them as text.
         parts = [

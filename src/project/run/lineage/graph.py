@@ -6,27 +6,9 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from project.errors import UsageError, suggest
+from project.transform.column_lineage import Place
 
 Kind = Literal["column", "table", "field", "source", "unknown", "note"]
-
-
-class Place(NamedTuple):
-    """A column or, with no `column`, a table's rows. In lower case, as SQL folds names."""
-
-    dataset: str
-    table: str
-    column: str = ""
-
-    @classmethod
-    def of(cls, dataset: str, table: str, column: str = "") -> "Place":
-        return cls(dataset.lower(), table.lower(), column.lower())
-
-    @property
-    def rows(self) -> "Place":
-        return self._replace(column="")
-
-    def __str__(self) -> str:
-        return ".".join(filter(None, self))
 
 
 class End(NamedTuple):
@@ -51,6 +33,8 @@ class Lineage:
         self.parents: dict[Place, set[Place]] = defaultdict(set)
         self.children: dict[Place, set[Place]] = defaultdict(set)
         self.ends: dict[Place, set[End]] = defaultdict(set)
+        # What dbt calls the tables that it has as sources.
+        self.declared: dict[Place, str] = {}
         # Models with SQL that could not be followed, so that any column may feed them.
         self.unclear: set[Place] = set()
 
@@ -58,6 +42,19 @@ class Lineage:
         if parent.rows != child.rows:  # An incremental model reads itself.
             self.parents[child].add(parent)
             self.children[parent].add(child)
+
+    def end_at_sources(self) -> None:
+        """A table that is read, and that nothing here makes, is where the way begins."""
+        made = {place.rows for place in [*self.parents, *self.ends]}
+        read: dict[Place, list[str]] = defaultdict(list)
+        for place in sorted(self.children):
+            read[place.rows] += filter(None, [place.column])
+        for table in (table for table in read.keys() - made if not table.table.startswith("_dlt_")):
+            name = self.declared.get(table, f"the table {table}")
+            self.columns[table] = list(dict.fromkeys([*self.columns.get(table, ()), *read[table]]))
+            self.ends[table].add(End("source", name))
+            for column in self.columns[table]:
+                self.ends[table._replace(column=column)].add(End("field", f"{name}: {column}"))
 
     def find(self, name: str) -> Place:
         """The place that `dataset.table` or `dataset.table.column` names."""

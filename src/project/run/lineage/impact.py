@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from project.environment.context import Context
 from project.outcome import Outcome
 from project.rows.naming import NamingConvention
-from project.run.lineage.graph import Place
+from project.transform.column_lineage import Place
 
 # The lines of `schema_changes` after which a model may fail, or miss values.
 BREAKING = re.compile(

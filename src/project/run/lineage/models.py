@@ -2,18 +2,23 @@
 
 import json
 import logging
+from collections.abc import Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
 
+from project.backends.readers.base import Readers
 from project.environment.context import Context
-from project.run.lineage.graph import End, Lineage, Place
-from project.run.lineage.sql import Locate, Query, follow
+from project.errors import ProjectError
+from project.run.lineage.graph import End, Lineage
+from project.sql import identifier
 from project.transform.cache.store import INPUTS
+from project.transform.column_lineage import Inputs, Locate, Place, Query, follow
 from project.transform.transformation import Transformation
 
-KINDS = ("model", "snapshot", "seed")
+KINDS = ("source", "model", "snapshot", "seed")
 log = logging.getLogger("project")
 
 # One of the nodes or sources in dbt's manifest.json.
@@ -23,39 +28,90 @@ DbtNode = dict[str, Any]
 def add_models(graph: Lineage, context: Context, name: str) -> None:
     step = Transformation(context, name)
     manifest = _as_built(step.work_dir / "target") or _compile(step)
-    nodes: dict[str, DbtNode] = manifest["nodes"] | manifest["sources"]
-    locate, dialect = _locator(graph, step), manifest["metadata"]["adapter_type"]
+    # A cache's tables are the datasets' own, which the lineage has already.
+    with nullcontext(None) if step.cache else step.draft().published() as readers:
+        Models(graph, manifest, _locator(graph, step), readers).add()
 
-    def place(node: DbtNode) -> Place:
-        return locate(node["schema"].lower(), (node.get("alias") or node["identifier"]).lower())
 
-    def parents(node: DbtNode) -> set[Place]:
-        read = [nodes[key] for key in manifest["parent_map"][node["unique_id"]] if key in nodes]
-        return {p for each in read for p in (parents(each) if _is_inlined(each) else [place(each)])}
+class Models:
+    def __init__(
+        self, graph: Lineage, manifest: dict[str, Any], locate: Locate, readers: Readers | None
+    ) -> None:
+        self.graph, self.manifest, self.locate, self.readers = graph, manifest, locate, readers
+        self.nodes: dict[str, DbtNode] = manifest["nodes"] | manifest["sources"]
+        self.databases = {node["database"] for node in manifest["nodes"].values()}
+        self.schemas = {node["schema"].lower(): node["schema"] for node in self.nodes.values()}
 
-    for key in TopologicalSorter(manifest["parent_map"]).static_order():
-        node = nodes.get(key)
-        if not node or node["resource_type"] not in KINDS or _is_inlined(node):
-            continue
-        table = place(node)
-        graph.columns.setdefault(table, [])
-        for parent in parents(node):
-            graph.link(parent, table)
-        if node["resource_type"] == "seed":
-            for column in ["", *graph.columns[table]]:
+    def add(self) -> None:
+        for key in TopologicalSorter(self.manifest["parent_map"]).static_order():
+            node = self.nodes.get(key)
+            if not node or node["resource_type"] not in KINDS or _is_inlined(node):
+                continue
+            table = self.place(node)
+            if node["resource_type"] == "source":
+                self.graph.declared[table] = f"dbt's source {node['source_name']}.{node['name']}"
+                continue
+            columns = self.graph.columns.setdefault(table, self.columns(table) or [])
+            for parent in self.parents(node):
+                self.graph.link(self.place(parent), table)
+            if node["resource_type"] == "seed":
                 seed = End("source", f"the seed {node['original_file_path']}")
-                graph.ends[table._replace(column=column)].add(seed)
-            continue
+                for column in ["", *columns]:
+                    self.graph.ends[table._replace(column=column)].add(seed)
+            else:
+                link_model(self.graph, table, self.query(node, columns))
+
+    def place(self, node: DbtNode) -> Place:
+        if self.is_elsewhere(node):
+            return Place.of(node["source_name"], node["name"])
+        return self.locate(
+            node["schema"].lower(), (node.get("alias") or node["identifier"]).lower()
+        )
+
+    def is_elsewhere(self, node: DbtNode) -> bool:
+        """Whether it is a source in another database or in a file."""
+        return node["resource_type"] == "source" and (
+            node["database"] not in self.databases
+            or not node["relation_name"].rstrip('"`').endswith(node["identifier"])
+        )
+
+    def parents(self, node: DbtNode) -> Iterator[DbtNode]:
+        for key in self.manifest["parent_map"][node["unique_id"]]:
+            if parent := self.nodes.get(key):
+                yield from self.parents(parent) if _is_inlined(parent) else [parent]
+
+    def columns(self, table: Place) -> list[str] | None:
+        """A table outside the datasets is looked up when a model is seen to make or read it."""
+        if table not in self.graph.columns and self.readers and table.dataset:
+            with suppress(ProjectError):  # A view whose table is gone.
+                reader = self.readers(self.schemas.get(table.dataset, table.dataset))
+                if found := reader.find(table.table):
+                    self.graph.columns[table] = [n.lower() for n in reader.columns(found).names]
+        return self.graph.columns.get(table)
+
+    def query(self, node: DbtNode, stored: list[str]) -> Query | None:
+        sql, parents = node["compiled_code"], list(self.parents(node))
+        if not sql and len(parents) == 1 and not node["original_file_path"].endswith(".sql"):
+            sql = f"select * from {parents[0]['relation_name']}"  # A snapshot in YAML.
+        for source in filter(self.is_elsewhere, parents):
+            name = identifier(source["source_name"], source["name"])
+            sql = sql.replace(source["relation_name"], name)
+        dialect = self.manifest["metadata"]["adapter_type"]
         try:
-            query = follow(node["compiled_code"], dialect, locate, graph.columns)
+            query = follow(sql, dialect, self.locate, self.columns, stored)
         except Exception:  # sqlglot's errors on SQL that it does not know are of every kind.
-            log.debug("%s cannot be followed", table, exc_info=True)
-            query = None
-        link_model(graph, table, query)
+            log.debug("%s cannot be followed", node["name"], exc_info=True)
+            return None
+        if node["resource_type"] == "snapshot" and "*" not in query.outputs:
+            query.outputs = dict.fromkeys(stored, Inputs()) | query.outputs  # dbt adds its own.
+        return query
 
 
 def link_model(graph: Lineage, table: Place, query: Query | None) -> None:
     outputs, stored = query.outputs if query else {}, graph.columns[table]
+    for inputs in [*outputs.values(), query.conditions] if query else ():
+        for column in inputs.columns:  # Plain SQL reads tables that dbt does not know of.
+            graph.link(column.rows, table)
     read = sorted(parent for parent in graph.parents[table] if not parent.column)
     graph.columns[table] = [name for name in dict.fromkeys([*stored, *outputs]) if name != "*"]
     if not query or any(inputs.is_partial for inputs in outputs.values()):

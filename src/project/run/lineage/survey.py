@@ -14,8 +14,9 @@ from project.errors import ProjectError
 from project.extract import schema_name_of, table_settings
 from project.rows.hints import FIELDS, with_ours
 from project.rows.models import walk
-from project.run.lineage.graph import End, Lineage, Place
+from project.run.lineage.graph import End, Lineage
 from project.run.lineage.models import add_models
+from project.transform.column_lineage import Place
 
 
 def survey(context: Context, gone: Iterable[Place] = ()) -> tuple[Lineage, dict[str, str]]:
@@ -37,12 +38,13 @@ def survey(context: Context, gone: Iterable[Place] = ()) -> tuple[Lineage, dict[
         made = [t for t in graph.columns if t.dataset in map(str.lower, manifest.writes(name))]
         if manifest.transformations[name].engine != "dbt":
             _add_opaque(graph, read, made, f"transformation '{name}' is Python")
-        elif read or made:
+        elif read or made or not manifest.reads(name):
             try:
                 add_models(graph, context, name)
             except ProjectError as error:
                 unread[f"transformation '{name}'"] = error.message
                 _add_opaque(graph, read, made, f"transformation '{name}' does not compile")
+    graph.end_at_sources()
     return graph, unread
 
 

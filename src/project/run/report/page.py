@@ -13,10 +13,11 @@ from project.outcome import Outcome, TableCounts
 from project.run import waiting
 from project.run.history import History
 from project.run.history.health import check_health
-from project.run.lineage.graph import Lineage, Place
+from project.run.lineage.graph import Lineage
 from project.run.order import step_graph
 from project.run.report.lineage import Rejects, ShownTable, Tables, trace
 from project.run.report.ways import stops
+from project.transform.column_lineage import Place
 
 RUNS_SHOWN = 40
 

@@ -1,7 +1,8 @@
 """The column lineage as a list that the page's script walks. It grows only with the links."""
 
 from project.masking import mask
-from project.run.lineage.graph import End, Lineage, Place
+from project.run.lineage.graph import End, Lineage
+from project.transform.column_lineage import Place
 
 # A name, its kind, and the positions of what it is made from and of what it feeds.
 Stop = tuple[str, str, list[int], list[int]]

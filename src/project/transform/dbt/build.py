@@ -1,8 +1,8 @@
-"""What a dbt build must build, and what to remember of it. `running.py` runs it."""
+"""What a dbt build must build. `running.py` runs it, and `memory.py` remembers it."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -10,17 +10,22 @@ from pydantic import TypeAdapter
 from project.backends.draft import Draft, Relation
 from project.backends.readers.base import Readers
 from project.errors import UsageError
-from project.outcome import Mark, Memory, Outcome
-from project.transform.cache.store import BOOKKEEPING
+from project.outcome import Mark, Memory, Need, Outcome
+from project.transform.cache.store import LOADS
 from project.transform.dbt import graph as graphs
-from project.transform.dbt.graph import Graph, Node
-from project.transform.dbt.profile import read_yaml
+from project.transform.dbt import staleness
+from project.transform.dbt import stamps as stamping
+from project.transform.dbt.graph import Graph, Node, Plan
+from project.transform.dbt.origins import Origins, calls_new_loads
 from project.transform.dbt.project import DbtProject
-from project.transform.dbt.taken_back import Sources
-from project.transform.digest import ENV_VAR, Stamps, stamps_of, text_digest
+from project.transform.dbt.staleness import END, START
+from project.transform.dbt.stamps import Stamps
+from project.transform.dbt.taken_back import Locate, Sources
+from project.transform.digest import text_digest
 
-# What dbt_project.yml says to every node, apart from the settings that dbt hands down.
-SHARED_SETTINGS = ("vars", "flags", "dispatch", "quoting")
+# In `Memory.needs`, what the project needs as a whole.
+PROJECT = ""
+MOST_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -31,14 +36,20 @@ class Options:
     # Writing dbt's manifest.json and run_results.json takes longer than a small model.
     writes_json: bool = True
 
+    @property
+    def heeds_clock(self) -> bool:
+        """`preview` and `watch`, which write no JSON, show what an edit does and not the time."""
+        return self.writes_json
+
 
 @dataclass
 class Build:
     """Plain data, so that a preview can keep it until `publish`."""
 
     graph: Graph
-    # The published tables as they were before the build, and the inputs' names.
+    # Of what the nodes need, as it was before the build.
     stamps: Stamps
+    # The tables of the inputs.
     inputs: list[Relation]
     last: Memory
     is_partial: bool
@@ -48,6 +59,14 @@ class Build:
     marks: dict[str, dict[str, Mark]] = field(default_factory=dict)
     last_hooks: list[str] = field(default_factory=list)
     drops: list[str] = field(default_factory=list)
+    # With no nodes, which are in `graph`.
+    plan: Plan = field(default_factory=Plan)
+    # The needs of the run's hooks and of the project.
+    needs: dict[str, list[Need]] = field(default_factory=dict)
+    # The incremental models and snapshots that hold loaded rows.
+    loaded: set[str] = field(default_factory=set)
+    # The nodes that ran before what they read was complete.
+    early: set[str] = field(default_factory=set)
 
     @property
     def models(self) -> list[Node]:
@@ -59,47 +78,57 @@ class Build:
         return [node.relation for node in self.models if node.relation]
 
     @property
-    def watched(self) -> Memory:
-        """The tables and the project's own views whose stamps count."""
-        views = {n.relation for n in self.graph.values() if n.materialized == "view" and n.relation}
-        tables = {relation for node in self.graph.values() for relation in node.stamped}
-        return Memory(tables=sorted(tables - views), views=sorted(views))
+    def watched(self) -> set[Need]:
+        """All whose stamps count."""
+        found = {need for n in self.graph.values() for need in [*staleness.own(n), *n.needs]}
+        return found.union(*self.needs.values())
+
+    @property
+    def sources(self) -> list[Need]:
+        """Those that some node names."""
+        named = {parent for node in self.graph.values() for parent in node.parents}
+        nodes = (node for id, node in self.graph.items() if id in named and node.kind == "source")
+        return [("table", *node.relation) for node in nodes if node.relation]
 
 
-def parse(project: DbtProject, code: dict[str, object], select: Sequence[str]) -> Graph:
-    """The project's nodes. Each one's `code` takes in the files and variables that it names."""
+def parse(project: DbtProject, code: dict[str, object], last: Memory, options: Options) -> Build:
+    """A build of nothing yet. Its nodes have the needs of their last builds."""
     listing = ["ls", "--output", "json", "--output-keys", "unique_id", "--no-write-json"]
-    selectors = [f"--select={selector}" for selector in select]
-    found = project.run_quietly([*listing, *selectors], plan=True)["graph"]
-    graph = graphs.in_order(TypeAdapter(list[Node]).validate_python(found))
-    if select and not any(node.is_selected for node in graph.values()):
+    selectors = [f"--select={selector}" for selector in options.select]
+    found = project.run_quietly([*listing, *selectors], plan=True)["plan"]
+    plan = TypeAdapter(Plan).validate_python(found)
+    graph = graphs.in_order(plan.nodes)
+    if selectors and not any(node.is_selected for node in graph.values()):
         raise UsageError(
-            f"--select {' '.join(select)} matches nothing in transformation '{project.name}'",
+            f"--select {' '.join(options.select)} matches nothing"
+            f" in transformation '{project.name}'",
             f"See what there is with: project transformation {project.name} dbt -- ls",
         )
-    settings = read_yaml(project.folder / "dbt_project.yml")
-    shared = [code[""], code.get("profiles.yml"), *map(settings.get, SHARED_SETTINGS)]
-    shared += [code.get(f"${name}") for name in ENV_VAR.findall(str(shared))]
+    # dbt-duckdb's plugins are Python files that no node names.
     files = {Path(node.file) for node in graph.values()}
-    others = {
-        name: set(re.findall(r"\w+", str(Path(name).with_suffix("")).lower()))
-        for name in code
-        if name
-        and Path(name) not in files
-        and Path(name).suffix not in (".sql", ".yml", ".yaml", ".md")
-    }
-    for node in graph.values():
-        named = [code[name] for name, words in others.items() if not words.isdisjoint(node.words)]
-        rows = code.get(str(Path(node.file))) if node.kind == "seed" else None
-        node.code = text_digest([node.code, *shared, *named, rows])
+    modules = [
+        text for name, text in code.items() if name[-3:] == ".py" and Path(name) not in files
+    ]
+    shared = text_digest([plan.shared, code[""], code.get("profiles.yml"), *modules])
+    for id, node in graph.items():
+        node.code = text_digest([node.code, shared])
+        learnt = () if node.kind == "source" else last.needs.get(id, ())
+        node.needs = sorted({*plan.fixed.get(id, ()), *learnt})
         if node.kind == "unit_test":  # dbt runs it only as a part of building its model.
             for model in map(graph.__getitem__, node.parents):
                 model.code = text_digest([model.code, node.code])
-    return graph
+    stamps: Stamps = {stamping.key(("macro", id)): stamp for id, stamp in plan.macros.items()}
+    stamps["project"] = text_digest([code, plan.macros, *(node.code for node in graph.values())])
+    needs = {name: last.needs.get(name, []) for name in (START, END)}
+    needs[PROJECT] = [("variable", name) for name in plan.variables]
+    needs[PROJECT] += [("folder", path) for path in plan.folders]
+    plan = replace(plan, nodes=[], macros={})
+    return Build(graph, stamps, [], last, bool(selectors), plan=plan, needs=needs)
 
 
 def choose(
     build: Build,
+    project: DbtProject,
     draft: Draft,
     readers: Readers,
     options: Options,
@@ -110,67 +139,81 @@ def choose(
 
     `drafted` are the relations that earlier transformations have built in the same draft.
     """
-    graph, last = build.graph, build.last
-    for node in graph.values():
-        node.reads = _undeclared(node, build.inputs)
+    graph = build.graph
     selected = {id for id, node in graph.items() if node.is_selected}
     is_picky = options.if_changed and not options.full_refresh
     # What is replaced whatever it holds need not be read.
     replaced = [graph[id] for id in selected if not (is_picky or graph[id].is_continued)]
-    known: Stamps = {node.relation.key: "replaced" for node in replaced if node.relation}
-    build.stamps = stamps_of(draft, readers, build.watched, known | build.stamps)
+    known = (
+        dict.fromkeys((n.relation.key for n in replaced if n.relation), "replaced") | build.stamps
+    )
+    needs = [*build.watched, *build.sources, *_likely_read(build, project.folder)]
+    build.stamps |= stamping.in_destination(draft, readers, needs, known)
+    build.stamps |= stamping.outside(needs, project.folder, build.stamps)
     stamps = build.stamps | dict.fromkeys(relation.key for relation in drafted)
-    build.ids = graphs.out_of_date(graph, stamps, last.nodes) if is_picky else selected
+    build.ids = selected
+    if is_picky:
+        build.ids = staleness.out_of_date(graph, build.needs, stamps, build.last.nodes)
+        outcome.notes += _unprovable(build)
     if any(graph[id].has_foreign_key for id in build.ids):
         build.ids = selected  # A key cannot point from a draft to a published table.
     build.ids |= graphs.views_between(graph, build.ids)
-    choose_afresh(build, Sources(graph, readers), options, outcome)
+    choose_continued(build, project, readers, options, outcome)
 
 
-def choose_afresh(build: Build, sources: Sources, options: Options, outcome: Outcome) -> None:
-    for node in build.models:
-        if node.materialized != "incremental":
-            continue
-        if options.full_refresh and node.may_refresh:
-            build.afresh.add(node.id)
-        elif node.follows_loads and _has_lost_rows(node, build, sources):
-            if sources.keeps_history(node):
-                outcome.notes.append(f"{node.name} keeps rows that its source has taken back")
-            else:
+def _likely_read(build: Build, folder: Path) -> list[Need]:
+    """The inputs whose names are in a model's file.
+
+    What a node reads shows only as it runs, when it is too late for a stamp. A table that is missed
+    here costs one more build.
+    """
+    paths = (folder / node.file for node in build.graph.values() if node.kind == "model")
+    text = " ".join(path.read_text("utf-8", "replace") for path in paths if path.is_file())
+    return [("table", *table) for table in build.inputs if f".{table.name}" in text]
+
+
+def _unprovable(build: Build) -> list[str]:
+    named = [(node.name, node.needs) for node in build.graph.values()] + list(build.needs.items())
+    whys = {name: need[1] for name, needs in named for need in needs if need[0] == "unknown"}
+    notes = [f"{name} counts as changed: {why}" for name, why in whys.items()]
+    more = len(notes[MOST_NAMED:])
+    return [*notes[:MOST_NAMED], f"and {more} more count as changed"] if more else notes
+
+
+def choose_continued(
+    build: Build,
+    project: DbtProject,
+    readers: Readers,
+    options: Options,
+    outcome: Outcome,
+    locate: Locate | None = None,
+) -> None:
+    """Of the nodes that add to their stored rows: which may widen, and which start afresh."""
+    is_loaded = cache(
+        lambda schema: any(t.schema == schema for t in build.inputs) or readers(schema).find(LOADS)
+    )
+    for node in (node for node in build.models if node.is_continued):
+        before = [*graphs.ancestors(build.graph, node.id), node]
+        read = [each.relation for each in before if each.kind == "source" and each.relation]
+        if any(is_loaded(table.schema) for table in read + [t for n in before for t in n.reads]):
+            build.loaded.add(node.id)
+    models = [node for node in build.models if node.materialized == "incremental"]
+    build.afresh |= {node.id for node in models if options.full_refresh and node.may_refresh}
+    if not calls_new_loads(name.split(" ") for name in build.stamps):  # No macro has that name.
+        return
+    origins = Origins(build.graph, build.plan.dialect, project, readers)
+    sources = Sources(build.graph, readers, origins, locate)
+    for node in origins.following_loads(models):
+        assert node.relation
+        key = node.relation.key
+        is_as_built = build.stamps.get(key) == build.last.stamps.get(key)
+        marks = build.last.marks.get(node.id, {}) if is_as_built else {}
+        if node.id not in build.afresh and (why := sources.must_rebuild(node, marks)):
+            if node.may_refresh:
                 build.afresh.add(node.id)
-                outcome.notes.append(f"{node.name} is built afresh: its source took rows back")
-        if node.follows_loads:
-            build.marks[node.id] = sources.marks(node)
-
-
-def _has_lost_rows(node: Node, build: Build, sources: Sources) -> bool:
-    assert node.relation
-    marks, key = build.last.marks.get(node.id, {}), node.relation.key
-    is_as_built = bool(marks) and build.stamps.get(key) == build.last.stamps.get(key)
-    return sources.lost_rows(node, marks, is_as_built)
-
-
-def _undeclared(node: Node, inputs: list[Relation]) -> list[Relation]:
-    """The inputs that a node names in plain SQL. A model that names nothing may read any."""
-    rows = [table for table in inputs if not table.name.lower().startswith(BOOKKEEPING)]
-    named = [t for t in inputs if t.name.lower() in (node.qualified if t in rows else node.words)]
-    is_open = node.kind == "model" and not node.parents and "from" in node.words
-    return named or (rows if is_open else [])
-
-
-def remember(build: Build, stamps: Stamps, epoch: str | None) -> tuple[Memory, bool]:
-    """`stamps` are those after the build. Also returns whether every node is up to date."""
-    keys = graphs.keys(build.graph, stamps)
-    nodes = {
-        id: key for id, key in build.last.nodes.items() if id in build.graph.keys() - build.ids
-    }
-    nodes |= {id: key for id in build.ids if (key := keys[id])}
-    marks = {id: each for id, each in build.last.marks.items() if id in build.graph} | build.marks
-    marked = {node.relation.key for node in build.models if node.id in marks and node.relation}
-    left = build.last.stamps | {key: stamps[key] for key in marked}
-    spared = {(node.kind, node.name) for id, node in build.graph.items() if id not in build.ids}
-    earlier = [replace(n, message="") for n in build.last.earlier if (n.kind, n.name) in spared]
-    memory = replace(build.watched, nodes=nodes, marks=marks, stamps=left)
-    memory.epoch, memory.seen = epoch, stamps if epoch else {}
-    is_whole = not build.is_partial and not graphs.out_of_date(build.graph, stamps, nodes)
-    return replace(memory, earlier=earlier if build.ids else []), is_whole
+                outcome.notes.append(f"{node.name} is built afresh: {why}")
+            elif marks:
+                outcome.notes.append(f"{node.name} keeps its rows, though {why}")
+        build.marks[node.id] = sources.marks(node)
+        if sources.has_open_load(node):
+            build.early.add(node.id)

@@ -21,7 +21,7 @@ from queue import SimpleQueue
 from typing import Any
 from unittest.mock import patch
 
-from project.transform.dbt import clean_up, inspection
+from project.transform.dbt import clean_up, inspection, tracing, widening
 
 MARK = "\x1e\x1edbt\x1e"
 
@@ -48,6 +48,7 @@ class Server:
     def __init__(self) -> None:
         # What the last `plan` request parsed, for the `build` that follows it.
         self.manifest: Any = None
+        self.config: Any = None
         self.paths = list(sys.path)
 
     def serve(self, request: dict[str, Any]) -> None:
@@ -74,11 +75,14 @@ class Server:
                 if request["holds_drops"]:
                     clean_up.CleanUp(parsed, request["build"]["schemas"], drops).install(stack)
                 _narrow(stack, parsed, **request["build"])
+                widening.install(stack, set(request["widens"]))
+                (tracer := tracing.Tracer(parsed)).install(stack)
             runner = dbtRunner(parsed, [on_event])
             ended = runner.invoke(request["arguments"], vars=request["variables"])
         manifest = seen.get("manifest")
         if isinstance(ended.result, RunExecutionResult):
             report(nodes=[inspection.result(each, manifest) for each in ended.result.results])
+            report(traces=tracer.report(ended.result.results) if parsed else {})
             report(drops=list(drops.values()))
         if ended.exception:
             report(error=str(ended.exception) or repr(ended.exception), logged=bool(seen))
@@ -87,10 +91,17 @@ class Server:
             selected = {json.loads(line)["unique_id"] for line in ended.result}
             report(ids=sorted(selected))
             if "plan" in request:
-                self.manifest = manifest
-                report(graph=list(inspection.graph(manifest, selected)))
+                self.manifest, self.config = manifest, seen["runtime_config"]
+                report(plan=inspection.plan(manifest, self.config, selected))
         exit_code = 2 if ended.exception else 0 if ended.success else 1
         report(exit_code=exit_code, is_reusable=request["is_stateless"] and self._is_clean(seen))
+
+    def render(self, request: dict[str, Any]) -> None:
+        """Between a plan and its build."""
+        with ExitStack() as stack:
+            _enter(stack, request)
+            report(traces=tracing.render(self.manifest, self.config, request["render"]))
+        report(exit_code=0, is_reusable=True)
 
     def _is_clean(self, seen: dict[str, Any]) -> bool:
         """A user's Python, in a model or a plugin, may have left anything behind."""
@@ -222,7 +233,7 @@ def main() -> None:
     import_dbt()
     server = Server()
     for request in waiting:
-        server.serve(request)
+        (server.render if "render" in request else server.serve)(request)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,12 @@
-"""A dbt project's nodes, and which of them are out of date."""
+"""A dbt project's nodes, and the ways between them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from pathlib import Path
 
 from project.backends.draft import Relation
-from project.transform.cache.store import LOADS
-from project.transform.digest import Stamps, text_digest
+from project.outcome import Need
 
 # These take nothing from what they made before.
 REBUILT = ("table", "view", "materialized_view", "seed", "external", "test")
@@ -23,33 +22,47 @@ class Node:
     parents: list[str]
     relation: Relation | None
     materialized: str
-    # A digest of its SQL, its settings and its macros.
+    # A digest of its SQL and its settings.
     code: str
-    # In lower case: the words of that SQL, those after a dot, and those in what hooks write to.
-    words: list[str]
-    qualified: list[str]
-    hook_words: list[str]
     has_foreign_key: bool
     unique_key: list[str]
     tested_key: list[str]
-    # Whether it calls `dlt_new_loads`, and whether `full_refresh` is anything but false.
-    follows_loads: bool
+    # Whether `full_refresh` is anything but false.
     may_refresh: bool
     has_grants: bool
-    # Whether a table's old rows may be read before it is replaced, as `this` or as a source.
-    is_read_first: bool = False
-    # The input tables that it names with no `source`.
-    reads: list[Relation] = field(default_factory=list)
+    # Whether `keeps_history` in its `meta` is anything but false.
+    may_keep_history: bool = True
+    # What it depends on besides its code and its parents, as far as is known.
+    needs: list[Need] = field(default_factory=list)
 
     @property
     def is_continued(self) -> bool:
-        return self.is_read_first or self.materialized not in REBUILT
+        return self.materialized not in REBUILT
 
     @property
-    def stamped(self) -> list[Relation]:
-        """`_dlt_loads` grows with loads that change no row, so it counts only for who names it."""
-        is_loads = self.kind == "source" and self.relation and self.relation.name.lower() == LOADS
-        return [*self.reads, *([self.relation] if self.relation and not is_loads else [])]
+    def reads(self) -> list[Relation]:
+        """The tables that its SQL read with no `ref`."""
+        return [Relation(*need[1:]) for need in self.needs if need[0] == "table"]
+
+
+@dataclass
+class Plan:
+    """What dbt tells of a project, once it has parsed it."""
+
+    nodes: list[Node] = field(default_factory=list)
+    # By id, the needs that do not show in what a node does.
+    fixed: dict[str, list[Need]] = field(default_factory=dict)
+    # Digests of the settings and hooks that reach every node, and of each macro by its id.
+    shared: str = ""
+    macros: dict[str, str] = field(default_factory=dict)
+    # The ids of the `on-run-start` and `on-run-end` hooks.
+    starting: list[str] = field(default_factory=list)
+    ending: list[str] = field(default_factory=list)
+    # What parsing read: environment variables, and folders outside the project's.
+    variables: list[str] = field(default_factory=list)
+    folders: list[str] = field(default_factory=list)
+    dialect: str = ""
+    database: str = ""
 
 
 Graph = dict[str, Node]
@@ -62,29 +75,6 @@ def in_order(nodes: Iterable[Node]) -> Graph:
         node.parents = [parent for parent in node.parents if parent in by_id]
     order = TopologicalSorter({id: node.parents for id, node in by_id.items()}).static_order()
     return {id: by_id[id] for id in order}
-
-
-def keys(graph: Graph, stamps: Stamps) -> dict[str, str | None]:
-    """For each node a text that changes with its code, its table, and all that comes before it."""
-    found: dict[str, str | None] = {}
-    for id, node in graph.items():
-        parts = [node.code, *(stamps[relation.key] for relation in node.stamped)]
-        parts += [found[parent] for parent in sorted(node.parents)]
-        found[id] = None if None in parts else text_digest(parts)[:16]
-    return found
-
-
-def out_of_date(graph: Graph, stamps: Stamps, remembered: Mapping[str, str]) -> set[str]:
-    """The selected nodes that are not as their last build left them, and what follows those."""
-    affected: set[str] = set()
-    stale: set[str] = set()
-    for id, key in keys(graph, stamps).items():
-        node = graph[id]
-        differs = key is None or key != remembered.get(id)
-        if (node.is_selected and differs) or affected.intersection(node.parents):
-            affected.add(id)
-            stale.update([id] if node.is_selected else [])
-    return stale
 
 
 def views_between(graph: Graph, ids: set[str]) -> set[str]:

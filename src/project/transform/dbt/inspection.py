@@ -1,25 +1,17 @@
 """dbt's objects as plain data. This runs in dbt's process, so it imports nothing of ours."""
 
+import glob
 import hashlib
 import json
+import os
 import re
 from collections.abc import Iterator
-from functools import cache
+from pathlib import Path
 from typing import Any
 
-# A statement that changes a table, and that table.
-WRITE = re.compile(
-    r"\b(?:(?:insert|merge)\s+(?:or\s+\w+\s+)?into|delete\s+from|update|truncate(?:\s+table)?"
-    r"|table(?:\s+if(?:\s+not)?\s+exists)?|index\s[^;(]*?\bon)\s+((?:\{\{.*?\}\}|[\w.\"])+)",
-    re.IGNORECASE,
-)
-AFTER_DOT = re.compile(r"""[\w}"`]\.["`]?(\w+)""")
-THIS = re.compile(r"\{[{%][^}]*\bthis\b")
-CONFIG = re.compile(r"\{\{-?\s*config\s*\(.*?\)\s*-?\}\}(?!\s*['\"])", re.DOTALL)
 KEY_TESTS = ("unique", "dlt_unique_key", "unique_combination_of_columns")
 # What decides a node's result, besides its settings. Not every kind has each.
 DEFINING = ("raw_code", "relation_name", "test_metadata", "checksum", "meta", "source_meta")
-NEW_LOADS = "dlt_new_loads"
 
 
 def result(ran: Any, manifest: Any) -> dict[str, Any]:
@@ -48,39 +40,62 @@ def _parents(node: Any, manifest: Any) -> Iterator[str]:
             yield from _parents(parent, manifest) if parent.is_ephemeral_model else [parent.name]
 
 
-def graph(manifest: Any, selected: set[str]) -> Iterator[dict[str, Any]]:
-    """The fields of each `graph.Node`."""
-    macros = Macros(manifest)
+def plan(manifest: Any, config: Any, selected: set[str]) -> dict[str, Any]:
+    """The fields of a `graph.Plan`."""
+    from dbt.adapters.factory import get_adapter_package_names
+
+    built_in = set(get_adapter_package_names(manifest.metadata.adapter_type))
+    macros = {
+        id: m.macro_sql for id, m in manifest.macros.items() if m.package_name not in built_in
+    }
+    projects = [each for name, each in config.load_dependencies().items() if name not in built_in]
     hooks = [node for node in manifest.nodes.values() if node.resource_type == "operation"]
-    run_hooks = macros.reached([hook.raw_code for hook in hooks])
+    nodes = [*manifest.nodes.items(), *manifest.sources.items()]
+    variables = {*manifest.env_vars, *config.profile_env_vars}
+    variables.update(*(project.project_env_vars for project in projects))
+    settings = [[each.vars.to_dict(), each.dispatch, each.quoting, each.flags] for each in projects]
+    # A new macro may take the place of any other.
+    shared = [sorted(macros), sorted(h.raw_code for h in hooks), settings, config.profile_env_vars]
+    return {
+        "nodes": list(_nodes(manifest, selected)),
+        "fixed": {id: needs for id, node in nodes if (needs := list(_needs(node, config)))},
+        "shared": _digest(shared),
+        "macros": {id: _digest(sql)[:16] for id, sql in macros.items()},
+        "starting": [hook.unique_id for hook in hooks if "on-run-start" in hook.tags],
+        "ending": [hook.unique_id for hook in hooks if "on-run-end" in hook.tags],
+        "variables": sorted(variables),
+        "folders": sorted({folder for each in projects for folder in _outside(each, config)}),
+        "dialect": manifest.metadata.adapter_type,
+        "database": config.credentials.database or "",
+    }
+
+
+def _outside(project: Any, config: Any) -> Iterator[str]:
+    """The folders with its code that are not in the root project's, as paths from there."""
+    root = Path(project.project_root).resolve()
+    paths = [(root / path).resolve() for path in project.all_source_paths]
+    for folder in [root, *(path for path in paths if not path.is_relative_to(root))]:
+        if not folder.is_relative_to(Path(config.project_root).resolve()):
+            yield os.path.relpath(folder, config.project_root)
+
+
+def _nodes(manifest: Any, selected: set[str]) -> Iterator[dict[str, Any]]:
     keys = _tested_keys(manifest)
-    sources = {(source.schema, source.identifier) for source in manifest.sources.values()}
     kinds = ("sources", "nodes", "unit_tests", "functions", "exposures", "saved_queries")
     for id, node in (item for kind in kinds for item in getattr(manifest, kind).items()):
         if node.resource_type in ("operation", "analysis"):
             continue
-        config = node.config.to_dict()
+        settings = node.config.to_dict()
         is_source = node.resource_type == "source"
-        own = [str(getattr(node, field, "")) for field in DEFINING]
-        own_hooks = [
-            hook["sql"] for when in ("pre", "post") for hook in config.get(f"{when}-hook", [])
-        ]
-        texts = macros.reached([own[0], own[2], *own_hooks], getattr(node, "depends_on", None))
-        if config.get("persist_docs") or config.get("contract", {}).get("enforced"):
-            own += [
+        code = [str(getattr(node, field, "")) for field in DEFINING]
+        if settings.get("persist_docs") or settings.get("contract", {}).get("enforced"):
+            code += [
                 str(getattr(node, part, "")) for part in ("description", "columns", "constraints")
             ]
-        code = [*own, json.dumps(config, sort_keys=True, default=str), *texts]
-        code += [] if is_source else [*macros.implicit, *run_hooks]
-        reading = " ".join(text for text in texts if f"macro {NEW_LOADS}" not in text)
-        key = config.get("unique_key") if config.get("materialized") != "snapshot" else "dbt_scd_id"
+        is_snapshot = settings.get("materialized") == "snapshot"
+        key = "dbt_scd_id" if is_snapshot else settings.get("unique_key")
         is_stored = is_source or (getattr(node, "is_relational", False) and not node.is_ephemeral)
         constraints = getattr(node, "all_constraints", [])
-        first = [CONFIG.sub("", own[0]), *(hook["sql"] for hook in config.get("pre-hook", []))]
-        is_read_first = config.get("materialized") == "table" and (
-            (node.schema, node.identifier) in sources
-            or any(map(THIS.search, macros.reached(first)))
-        )
         yield {
             "id": id,
             "name": node.name,
@@ -89,19 +104,44 @@ def graph(manifest: Any, selected: set[str]) -> Iterator[dict[str, Any]]:
             "is_selected": id in selected and not is_source,
             "parents": [] if is_source else list(node.depends_on_nodes),
             "relation": [node.schema, node.identifier] if is_stored else None,
-            "materialized": config.get("materialized") or "",
-            "code": hashlib.sha256(repr(code).encode()).hexdigest(),
-            "words": sorted(_words(reading)),
-            "qualified": sorted(set(AFTER_DOT.findall(reading.lower()))),
-            "hook_words": sorted({w for text in [*texts, *run_hooks] for w in _written(text)}),
+            "materialized": settings.get("materialized") or "",
+            "code": _digest([code, settings]),
             "has_foreign_key": any(each.type == "foreign_key" for each in constraints),
             "unique_key": [key] if isinstance(key, str) else key or [],
             "tested_key": keys.get(id) or getattr(node, "primary_key", []),
-            "follows_loads": any(NEW_LOADS in _words(text) for text in texts),
-            "may_refresh": config.get("full_refresh") is not False,
-            "has_grants": bool(config.get("grants")),
-            "is_read_first": is_read_first,
+            "may_refresh": settings.get("full_refresh") is not False,
+            "may_keep_history": (settings.get("meta") or {}).get("keeps_history") is not False,
+            "has_grants": bool(settings.get("grants")),
         }
+
+
+def _needs(node: Any, config: Any) -> Iterator[list[str]]:
+    """Those that do not show in what a node does."""
+    if node.resource_type == "seed":
+        path = os.path.relpath(Path(node.root_path, node.original_file_path), config.project_root)
+        yield ["file", glob.escape(path)]
+    if getattr(node, "language", "sql") != "sql":
+        yield ["unknown", "it is Python"]
+    if node.resource_type == "source":
+        if "plugin" in {**node.source_meta, **node.meta, **node.config.to_dict().get("meta", {})}:
+            yield ["unknown", "a plugin loads it"]
+    elif getattr(node, "is_relational", False) and node.database != config.credentials.database:
+        yield ["unknown", f"it is in the database {node.database}"]
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def _tested_keys(manifest: Any) -> dict[str, list[str]]:
+    keys: dict[str, list[str]] = {}
+    for _, test in sorted(manifest.nodes.items()):
+        metadata = getattr(test, "test_metadata", None)
+        if metadata and metadata.name in KEY_TESTS and test.attached_node:
+            given = metadata.kwargs
+            listed = given.get("columns") or given.get("combination_of_columns")
+            keys.setdefault(test.attached_node, listed or [str(given.get("column_name"))])
+    return keys
 
 
 class Macros:
@@ -136,25 +176,5 @@ class Macros:
         return found
 
 
-def _tested_keys(manifest: Any) -> dict[str, list[str]]:
-    keys: dict[str, list[str]] = {}
-    for _, test in sorted(manifest.nodes.items()):
-        metadata = getattr(test, "test_metadata", None)
-        if metadata and metadata.name in KEY_TESTS and test.attached_node:
-            given = metadata.kwargs
-            listed = given.get("columns") or given.get("combination_of_columns")
-            keys.setdefault(test.attached_node, listed or [str(given.get("column_name"))])
-    return keys
-
-
-def _written(text: str) -> Iterator[str]:
-    """Words that may name a table which the text changes. Behind a variable, any word may."""
-    for target in WRITE.findall(text):
-        if not re.fullmatch(r"\{\{\W*this\W*\}\}", target):
-            is_variable = re.search(r"\{\{[^'\"{]*\}\}$", target)
-            yield from _words(text if is_variable else target)
-
-
-@cache
 def _words(text: str) -> frozenset[str]:
     return frozenset(re.findall(r"\w+", text.lower()))

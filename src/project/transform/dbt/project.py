@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TypedDict, cast
+from typing import Any, TypedDict, cast
 
 from project.backends.dbt_target import DbtTarget
 from project.environment.config import dig
@@ -46,8 +46,9 @@ class Ended(TypedDict, total=False):
     nodes: list[Ran]
     # The statements of clean-up hooks that were held back.
     drops: list[str]
-    # The fields of each `graph.Node`, if a `plan` was asked for.
-    graph: list[object]
+    # The fields of a `graph.Plan`, and by id those of each node's `tracing.Trace`.
+    plan: dict[str, object]
+    traces: dict[str, dict[str, Any]]
     ids: list[str]
     error: str
     # Whether dbt has printed that error itself.

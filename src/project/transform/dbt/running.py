@@ -10,6 +10,7 @@ from project.backends.readers.base import python_rows
 from project.errors import ProjectError, RunError
 from project.masking import mask
 from project.outcome import Outcome
+from project.transform.dbt import memory
 from project.transform.dbt.build import Build, Options
 from project.transform.dbt.graph import Node
 from project.transform.dbt.project import FAILED, MOST_FAILURES_SHOWN, DbtProject, Ran
@@ -53,8 +54,11 @@ def run(
     if not options.writes_json:
         arguments.append("--no-write-json")
         (project.work_dir / "target/manifest.json").unlink(missing_ok=True)
-    ended = project.run_quietly(arguments, build=orders, holds_drops=holds_drops)
+    ended = project.run_quietly(
+        arguments, build=orders, widens=sorted(build.loaded), holds_drops=holds_drops
+    )
     nodes = ended.get("nodes", [])
+    memory.learn(build, ended.get("traces", {}), project.folder)
     build.drops = [sql for sql in ended.get("drops", []) if mask(sql) == sql]
     hooks = [node["sql"] for node in nodes if node["sql"] and "-on-run-end-" in node["name"]]
     build.last_hooks = [sql for sql in hooks if mask(sql) == sql]  # A preview saves them.
