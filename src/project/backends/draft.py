@@ -1,4 +1,8 @@
-"""A place where dbt builds out of sight, and from which its tables are published."""
+"""A place where dbt builds out of sight, and from which its tables are published.
+
+In a draft, everything has its real name. After `publish` the destination holds what plain dbt would
+have left, and until then readers see what they saw before.
+"""
 
 import hashlib
 from collections.abc import Iterator, Sequence, Set
@@ -33,8 +37,6 @@ class Writes:
     """What a dbt build is about to write."""
 
     relations: list[Relation] = field(default_factory=list)
-    # Those that build on their stored rows: incremental models and snapshots.
-    continued: list[Relation] = field(default_factory=list)
     # The schemas of all the project's nodes and sources, whether or not they are built.
     schemas: set[str] = field(default_factory=set)
     # Those whose `grants` the dbt project states.
@@ -68,8 +70,6 @@ class Draft:
     is_hidden: ClassVar[bool] = False
     # Whether a published view goes on reading its tables, and is not stored as one.
     keeps_views: ClassVar[bool] = True
-    # Whether a clean-up hook's `drop` would go wrong in it, and must be left to `drop`.
-    holds_drops: ClassVar[bool] = False
     # The number of threads that dbt must use in it, whatever the profile says.
     threads: ClassVar[int | None] = None
 
@@ -84,9 +84,8 @@ class Draft:
         """What `begin` was given. None if there is no draft."""
         return None
 
-    def prepare(self, writes: Writes) -> dict[Relation, str]:
-        """Returns the schemas that dbt must use for relations, in place of their own."""
-        return {}
+    def prepare(self, writes: Writes) -> None:
+        """Called before each build. A preview's draft may get several."""
 
     def dbt_target(self, schema: str) -> DbtTarget:
         return self.backend.dbt_target(schema)
@@ -94,11 +93,8 @@ class Draft:
     def dbt_session(self, schema: str, inputs: list[str]) -> AbstractContextManager[object]:
         return nullcontext() if self.is_hidden else self.backend.dbt_session(schema, inputs)
 
-    def drop(self, statements: Sequence[str]) -> None:
-        """Have these statements of clean-up hooks take effect on publishing."""
-
-    def publish(self, last_hooks: Sequence[str] = ()) -> None:
-        """Make all of it visible. `last_hooks` is the SQL that dbt ran at the end of its builds."""
+    def publish(self) -> None:
+        """Make all of it visible. Raises `Overtaken` rather than erase another program's write."""
 
     def publish_part(self, relations: Sequence[Relation], as_tables: Set[Relation]) -> None:
         """After a failed build, publish only these, as the draft has them. The draft stays.

@@ -103,7 +103,7 @@ def _build(
             build.inputs = [Relation(*view) for view in mirrors]
             builds.choose_continued(build, project, readers, options, outcome, origin)
             present = store.tables(connection)
-        nodes = running.run(build, project, {}, options) if build.ids else []
+        nodes = running.run(build, project, options) if build.ids else []
     if failure := project.tell(outcome, nodes):
         running.show_failed_rows(outcome, nodes, place, project)
         raise failure

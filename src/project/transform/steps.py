@@ -17,7 +17,7 @@ from project.transform.dbt import memory as memories
 from project.transform.dbt import obsolete, process, running
 from project.transform.dbt.build import Build, Options
 from project.transform.dbt.graph import Node, live_marts
-from project.transform.dbt.project import Ran
+from project.transform.dbt.project import DbtProject, Ran
 from project.transform.difference import Difference
 from project.transform.on_cache import run_on_cache
 from project.transform.transformation import Transformation
@@ -97,7 +97,7 @@ def build_in(
             else:
                 outcome.notes.append(f"dbt found nothing to build in {step.path}")
             return build
-        always = running.always_published(step, project, outcome)
+        always = _always_published(step, project, outcome)
         if not any(each.ids for each in earlier):
             draft.begin(token or uuid4().hex)
         if draft.is_hidden:
@@ -106,22 +106,19 @@ def build_in(
             step.touched.touch()
         if _is_out_of_sight(step, draft):  # Else dbt keeps a seed's old columns and types.
             build.afresh |= {n.id for n in build.models if n.kind == "seed" and n.may_refresh}
-        schemas = running.prepare(build, draft)
+        running.prepare(build, draft)
         work_dir = step.work_dir / PREVIEW if token else step.work_dir
         published = project
         project = replace(step.dbt_project(draft), worker=worker, work_dir=work_dir)
         nodes: list[Ran] = []
         try:
             with draft.dbt_session(project.target.schema, step.entry.inputs):
-                nodes = running.run(
-                    build, project, schemas, options, draft.holds_drops, draft.threads
-                )
+                nodes = running.run(build, project, options, draft.threads)
             failure = project.tell(outcome, nodes)
         except RunError as error:
             failure = error
         finally:
             published.write_profile()  # An editor reads it, and the draft will be gone.
-    running.name_real_schemas(build, project, schemas, outcome)
     if failure:
         with suppress(ProjectError):
             running.show_failed_rows(outcome, nodes, draft, project)
@@ -133,9 +130,24 @@ def build_in(
                 outcome.notes.append(f"store_failures and always_publish: {error.message}")
         _explain(failure, step, draft, build, outcome, shown)
         raise failure
-    if build.drops:
-        draft.drop(build.drops)
     return build
+
+
+def _always_published(step: Transformation, project: DbtProject, outcome: Outcome) -> set[str]:
+    """The nodes that `always_publish` selects, by dbt's ids."""
+    if not (selector := step.entry.always_publish):
+        return set()
+    try:
+        ids = project.selected_by(selector)
+    except RunError as error:
+        raise step.context.manifest.error(
+            ("transformations", step.name, "always_publish"),
+            f"dbt cannot use the selector '{selector}': {error.message}",
+            "Write it as for dbt's --select, such as tag:monitoring.",
+        ) from None
+    if not ids:
+        outcome.notes.append(f"always_publish: {selector} matches nothing")
+    return ids
 
 
 def _is_out_of_sight(step: Transformation, draft: Draft) -> bool:
@@ -156,8 +168,8 @@ def _explain(
         published = {node.id for node in shown}
         outcome.held_back = [node.name for node in build.models if node.id not in published]
         look = f'Look at the failed build: project transformation {step.name} query "SQL"'
-        but = " but stored failures and what always_publish selects" if shown else ""
-        failure.hint = f"Nothing was published{but}. {look}\n{failure.hint or ''}".strip()
+        what = "Only stored failures and always_publish were" if shown else "Nothing was"
+        failure.hint = f"{what} published. {look}\n{failure.hint or ''}".strip()
     if draft.is_hidden and draft.keeps_views and (live := live_marts(build.graph)):
         outcome.notes.append(
             f"views show the loaded rows, tested or not: {', '.join(live)}."
@@ -171,7 +183,7 @@ def publish(draft: Draft, built: Sequence[tuple[Build, dict[str, object], Outcom
     """Publish builds, each with its code, and put in their outcomes what the next run needs."""
     before = draft.epoch()
     if any(build.ids for build, *_ in built):
-        draft.publish([hook for build, *_ in built for hook in build.last_hooks])
+        draft.publish()
     memories.remember(draft, built, before)
 
 

@@ -74,7 +74,7 @@ class DuckDbDraft(Draft):
         target.surround(in_dbt.__file__, published=str(self.backend.path), copy=str(self.file))
         return target
 
-    def publish(self, last_hooks: Sequence[str] = ()) -> None:
+    def publish(self) -> None:
         if "untouched" in (state := self._state()):
             self._copy_over(lambda published, draft, _: _of_first_format(state, published, draft))
         elif not self._swap():

@@ -78,7 +78,7 @@ class LakeDraft(InLake):
     def dbt_target(self, schema: str) -> DbtTarget:
         return self.branch.dbt_target(schema)
 
-    def publish(self, last_hooks: Sequence[str] = ()) -> None:
+    def publish(self) -> None:
         if not self.branches.publish(self.id):
             if self.id == short_hash(WHOLE_RUN):  # Copying would rewrite every loaded table.
                 raise Overtaken(self.backend.what)

@@ -70,20 +70,19 @@ class PostgresDraft(Draft):
             self.discard()
         return token or None
 
-    def prepare(self, writes: Writes) -> dict[Relation, str]:
+    def prepare(self, writes: Writes) -> None:
         with self._transaction() as shadow:
             shadow.add_note("built", _names(shadow.cursor, writes.relations))
             shadow.add_note("granted", _names(shadow.cursor, writes.granted))
             shadow.swap()
             shadow.take_in({relation.schema for relation in writes.relations})
-        return {}
 
     def dbt_target(self, schema: str) -> DbtTarget:
         target = super().dbt_target(schema)
         target.surround(Path(__file__).with_name("driver.py"), home=self.home)
         return target
 
-    def publish(self, last_hooks: Sequence[str] = ()) -> None:
+    def publish(self) -> None:
         def publish() -> list[str]:
             with self._transaction() as shadow:
                 Publishing(shadow).run()

@@ -81,9 +81,8 @@ class WorkspaceDraft(Draft):
             return str(json.loads(self.file.with_name("token").read_bytes()))
         return None
 
-    def prepare(self, writes: Writes) -> dict[Relation, str]:
+    def prepare(self, writes: Writes) -> None:
         self.writes = writes
-        return {}
 
     def dbt_session(self, schema: str, inputs: list[str]) -> AbstractContextManager[object]:
         with self.backend.connect(self.file) as connection:
@@ -96,7 +95,7 @@ class WorkspaceDraft(Draft):
         target.output["path"] = str(self.file)
         return target
 
-    def publish(self, last_hooks: Sequence[str] = ()) -> None:
+    def publish(self) -> None:
         with self.backend.connect(self.file) as connection:
             _write_back(connection, self.backend, self._mounts())
         self.discard()

@@ -57,8 +57,6 @@ class Build:
     ids: set[str] = field(default_factory=set)
     afresh: set[str] = field(default_factory=set)
     marks: dict[str, dict[str, Mark]] = field(default_factory=dict)
-    last_hooks: list[str] = field(default_factory=list)
-    drops: list[str] = field(default_factory=list)
     # With no nodes, which are in `graph`.
     plan: Plan = field(default_factory=Plan)
     # The needs of the run's hooks and of the project.
@@ -155,8 +153,6 @@ def choose(
     if is_picky:
         build.ids = staleness.out_of_date(graph, build.needs, stamps, build.last.nodes)
         outcome.notes += _unprovable(build)
-    if any(graph[id].has_foreign_key for id in build.ids):
-        build.ids = selected  # A key cannot point from a draft to a published table.
     build.ids |= graphs.views_between(graph, build.ids)
     choose_continued(build, project, readers, options, outcome)
 

@@ -21,7 +21,7 @@ from queue import SimpleQueue
 from typing import Any
 from unittest.mock import patch
 
-from project.transform.dbt import clean_up, inspection, tracing, widening
+from project.transform.dbt import inspection, tracing, widening
 
 MARK = "\x1e\x1edbt\x1e"
 
@@ -66,14 +66,11 @@ class Server:
 
         parsed = self.manifest if "build" in request or "lists" in request else None
         self.manifest = parsed if "lists" in request else None
-        drops: dict[clean_up.Key, str] = {}
         with ExitStack() as stack:
             _enter(stack, request)
             if "plan" in request:
                 _parse_as_for_build(stack)
             if parsed and "build" in request:
-                if request["holds_drops"]:
-                    clean_up.CleanUp(parsed, request["build"]["schemas"], drops).install(stack)
                 _narrow(stack, parsed, **request["build"])
                 widening.install(stack, set(request["widens"]))
                 (tracer := tracing.Tracer(parsed)).install(stack)
@@ -83,7 +80,6 @@ class Server:
         if isinstance(ended.result, RunExecutionResult):
             report(nodes=[inspection.result(each, manifest) for each in ended.result.results])
             report(traces=tracer.report(ended.result.results) if parsed else {})
-            report(drops=list(drops.values()))
         if ended.exception:
             report(error=str(ended.exception) or repr(ended.exception), logged=bool(seen))
         elif "plan" in request or "lists" in request:
@@ -191,10 +187,8 @@ def _close_duckdb() -> None:
         manager.close_all_connections()
 
 
-def _narrow(
-    stack: ExitStack, manifest: Any, ids: list[str], afresh: list[str], schemas: dict[str, str]
-) -> None:
-    """Build just these nodes, some from nothing, and find some in other schemas than their own."""
+def _narrow(stack: ExitStack, manifest: Any, ids: list[str], afresh: list[str]) -> None:
+    """Build just these nodes, and some of them from nothing."""
     from dbt.graph.selector import NodeSelector
 
     # dbt's selectors cannot name one node and no other: `a.b` also means the folder b.
@@ -204,12 +198,6 @@ def _narrow(
     stack.enter_context(patch.object(NodeSelector, "get_selected", get_selected))
     for key in afresh:
         manifest.nodes[key].config.full_refresh = True
-    for key, schema in schemas.items():
-        node = manifest.nodes.get(key) or manifest.sources[key]
-        node.relation_name = (node.relation_name or "").replace(f'"{node.schema}".', f'"{schema}".')
-        node.schema = schema
-    if schemas:
-        manifest.build_flat_graph()
 
 
 def requests() -> Iterator[dict[str, Any]]:

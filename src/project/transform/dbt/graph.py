@@ -24,7 +24,6 @@ class Node:
     materialized: str
     # A digest of its SQL and its settings.
     code: str
-    has_foreign_key: bool
     unique_key: list[str]
     tested_key: list[str]
     # Whether `full_refresh` is anything but false.

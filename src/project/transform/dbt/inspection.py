@@ -4,7 +4,6 @@ import glob
 import hashlib
 import json
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -95,7 +94,6 @@ def _nodes(manifest: Any, selected: set[str]) -> Iterator[dict[str, Any]]:
         is_snapshot = settings.get("materialized") == "snapshot"
         key = "dbt_scd_id" if is_snapshot else settings.get("unique_key")
         is_stored = is_source or (getattr(node, "is_relational", False) and not node.is_ephemeral)
-        constraints = getattr(node, "all_constraints", [])
         yield {
             "id": id,
             "name": node.name,
@@ -106,7 +104,6 @@ def _nodes(manifest: Any, selected: set[str]) -> Iterator[dict[str, Any]]:
             "relation": [node.schema, node.identifier] if is_stored else None,
             "materialized": settings.get("materialized") or "",
             "code": _digest([code, settings]),
-            "has_foreign_key": any(each.type == "foreign_key" for each in constraints),
             "unique_key": [key] if isinstance(key, str) else key or [],
             "tested_key": keys.get(id) or getattr(node, "primary_key", []),
             "may_refresh": settings.get("full_refresh") is not False,
@@ -142,39 +139,3 @@ def _tested_keys(manifest: Any) -> dict[str, list[str]]:
             listed = given.get("columns") or given.get("combination_of_columns")
             keys.setdefault(test.attached_node, listed or [str(given.get("column_name"))])
     return keys
-
-
-class Macros:
-    """Those of the project and its packages. dbt sees only the calls that parsing happens on."""
-
-    def __init__(self, manifest: Any) -> None:
-        from dbt.adapters.factory import get_adapter_package_names
-
-        self.all = manifest.macros
-        self.built_in = set(get_adapter_package_names(manifest.metadata.adapter_type))
-        self.by_name: dict[str, list[str]] = {}
-        known = {"ref", "source"}
-        for _, macro in sorted(self.all.items()):
-            name = macro.name.rpartition("__")[2].lower()  # As `adapter.dispatch` calls it.
-            if macro.package_name in self.built_in:
-                known.add(name)
-            else:
-                self.by_name.setdefault(name, []).append(macro.macro_sql)
-        # dbt itself calls these, for any node.
-        called = [n for n in self.by_name if n in known or n.startswith("materialization_")]
-        self.implicit = self.reached([text for name in called for text in self.by_name[name]])
-
-    def reached(self, texts: list[str], depends_on: Any = None) -> list[str]:
-        """The texts, and those of the macros that they name, at any depth."""
-        found = list(texts)
-        for key in sorted(getattr(depends_on, "macros", [])):
-            if (macro := self.all.get(key)) and macro.package_name not in self.built_in:
-                found.append(macro.macro_sql)
-        for text in found:
-            for name in sorted(self.by_name.keys() & _words(text)):
-                found += [sql for sql in self.by_name[name] if sql not in found]
-        return found
-
-
-def _words(text: str) -> frozenset[str]:
-    return frozenset(re.findall(r"\w+", text.lower()))

@@ -44,8 +44,6 @@ class Ended(TypedDict, total=False):
 
     exit_code: int
     nodes: list[Ran]
-    # The statements of clean-up hooks that were held back.
-    drops: list[str]
     # The fields of a `graph.Plan`, and by id those of each node's `tracing.Trace`.
     plan: dict[str, object]
     traces: dict[str, dict[str, Any]]
