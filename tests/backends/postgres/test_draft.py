@@ -133,7 +133,7 @@ SCRIPTS = {
         "create view marts.stg as select n from raw.orders",
         "commit",
         "do $$ begin create type bi.kind as enum ('a'); exception when others then end $$",
-        "grant select on audit.log to pg_monitor",
+        "grant select (what) on audit.log to pg_monitor",
         "delete from raw.orders where n = 1",
         "create table marts.rest as select * from marts.stg",
         "drop schema bi cascade",
@@ -228,8 +228,9 @@ MEMBER = "grant pg_monitor to {role}"
 @pytest.mark.parametrize("server", ["postgres", "postgres18"])
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_a_draft_shows_nothing_and_then_leaves_what_the_same_sql_leaves_in_place(
-    server, script, tmp_path
+    server, script, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr("project.backends.postgres.draft.MOST_TABLES_AT_ONCE", 4)
     with ExitStack() as stack:
         plain, ours = (stack.enter_context(new_database(server)) for _ in range(2))
         role, url = stack.enter_context(ordinary_role(plain, ours, grants=[OWNER, MEMBER]))
@@ -269,6 +270,22 @@ def test_a_write_of_another_program_is_never_erased(postgres, tmp_path):
     assert postgres.execute(f"{kept} from pg_class where relname = 'log'") == [(True, True)]
     assert postgres.execute("table marts.log") == [(1,), (3,), (4,), (6,)]
     assert postgres.execute("select *, nextval('marts.keys') from marts.new") == [(5, 8)]
+
+
+def test_views_and_policies_outlive_a_column_that_dbt_retypes(postgres, tmp_path):
+    postgres.execute(
+        "create schema marts; create table marts.log as select generate_series(1, 3) as n;"
+        "create view marts.theirs with (security_invoker) as table marts.log;"
+        "grant usage on schema marts to pg_monitor; grant select on marts.log, marts.theirs to"
+        " pg_monitor; alter table marts.log enable row level security;"
+        "create policy few on marts.log using (n < 2)"
+    )
+    retyping = """table marts.theirs; alter table marts.log add wide numeric;
+        update marts.log set wide = n + 0.5; alter table marts.log drop n cascade;
+        alter table marts.log rename wide to n; commit"""
+    send(postgres.url, [retyping], draft := draft_of(postgres.url, tmp_path, "log"))
+    draft.publish()
+    assert postgres.execute("set role pg_monitor; table marts.theirs") == [(1.5,)]
 
 
 def test_a_role_that_cannot_hide_a_build_is_told_its_two_choices(postgres, tmp_path):
@@ -413,3 +430,46 @@ def test_a_rebuild_keeps_grants_policies_and_views_and_widens_under_them(tmp_pat
             assert admin.execute(drafts) == []
         finally:
             admin.execute(f"drop owned by {owner}, {reader} cascade; drop role {owner}, {reader}")
+
+
+def test_dbt_builds_in_public_beside_its_sources_and_an_extension(tmp_path):
+    stored = "{{ config(materialized='materialized_view', indexes=[{'columns': ['n']}]) }}"
+    files = {
+        "dbt_project.yml": "{name: t, profile: t}",
+        "models/properties.yml": """
+            sources: [{name: raw, schema: public, tables: [{name: orders}]}]
+            models:
+              - name: keys
+                config: {materialized: table, contract: {enforced: true}}
+                columns: [{name: id, data_type: bigint, constraints: [{type: primary_key}]}]
+              - name: names
+                config: {materialized: table, contract: {enforced: true}}
+                columns:
+                  - {name: name, data_type: text, data_tests: [not_null]}
+                  - name: id
+                    data_type: bigint
+                    constraints: [{type: foreign_key, to: ref('keys'), to_columns: [id]}]
+        """,
+        "models/keys.sql": "select id from {{ source('raw', 'orders') }}",
+        "models/names.sql": "select public.unaccent('é') as name, id from {{ ref('keys') }}",
+        "models/loaded.sql": stored + "select sum(amount) as n from {{ source('raw', 'orders') }}",
+        "models/counted.sql": stored + "select count(*) as n from {{ ref('names') }}",
+    }
+    sections = {
+        "pipelines": {"shop": {"source": "shop", "destination": "lake", "dataset_name": "public"}},
+        "transformations": {"t": {"output": "public", "after": ["shop"]}},
+    }
+    with marts("postgres", tmp_path, files=files, **sections) as shop:
+        found = "select min(name), loaded.n, counted.n from names, loaded, counted group by 2, 3"
+        shop.execute("create extension unaccent")
+        shop.orders(_1=2).ok("run")
+        shop.edit("counted", stored + "select count(*) * 10 as n from {{ ref('names') }}")
+        shop.orders(_2=3).ok("run")
+        assert shop.execute(found) == [("e", 5, 20)]
+        shop.edit("names", "select unaccent('à') as name, id from {{ ref('keys') }} limit 1")
+        shop.ok("preview")
+        assert shop.execute(found) == [("e", 5, 20)]
+        shop.ok("publish")
+        assert shop.execute(found) == [("a", 5, 10)]
+        with pytest.raises(Exception, match="foreign key"):
+            shop.execute("insert into names values ('x', 3)")

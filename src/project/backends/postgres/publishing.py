@@ -53,6 +53,8 @@ class Publishing:
         self.coming: dict[str, Item] = {}
         self.staying: dict[str, list[Column]] = {}
         self.parts: dict[str, list[Part]] = {}
+        # The tables that stay, and have a column dropped or retyped.
+        self.narrowed: list[Item] = []
 
     def run(self, as_tables: Collection[str] = ()) -> None:
         self.cursor.execute(PATIENCE)
@@ -146,6 +148,11 @@ class Publishing:
         if item.kind == "table" and (is_written or is_redefined):
             self._check_untouched(old)
             self.staying[name] = base.columns
+            if _loses(
+                base.columns, item.columns
+            ):  # As dbt retypes one, it drops it with `cascade`.
+                self.narrowed.append(old)
+                self._keep_policies(old)
         elif item.kind in ("sequence", "materialized view"):
             self.staying |= {name: []} if is_written else {}
         elif is_redefined:
@@ -178,8 +185,8 @@ class Publishing:
         return not dependents.are_ours(self.cursor, old)
 
     def _decide_drops(self) -> None:
-        """dbt's `drop … cascade` takes along the views of a table that it rebuilds. They stay."""
-        swept = {*dependents.dependents(self.cursor, self.going.values())}
+        """dbt's `drop … cascade` takes along the views of what it rebuilds. They stay."""
+        swept = {*dependents.dependents(self.cursor, [*self.going.values(), *self.narrowed])}
         swept -= {*self.shadow.note("built")}
         for name, twin in self.twins.items():
             is_spared = name in swept and not twin.is_empty
@@ -213,7 +220,7 @@ class Publishing:
         for table in tables:
             if table not in reshaped:
                 contents.refill(cursor, table.name, str(self.shadow.name_of(table)))
-        self._drop_relations([t for t in reshaped if _loses(self.staying[t.name], t.columns)])
+        self._drop_relations()
         others = [item for item in self.going.values() if item.kind not in RELATIONS]
         self._drop([item for item in others if item.name in self.coming])
         refreshed = [self.real[name] for name in self.staying if self.real[name].kind in VIEWS]
@@ -249,6 +256,8 @@ class Publishing:
         for name, table in describe(cursor, relations=keyed).items():
             self._keep_parts(table)
             surplus += [key for key in table.parts_of("foreign key") if names & {name, key.other}]
+        for table in self.narrowed:
+            surplus += table.parts_of("default", "check", "trigger", "policy")
         catalog.undo_parts(surplus, cursor.execute)
         for table in map(self.real.__getitem__, names):
             if table.is_ours and table.parts_of("trigger"):
@@ -259,16 +268,20 @@ class Publishing:
         kept = [p for p in item.parts if p.topic != "foreign key" or p.other not in self.going]
         self.parts.setdefault(item.name, kept)
 
-    def _drop_relations(self, narrowed: list[Item]) -> None:
+    def _keep_policies(self, table: Item) -> None:
+        """Those that a `cascade` has taken from its twin."""
+        now = replace(table, parts=self.parts[table.name])
+        self.parts[table.name] = now.parts + dependents.access(table, now, "policy")
+
+    def _drop_relations(self) -> None:
         """The views and policies that read them come back."""
         going = [item for item in self.going.values() if item.kind in RELATIONS]
-        views = dependents.dependents(self.cursor, going + [self.real[t.name] for t in narrowed])
+        views = dependents.dependents(self.cursor, going + self.narrowed)
         views = {n: view for n, view in views.items() if not n.startswith(self.shadow.home)}
         for name, table in dependents.guarded(self.cursor, [*going, *views.values()]).items():
             if name not in self.going:
                 self._keep_parts(table)
-                now = replace(table, parts=self.parts[name])
-                self.parts[name] = now.parts + dependents.access(table, now, "policy")
+                self._keep_policies(table)
         for name, view in views.items():
             if name not in self.going and not name.startswith(dependents.DRAFTS):
                 self._keep_parts(view)

@@ -167,6 +167,7 @@ begin
             select id from (
                 select xmin, refobjid from pg_depend where refclassid = 'pg_namespace'::regclass
                 union all select xmin, relnamespace from pg_class
+                union all select xmin, attrelid from pg_attribute where attacl is not null
                 union all select xmin, oid from pg_proc
                 union all select xmin, oid from pg_type
                 union all select xmin, enumtypid from pg_enum
