@@ -18,7 +18,7 @@ ROUTINES = ("function", "procedure", "aggregate")
 # The kinds of `Part`, in the order in which they can be made.
 TOPICS = (
     *("not null", "default", "identity", "parent", "check", "key", "index", "foreign key"),
-    *("trigger", "policy", "grant", "setting", "owner", "tie"),
+    *("trigger", "rule", "policy", "grant", "setting", "owner", "tie"),
 )
 # With no search path, PostgreSQL spells out every name in a definition.
 PLAIN_TEXT = "set local search_path = ''; set local timezone = 'UTC'; set local jit = off"

@@ -143,7 +143,7 @@ cross join lateral (
             end, format('drop trigger if exists %%I on %%s', tgname, name), ''
         from pg_trigger where tgrelid = c.oid and not tgisinternal and tgparentid = 0
 
-        union all select 'trigger', rtrim(pg_get_ruledef(oid), ';'),
+        union all select 'rule', rtrim(pg_get_ruledef(oid), ';'),
             format('drop rule if exists %%I on %%s', rulename, name), ''
         from pg_rewrite where ev_class = c.oid and rulename <> '_RETURN'
 

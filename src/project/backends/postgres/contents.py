@@ -14,8 +14,8 @@ COLUMNS = """
     and not t.attisdropped and t.attgenerated = '' order by t.attnum
 """
 CASCADING = """
-    select conname, conrelid::regclass::text from pg_constraint
-    where confrelid = %s::regclass and confdeltype in ('c', 'n', 'd')
+    select conname, (pg_identify_object('pg_class'::regclass, conrelid, 0)).identity
+    from pg_constraint where confrelid = %s::regclass and confdeltype in ('c', 'n', 'd')
 """
 ROW = "sha256(convert_to(({}.*)::text, 'UTF8'))"
 

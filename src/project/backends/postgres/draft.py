@@ -76,6 +76,7 @@ class PostgresDraft(Draft):
             shadow.add_note("granted", _names(shadow.cursor, writes.granted))
             shadow.swap()
             shadow.take_in({relation.schema for relation in writes.relations})
+            shadow.spare_logs()
 
     def dbt_target(self, schema: str) -> DbtTarget:
         target = super().dbt_target(schema)
@@ -140,7 +141,9 @@ class PostgresDraft(Draft):
         with closing(connect(self.backend.url, self.backend.what)) as connection:
             try:
                 cursor = connection.cursor()
-                cursor.execute(ALONE)
+                # A materialized view may be computed here, as it was in dbt's session.
+                zone = self.backend.dbt_target("").env["PGTZ"]
+                cursor.execute(f"set local timezone = %s; {ALONE}", [zone])
                 yield Shadow(cursor, self.home)
                 if commits:
                     connection.commit()

@@ -30,7 +30,8 @@ from project.errors import RunError
 # Shorter than PostgreSQL's `deadlock_timeout`, so that we give way, and no reader is cancelled.
 PATIENCE = "set local lock_timeout = '300ms'; set local check_function_bodies = off"
 KEYED = """
-    select distinct conrelid::regclass::text from pg_constraint join pg_class c on c.oid = conrelid
+    select distinct (pg_identify_object(c.tableoid, c.oid, 0)).identity
+    from pg_constraint join pg_class c on c.oid = conrelid
     where contype = 'f' and array[conrelid, confrelid] && %s::oid[]
     and pg_has_role(relowner, 'usage')
 """
@@ -92,7 +93,6 @@ class Publishing:
             elif item.oid in filled:
                 self.states[name] = contents.digest(cursor, name)
         shadow.swap_back()
-        cursor.execute(catalog.PLAIN_TEXT)
         quoted = "select quote_ident(%s)"
         names_now = {aside: value(cursor, quoted, name) for name, aside in schemas.items()}
         names_now |= {f"{shadow.home}.{name.partition('.')[2]}": name for name in LISTINGS}
@@ -116,7 +116,8 @@ class Publishing:
                 )
             old.create = item.create
         if growing:
-            self.cursor.execute(f"commit; begin; {PATIENCE}; {catalog.PLAIN_TEXT}")
+            zone = value(self.cursor, "show timezone")
+            self.cursor.execute(f"commit; begin; {PATIENCE}; set local timezone = %s", [zone])
 
     def _serves(self, item: Item) -> bool:
         """Whether a relation in `only` cannot do without it."""
@@ -256,6 +257,7 @@ class Publishing:
         for name, table in describe(cursor, relations=keyed).items():
             self._keep_parts(table)
             surplus += [key for key in table.parts_of("foreign key") if names & {name, key.other}]
+        surplus += [p for n in names if self.real[n].is_ours for p in self.real[n].parts_of("rule")]
         for table in self.narrowed:
             surplus += table.parts_of("default", "check", "trigger", "policy")
         catalog.undo_parts(surplus, cursor.execute)

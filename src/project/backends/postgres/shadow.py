@@ -143,6 +143,14 @@ class Shadow:
         for view in views:
             cursor.execute(view.create)
 
+    def spare_logs(self) -> None:
+        """What this transaction has written outside the draft is an event trigger's log of DDL."""
+        self.cursor.execute(
+            f"update {self.home}.notes set logs = array(select id from {self.home}.published"
+            " join pg_locks on relation = id where pid = pg_backend_pid()"
+            " and mode = 'RowExclusiveLock')"
+        )
+
     def _check_rights(self, names: set[str]) -> None:
         sql = """select quote_ident(nspname), nspowner::regrole::text, quote_ident(current_user)
             from pg_namespace where nspname = any(%s) and not pg_has_role(nspowner, 'usage')"""
@@ -237,7 +245,7 @@ class Shadow:
         in_the_way = [
             part
             for table in describe(cursor, relations=tables).values()
-            for part in table.parts_of("check", "foreign key", "trigger", "policy")
+            for part in table.parts_of("check", "foreign key", "trigger", "rule", "policy")
         ]
         catalog.undo_parts(in_the_way, cursor.execute)
         for twin in twins:
@@ -297,7 +305,7 @@ def _twin_parts(original: Item, made: dict[str, Item]) -> list[Part]:
     if original.is_ours:
         return parts
     # Publishing cannot hold back another role's triggers, so they fire then, and only then.
-    return [_counting_on(part) for part in parts if part.topic not in ("trigger", "owner")]
+    return [_counting_on(part) for part in parts if part.topic not in ("trigger", "rule", "owner")]
 
 
 def _counting_on(part: Part) -> Part:

@@ -6,7 +6,7 @@ grant usage on schema home to public;  -- For a role that a hook takes on. No ta
 -- One row. `left_aside` has the names that only a published schema holds.
 create unlogged table home.notes as select null::text as token, 'published' as showing,
     '{}'::text[] as built, '{}'::text[] as granted, '{}'::text[] as left_aside,
-    '{}'::text[] as postponed;
+    '{}'::text[] as postponed, '{}'::oid[] as logs;
 
 -- Between transactions, the draft of schema `name` is called `hidden`, and nobody else may use it.
 -- Within one, the published schema is called `aside`.
@@ -159,7 +159,7 @@ begin
     end loop;
 
     -- Any rolled-back transaction may leave a gap in a published sequence, and so may a draft.
-    written := array(select unnest(written)
+    written := array(select unnest(written) except select unnest(logs) from home.notes
         except select seqrelid from pg_sequence where seqrelid = any(used));
     written := written || array(select relnamespace from pg_class where oid = any(written));
     if searches then
