@@ -1,7 +1,15 @@
 """Iceberg tables that dlt loads, and that dbt and queries work on through a Trino cluster."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    closing,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -117,14 +125,23 @@ class Trino(Iceberg):
         if "jwt_token" in server:
             server["auth"] = auth.JWTAuthentication(server.pop("jwt_token"))
         server["verify"] = server.pop("cert", True)
-        with closing(dbapi.connect(**server, schema=schema, timezone="UTC")) as connection:
-            yield TrinoReader(connection, schema, self.what)
+        connection = dbapi.connect(**server, schema=schema, timezone="UTC")
+        of_files = partial(super().reader, dataset)
+        with closing(connection), ExitStack() as stack:
+            records = cache(lambda: stack.enter_context(of_files()))
+            yield TrinoReader(connection, schema, self.what, records)
 
 
 class TrinoReader(CursorReader):
-    def __init__(self, connection: "dbapi.Connection", schema: str, what: str) -> None:
+    def __init__(
+        self, connection: "dbapi.Connection", schema: str, what: str, records: Callable[[], Reader]
+    ) -> None:
         super().__init__(schema, "trino")
-        self.connection, self.what = connection, what
+        self.connection, self.what, self._records = connection, what, records
+
+    def records(self) -> Reader:
+        """dlt keeps them as JSON files, which are in no catalog."""
+        return self._records()
 
     def tables(self) -> list[str]:
         """A REST catalog lists `_rejected` as `dlt_rejected`."""

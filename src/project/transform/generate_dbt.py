@@ -109,8 +109,11 @@ def _tables(step: Transformation, dataset: str) -> Iterator[SourceTable]:
         if step.cache:
             names = {there: here[0] for there, here in step.cache.wanted(dataset, reader).items()}
         columns = {table: reader.columns(table).names for table in names}
-        loaded = f"select distinct schema_name from {LOADS}"
-        stored = reader.query(loaded).read_all()[0].to_pylist() if LOADS in found else []
+        loaded, stored = f"select distinct schema_name from {LOADS}", []
+        if (records := reader.records()).find(LOADS):
+            stored = records.query(loaded).read_all()[0].to_pylist()
+            if not step.cache and LOADS not in names:  # dbt will see it.
+                names[LOADS], columns[LOADS] = LOADS, []
     with home.lock():
         place = home.destination(), home.schema_name(dataset)
         schemas = [dlt.dataset(*place, schema=name).schema for name in stored]

@@ -69,6 +69,10 @@ class Reader(ABC):
     def limit_memory(self, columns: int) -> None:  # noqa: B027
         """Before a table of that many columns is read whole, if the database runs in here."""
 
+    def records(self) -> "Reader":
+        """A reader of this dataset that sees dlt's own tables, such as `_dlt_loads`."""
+        return self
+
     def views(self) -> dict[str, str]:
         """The definitions of this dataset's views."""
         schema = exp.Literal.string(self.schema.lower()).sql(self.dialect)

@@ -65,7 +65,7 @@ def _add_tables(graph: Lineage, context: Context, dataset: str, reader: Reader) 
                 name.lower() for name in reader.columns(table).names
             ]
     writers = [each for each in context.manifest.pipelines.values() if each.dataset_name == dataset]
-    schemas = stored_schemas(reader) if writers else {}
+    schemas = stored_schemas(reader.records()) if writers else {}
     for pipeline in writers if schemas else ():
         for name, hints in schemas.get(schema_name_of(context, pipeline), {}).items():
             if (place := Place.of(dataset, name)) in graph.columns:

@@ -75,7 +75,9 @@ class Sources:
 
         def hints(source: Relation) -> TTableSchema:
             reader, name = locate(source)
-            known = (each for tables in schemas(reader).values() for each in tables.items())
+            known = (
+                each for tables in schemas(reader.records()).values() for each in tables.items()
+            )
             return next((h for n, h in known if n.lower() == name.lower()), TTableSchema())
 
         def find(relation: Relation) -> Table | None:
@@ -101,11 +103,12 @@ class Sources:
 
     def has_open_load(self, model: Node) -> bool:
         """Whether a table has rows that the model takes only once their load is complete."""
-        newest = {source: self.mark(source).load_id for source in self.read_by(model)}
-        return any(
-            id and (loads := self._loads(source)) and not loads.has(f"load_id = '{id}'")
-            for source, id in newest.items()
-        )
+        for source, table in self.read_by(model).items():
+            records, newest = table.reader.records(), self.mark(source).load_id
+            loads = records.find(LOADS) if newest else None
+            if loads and not Table(records, loads).has(f"load_id = '{newest}'"):
+                return True
+        return False
 
     def must_rebuild(self, model: Node, marks: dict[str, Mark]) -> str | None:
         """Why new loads alone may not make it equal to a fresh build.
