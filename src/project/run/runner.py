@@ -11,7 +11,6 @@ from project.backends import backend
 from project.environment.context import Context
 from project.environment.failures import causes, explain
 from project.errors import Interrupted, RunError
-from project.frames import roomy
 from project.manifest.resolved import Step
 from project.masking import mask
 from project.outcome import Kind, Outcome
@@ -43,7 +42,6 @@ def run_step(context: Context, kind: Kind, name: str, work: Work) -> Outcome:
     return outcome
 
 
-@roomy
 def measured(context: Context, kind: Kind, name: str, work: Work) -> Outcome:
     outcome = Outcome(kind, name)
     started = time.perf_counter()
