@@ -77,6 +77,32 @@ def test_keys_and_versions_compare_by_value(tmp_path, kind):
         assert current(store, "prices", "id", "price") == history
 
 
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "ducklake-postgres"])
+def test_a_version_with_nested_rows_is_known_by_its_values(tmp_path, kind):
+    def order(number, total, weights):
+        lines = [{"n": n, "parts": [{"weight": weight}]} for n, weight in enumerate(weights)]
+        return {"id": number, "total": total, "lines": lines}
+
+    steady = order(0, 0.5, [0.5])
+    with open_store(kind, tmp_path, {"orders": merged("scd2")}) as store:
+        store.load(orders=[steady, *(order(n, 5, [1, 2]) for n in range(1, 6))])
+        respelled = [order(1, 5.0, [1, 2]), order(2, 5, [1.0, 2.0])]
+        changed = [order(3, 5.0, [2, 1]), order(4, 5.0, [1]), order(5, 6, [1, 2])]
+        store.load(orders=[steady, *respelled, *changed])
+
+        closed = [(n, False) for n in (3, 4, 5)]
+        assert current(store, "orders", "id") == sorted([*closed, *((n, True) for n in range(6))])
+        below = {}
+        for name in ("orders__lines__parts", "orders__lines"):
+            for row in sorted(store.read(name, own=True), key=lambda row: row["_dlt_list_idx"]):
+                weights = below.pop(row["_dlt_id"], None) or [row["weight"]]
+                below.setdefault(row["_dlt_parent_id"], []).extend(weights)
+        rows = store.read("orders", own=True)
+        assert below.keys() == {row["_dlt_id"] for row in rows}
+        now = {row["id"]: below[row["_dlt_id"]] for row in rows if not row["_dlt_valid_to"]}
+        assert now == {0: [0.5], 1: [1, 2], 2: [1, 2], 3: [2, 1], 4: [1], 5: [1, 2]}
+
+
 def test_a_row_at_the_cursor_is_known_after_its_columns_widen(tmp_path):
     append = {"write_disposition": "append", "incremental": {"cursor_path": "u"}}
     tables = {

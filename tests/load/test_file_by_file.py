@@ -1,16 +1,14 @@
 """SQLite stands for the SQL destinations on which dlt commits file by file."""
 
 import shutil
-from itertools import product
 
 import pytest
 from dlt.common.destination.exceptions import DestinationTerminalException
-from dlt.destinations.impl.sqlalchemy.load_jobs import SqlalchemyJsonLInsertJob as Job
 from dlt.destinations.impl.sqlalchemy.sqlalchemy_job_client import SqlalchemyJobClient
 from dlt.load import Load
 from support.loads import Shop, batch
 
-from project import RunError
+from project.backends.commit.journal import SqlJournal
 from project.backends.sqlalchemy.client import InsertJob
 
 
@@ -23,14 +21,14 @@ def shop(tmp_path, monkeypatch):
 
 def break_off(shop, monkeypatch, rows, *options, at=None):
     """A load that fails once all its tables are in, but for the table `at`."""
-    run = Job.run
+    run = InsertJob.run
 
     def refuse(*_):
         raise DestinationTerminalException("refused")
 
     with monkeypatch.context() as patch:
         patch.setattr(SqlalchemyJobClient, "complete_load", refuse)
-        patch.setattr(Job, "run", lambda job: None if job.load_table_name == at else run(job))
+        patch.setattr(InsertJob, "run", lambda job: None if job.load_table_name == at else run(job))
         shop.fail(rows, *options)
 
 
@@ -40,13 +38,12 @@ def stored(shop):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("way", "at"), [*product(["dropped", "lost"], [None, "append_nesteds__tags"]), ("kept", None)]
-)
+@pytest.mark.parametrize("way", ["dropped", "lost", "kept"])
+@pytest.mark.parametrize("at", ["append_nesteds", "append_nesteds__tags", "_dlt_pipeline_state"])
 def test_a_half_loaded_package_doubles_nothing(shop, monkeypatch, way, at):
     shop.load(batch(1))
     break_off(shop, monkeypatch, batch(1, 2), at=at)
-    assert shop.ids("append_nesteds") == [1, 2]
+    assert stored(shop) != ([1], 2)
     if way == "dropped":
         shop.ok("pipeline", "shop", "drop-pending-packages", "--yes")
         assert stored(shop) == ([1], 2)
@@ -125,21 +122,19 @@ def test_a_package_that_another_machine_took_back_is_not_finished(shop, monkeypa
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("way", ["dropped", "lost"])
-def test_an_abandoned_refresh_must_be_repeated(shop, monkeypatch, way):
+def test_a_load_that_another_machine_undoes_while_it_runs_does_not_end(shop, monkeypatch):
     shop.load(batch(1))
-    break_off(shop, monkeypatch, batch(1, 2), "--full-refresh", at="append_nesteds")
-    if way == "dropped":
-        shop.ok("pipeline", "shop", "drop-pending-packages", "--yes")
-    else:
-        shutil.rmtree(shop.root / "_data/dev/pipelines")
+    confirm = SqlJournal.confirm
 
-    assert "run --full-refresh" in shop.fail(batch(1, 2)).stderr
-    with pytest.raises(RunError, match="did not end"):
-        shop.api().dataset("raw").save("append_nesteds", [{"id": 9}])
-    shop.load(batch(1, 2), "--full-refresh")
-    shop.load(batch(1, 2, 3))
-    assert stored(shop) == ([1, 2, 3], 6)
+    def overtaken(journal, intent):
+        journal.settle()
+        confirm(journal, intent)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(SqlJournal, "confirm", overtaken)
+        assert "has undone this load" in shop.fail(batch(1, 2)).stderr
+    shop.load(batch(1, 2))
+    assert stored(shop) == ([1, 2], 4)
 
 
 @pytest.mark.slow

@@ -51,6 +51,7 @@ class Loader:
     def catch_up(self) -> None:
         """Finish what an earlier run left, and take the destination's state as the truth."""
         self._announce("reading the state")
+        self._retrying("sync", self.packages.recover)
         if self._retrying("sync", self.packages.can_finish):
             self._announce("finishing an earlier load")
             finished = self._commit()

@@ -23,7 +23,6 @@ from project.environment.patches.working_folder import (
     remove,
 )
 from project.errors import RunError
-from project.load import recovery
 from project.load.trace import mask_job_messages
 from project.rows.plan import LoadPlan
 
@@ -52,6 +51,10 @@ class Packages:
         normalized = self.pipeline.list_normalized_load_packages()
         return sorted({*normalized, *self.pipeline.list_extracted_load_packages()})
 
+    def recover(self) -> None:
+        """Undo what an abandoned load has left, before anything is decided from the tables."""
+        self._when_free(self.committer.recover)
+
     def can_finish(self) -> bool:
         """Whether a package is pending that starts where the destination's cursors now stand.
 
@@ -67,8 +70,6 @@ class Packages:
             return True
         if (start := self.folder.state_before(pending[0])) is None:
             return False
-        if self._when_free(lambda: self.committer.is_taken_back(pending[0])):
-            return False
         stored, _ = self._when_free(self._read_destination)
         return start.get("sources", {}) == stored.get("sources", {})
 
@@ -76,7 +77,7 @@ class Packages:
         """Make the state and schemas those of the destination. Drops what is still pending."""
         if anew or self.pending() or (self.keeps_state and not self._is_current()):
             dataset = self.pipeline.dataset_name
-            recovery.take_back_pending(self.committer)
+            self._undo_pending()
             # Without this file dlt starts afresh, so a half-deleted folder is never used.
             self.folder.state_file.unlink(missing_ok=True)
             self.pipeline.drop()
@@ -86,12 +87,13 @@ class Packages:
 
     def drop_pending(self) -> None:
         """Rewinds the cursors too: a package carries the state from before its extraction."""
-        recovery.take_back_pending(self.committer)
+        self._undo_pending()
         self.pipeline.abort_packages()
 
     def refuse_after_unfinished_refresh(self, schema: dlt.Schema) -> None:
         """The tables may be those of the refresh, and the cursors those from before it."""
-        if self.keeps_state and recovery.refresh_is_unfinished(self.committer, schema):
+        journal = self.committer.journal()
+        if self.keeps_state and journal and journal.has_broken_refresh(schema):
             raise RunError(
                 f"a full refresh or a drop of source '{schema.name}' began and did not end, so its "
                 "cursors no longer fit its tables",
@@ -113,7 +115,6 @@ class Packages:
         for load_id in waiting:
             plan = LoadPlan.of(self.pipeline.get_load_package_state(load_id))
             logging.getLogger("project").debug("The plan of load %s:\n%s", load_id, plan)
-        recovery.take_back_lost(self.committer)
         try:
             with _stopping_on_signals():
                 return self._when_free(self.committer.apply)
@@ -148,6 +149,10 @@ class Packages:
                     )
             failure.hint = "\n".join(filter(None, [failure.hint, way_out]))
             raise failure from None
+
+    def _undo_pending(self) -> None:
+        if self.folder.begun():
+            self.recover()
 
     def _is_current(self) -> bool:
         if not self.pipeline.default_schema_name:

@@ -148,22 +148,6 @@ def test_a_failed_replace_or_refresh_leaves_the_old_rows(kind, tmp_path, monkeyp
         shop.ok("pipeline", "shop", "drop-pending-packages", "--yes")
 
 
-def test_a_refresh_whose_machine_was_lost_must_be_repeated(tmp_path, monkeypatch):
-    shop = Shop(tmp_path, {"type": "delta"}, {"events": CURSOR, "users": CURSOR})
-    shop.load(events=[{"id": 1}], users=[{"id": 1}])
-    rows = [{"id": 1}, {"id": 2}]
-    with monkeypatch.context() as patch:
-        fail_at(patch, "users")
-        shop.give(events=rows, users=rows).cli("pipeline", "shop", "run", "--full-refresh")
-    assert shop.select("select id from events", "select id from users") == [[(1,), (2,)], [(1,)]]
-    shutil.rmtree(tmp_path / "_data/dev/pipelines")
-
-    assert "run --full-refresh" in shop.cli("run").stderr
-    shop.ok("pipeline", "shop", "run", "--full-refresh")
-    shop.ok("run")
-    assert shop.select("select id from events", "select id from users") == [[(1,), (2,)]] * 2
-
-
 KILLER = """
 import os, signal
 from project.backends.tables.changes import Change

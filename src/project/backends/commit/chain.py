@@ -24,7 +24,9 @@ def as_stated(table: PreparedTableSchema) -> TTableSchema:
 
 def having(table: PreparedTableSchema, hint: str) -> list[str]:
     """The names of the columns that have the hint."""
-    return get_columns_names_with_prop(as_stated(table), hint)
+    found = get_columns_names_with_prop(as_stated(table), hint)
+    # In an scd2 table the id repeats, so dlt marks it only as the version.
+    return having(table, "x-row-version") if hint == "row_key" and not found else found
 
 
 def hinted(sql: SqlClient, table: PreparedTableSchema, hint: str) -> str:

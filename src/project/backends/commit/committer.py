@@ -1,24 +1,16 @@
-"""What every way of committing a load does. `load/recovery.py` is written on this alone."""
+"""What every way of committing a load does."""
 
-from collections.abc import Iterable
 from contextlib import nullcontext
-from datetime import datetime
-from typing import ClassVar, NamedTuple, cast
+from typing import ClassVar, cast
 
 import dlt
 from dlt.common.destination.client import JobClientBase
 
 from project.backends.commit.client import AtomicClient
 from project.backends.commit.deletes import MANY_VALUES
+from project.backends.commit.intent import Journal
 from project.backends.commit.stored import Lock, SqlRows
 from project.rows.stored import Abilities, StoredRows
-
-
-class SchemaTimes(NamedTuple):
-    """When a schema's oldest stored version was written, and when its newest loads ended."""
-
-    first_version: datetime | None = None
-    load_ends: Iterable[datetime] = ()
 
 
 class Committer:
@@ -28,8 +20,6 @@ class Committer:
     """
 
     abilities: ClassVar[Abilities] = Abilities()
-    # Whether `unfinished_load` knows of a load before any of its rows is stored.
-    announces_loads: ClassVar[bool] = False
 
     def __init__(self, pipeline: dlt.Pipeline, lock: Lock = nullcontext) -> None:
         self.pipeline, self.lock = pipeline, lock
@@ -41,20 +31,19 @@ class Committer:
         """Returns the ids of the loads. After a failure, it can be repeated."""
         return list(self.pipeline.load().loads_ids)
 
+    def journal(self) -> Journal | None:
+        """None where a load leaves nothing behind, or nothing that could be found."""
+        return None
+
+    def recover(self) -> None:
+        """Undo the load that the pipeline began on any machine and did not end."""
+        if journal := self.journal():
+            with self.lock():
+                journal.settle()
+
     def unfinished_load(self) -> str:
-        """The last load that the pipeline began on any machine, if it is only partly stored."""
-        return ""
-
-    def is_taken_back(self, load_id: str) -> bool:
-        """Whether another machine has deleted a pending load's rows, as a later load does first."""
-        return self.unfinished_load() > load_id
-
-    def take_back(self, load_id: str, schema: dlt.Schema) -> None:
-        """Delete the rows that a load appended to the schema's tables, unless it has ended."""
-
-    def schema_times(self, schema: dlt.Schema) -> SchemaTimes:
-        """Needed only where a refresh can stop half-way."""
-        return SchemaTimes()
+        intent = (journal := self.journal()) and journal.read()
+        return intent.load_id if intent else ""
 
     def client(self, schema: dlt.Schema) -> JobClientBase:
         """dlt's job client, for a schema that the pipeline need not have yet."""
@@ -63,7 +52,7 @@ class Committer:
 
 
 class OneTransaction(Committer):
-    """For a destination that `atomic` made. It leaves nothing to take back."""
+    """For a destination that `atomic` made. It leaves nothing to undo."""
 
     abilities = Abilities(atomic=True, can_widen=True, takes_rows_back=True, can_delete=True)
 

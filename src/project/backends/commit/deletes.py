@@ -3,7 +3,7 @@
 No statement nests one subquery in another, which Databricks refuses in a DELETE.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from dlt.common.destination import PreparedTableSchema
 from dlt.common.utils import chunks
@@ -45,13 +45,6 @@ def delete_overlap(
     )
     loads = _own_loads(client, root, owners) if overlap.loads is None else overlap.loads
     _delete_of_loads(client, chain, loads, f"{row} IN ({staged})")
-
-
-def delete_unfinished(client: SqlJobClientBase, chain: Chain, load_id: str) -> None:
-    """Delete the rows of a load, unless it has ended after all."""
-    marked = chain and client.schema.naming.normalize_path("_dlt_load_id") in chain[0]["columns"]
-    if marked and not has_ended(client, load_id):
-        _delete_of_loads(client, chain, [load_id], "1 = 1")
 
 
 def has_ended(client: SqlJobClientBase, load_id: str) -> bool:
@@ -101,7 +94,18 @@ def _delete_of_loads(
 def _delete(
     client: SqlJobClientBase, chain: Chain, condition: str, values: Sequence[str] = ()
 ) -> None:
-    """`condition` is about the root's rows, and has `{row}` before each of its columns."""
+    for table, where in rows_picked(client, chain, condition):
+        name = client.sql_client.make_qualified_table_name(name_of(table))
+        client.sql_client.execute_sql(f"DELETE FROM {name} WHERE {where}", *values)
+
+
+def rows_picked(
+    client: SqlJobClientBase, chain: Chain, condition: str
+) -> Iterator[tuple[PreparedTableSchema, str]]:
+    """Each table, the deepest first, with a WHERE clause for its part of some rows of the root.
+
+    `condition` is about the root's rows, and has `{row}` before each of its columns.
+    """
     tables, sql = {name_of(table): table for table in chain}, client.sql_client
     named = sql.make_qualified_table_name
     for table in reversed(chain[1:]):
@@ -113,10 +117,8 @@ def _delete(
             parents += f" JOIN {named(name_of(above))} t{depth}"
             parents += f" ON t{depth}.{hinted(sql, above, 'row_key')} = t{depth - 1}.{link}"
         parents += f" WHERE {condition.replace('{row}', f't{depth}.')}"
-        link = hinted(sql, table, "parent_key")
-        sql.execute_sql(f"DELETE FROM {named(name_of(table))} WHERE {link} IN ({parents})", *values)
-    root = named(name_of(chain[0]))
-    sql.execute_sql(f"DELETE FROM {root} WHERE {condition.replace('{row}', '')}", *values)
+        yield table, f"{hinted(sql, table, 'parent_key')} IN ({parents})"
+    yield chain[0], condition.replace("{row}", "")
 
 
 def marks(values: Sequence[str]) -> str:

@@ -17,6 +17,7 @@ from dlt.destinations.sql_jobs import SqlMergeFollowupJob
 
 from project.backends.commit import merges
 from project.backends.commit.chain import Chain, as_stated, having, name_of
+from project.backends.commit.versions import take_stored_ids
 from project.environment.patches.sql_clients import SqlClient
 
 T = TypeVar("T")
@@ -63,6 +64,8 @@ class Engine:
         )
 
     def merge_statements(self, chain: Chain) -> list[str]:
+        if chain[1:] and merges.is_known_by_content(chain[0]):
+            take_stored_ids(self.client, chain, like_postgres=True)
         return [*merges.align_ids(chain, self.sql), *self.merge_job().generate_sql(chain, self.sql)]
 
     def keeping_views(self, tables: Iterable[str]) -> AbstractContextManager[None]:

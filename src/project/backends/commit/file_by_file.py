@@ -1,20 +1,28 @@
-"""dlt's own commit to a SQL destination, a file at a time, with a plan's deletes before it."""
+"""dlt's own commit to a SQL destination, a file at a time, after an intent and a plan's deletes."""
 
-from contextlib import suppress
-from datetime import datetime
+from collections.abc import Callable, Iterable, Sequence
 from typing import cast
 
 import dlt
-from dlt.common.schema.utils import get_nested_tables
-from dlt.destinations.exceptions import DatabaseUndefinedRelation
+from dlt.common.configuration.container import Container
+from dlt.common.destination import PreparedTableSchema
+from dlt.common.schema.utils import get_nested_tables, get_root_table, has_table_seen_data
+from dlt.common.storages.load_package import LoadPackageStateInjectableContext
+from dlt.common.utils import chunks
 from dlt.destinations.job_client_impl import SqlJobClientBase
 
+from project.backends.commit import older
 from project.backends.commit.chain import Chain, name_of
-from project.backends.commit.committer import Committer, SchemaTimes
-from project.backends.commit.deletes import delete_listed, delete_unfinished, escaped, has_ended
-from project.backends.commit.inserted import is_inserted
+from project.backends.commit.committer import Committer
+from project.backends.commit.deletes import FEW_VALUES, delete_listed, escaped, marks
+from project.backends.commit.intent import Intent, outline
+from project.backends.commit.journal import SqlJournal
+from project.backends.commit.merges import is_known_by_content
 from project.backends.commit.stored import SqlRows
-from project.environment.patches.started_jobs import StartedJobs
+from project.backends.commit.undo_log import UndoLog
+from project.backends.commit.versions import take_stored_ids
+from project.environment.patches.load_steps import LoadSteps, watching_loads
+from project.environment.patches.working_folder import WorkingFolder
 from project.rows.plan import LoadPlan
 from project.rows.stored import Abilities, StoredRows
 
@@ -28,81 +36,98 @@ class FileByFile(Committer):
     def stored_rows(self, schema: dlt.Schema) -> StoredRows:
         return SqlRows(self.abilities, self.client(schema), self.lock)
 
+    def journal(self, schema: dlt.Schema | None = None) -> SqlJournal:
+        schema = schema or self.pipeline.destination_client().schema
+        return SqlJournal(self.pipeline.pipeline_name, self.client, schema)
+
+    def recover(self) -> None:
+        """A package that has begun starts again: dlt cannot tell which of its files are in."""
+        if not self.abilities.can_delete:
+            return
+        super().recover()
+        folder = WorkingFolder(self.pipeline.working_dir)
+        for load_id in folder.begun():
+            journal = self.journal(schema := self.pipeline.get_load_package_info(load_id).schema)
+            if not journal.has_ended(load_id):
+                # It may have no note, or have gone on after another machine undid it.
+                journal.undo(Intent(load_id, schema.name, list(older.appended(schema))))
+                folder.rewind(load_id)
+
     def apply(self) -> list[str]:
         client = self.pipeline.destination_client()
         # By default dlt empties a table first and fills it later.
         supported = client.capabilities.supported_replace_strategies or ()
         if not client.config.get("replace_strategy") and "insert-from-staging" in supported:
             self.pipeline.destination.config_params["replace_strategy"] = "insert-from-staging"
-        for load_id in self.pipeline.list_normalized_load_packages():
-            self._delete_planned(load_id)
-            self._note_inserted(load_id)
-        return super().apply()
-
-    def unfinished_load(self) -> str:
-        """That of the newest state. Older ones do not count: `_dlt_loads` may have been pruned."""
-        client = self._own_client()
-        with client, suppress(DatabaseUndefinedRelation):
-            found = client.sql_client.execute_sql(
-                f"SELECT MAX({escaped(client, '_dlt_load_id')})"
-                f" FROM {_table(client, client.schema.state_table_name)}"
-                f" WHERE {escaped(client, 'pipeline_name')} = %s",
-                self.pipeline.pipeline_name,
-            )
-            if (newest := found and found[0][0]) and not has_ended(client, newest):
-                return newest
-        return ""
-
-    def take_back(self, load_id: str, schema: dlt.Schema) -> None:
-        appended = [t for t in schema.data_tables() if t.get("write_disposition") == "append"]
-        client = self._own_client(schema.name)
-        with client, suppress(DatabaseUndefinedRelation):
-            for root in (name_of(table) for table in appended if not table.get("parent")):
-                delete_unfinished(client, _stored_chain(client, root), load_id)
-
-    def schema_times(self, schema: dlt.Schema) -> SchemaTimes:
-        def time(function: str, table: str) -> datetime | None:
-            found = client.sql_client.execute_sql(
-                f"SELECT {function}({escaped(client, 'inserted_at')}) FROM {_table(client, table)}"
-                f" WHERE {escaped(client, 'schema_name')} = %s",
-                schema.name,
-            )
-            return found[0][0] if found else None
-
-        with suppress(DatabaseUndefinedRelation), self.client(schema) as client:
-            last = time("MAX", schema.loads_table_name)
-            return SchemaTimes(time("MIN", schema.version_table_name), [last] if last else [])
-        return SchemaTimes()
-
-    def _delete_planned(self, load_id: str) -> None:
-        """It spares the package's own rows, so it can be repeated."""
-        plan = LoadPlan.of(self.pipeline.get_load_package_state(load_id))
-        if plan.deleted_rows:
-            schema = self.pipeline.get_load_package_info(load_id).schema_name
-            with self._own_client(schema) as client:
-                for table, listed in plan.deleted_rows.items():
-                    chain = _stored_chain(client, table)
-                    delete_listed(client, chain, listed, plan.owners(table, schema))
-
-    def _note_inserted(self, load_id: str) -> None:
-        """A run may die between a file's insert and dlt's note of it."""
-        started = StartedJobs(self.pipeline, load_id)
-        for file in started.without_note():
-            schema = self.pipeline.get_load_package_info(load_id).schema_name
-            if is_inserted(self._own_client(schema), load_id, file):
-                started.note_completed(file)
-
-    def _own_client(self, schema: str = "") -> SqlJobClientBase:
-        return cast(SqlJobClientBase, self.pipeline.destination_client(schema))
+        if not self.abilities.can_delete:
+            return super().apply()
+        self.recover()
+        with watching_loads(self.pipeline.destination, _NotedLoad(self)):
+            return super().apply()
 
 
-def _stored_chain(client: SqlJobClientBase, root: str) -> Chain:
-    if root not in client.schema.tables:
-        return []
-    nested = cast(Chain, get_nested_tables(client.schema.tables, root))
-    stored = dict(client.get_storage_tables([name_of(table) for table in nested]))
-    return [table for table in nested if stored[name_of(table)]] if stored[root] else []
+class _NotedLoad(LoadSteps):
+    def __init__(self, committer: FileByFile) -> None:
+        self.committer, self.pipeline = committer, committer.pipeline.pipeline_name
+        self.intent: Intent | None = None
+
+    def before_changes(self, schema: dlt.Schema, with_files: Iterable[str]) -> None:
+        package = Container()[LoadPackageStateInjectableContext]
+        plan, client = LoadPlan.of(package.state), self.committer.client(schema)
+        deletes = {root: rows for root, rows in plan.deleted_rows.items() if root in schema.tables}
+        loaded = {name_of(get_root_table(schema.tables, name)) for name in with_files}
+        chains = {root: _chain(client, root) for root in sorted({*loaded, *deletes})}
+
+        def written_by(disposition: str) -> list[str]:
+            return [
+                root
+                for root in sorted(loaded)
+                if chains[root][0]["write_disposition"] == disposition
+            ]
+
+        def tables_of(roots: Iterable[str]) -> list[str]:
+            return [name_of(table) for root in roots for table in chains[root]]
+
+        replaced = {*tables_of(written_by("replace")), *plan.dropped_tables, *plan.emptied_tables}
+        self.intent = intent = Intent(
+            package.load_id,
+            schema.name,
+            list(map(outline, chains.values())),
+            replaced=sorted(replaced),
+            dropped=sorted(plan.dropped_tables),
+            version=schema.stored_version_hash,
+        )
+        self.committer.journal(schema).announce(intent, tables_of([*written_by("merge"), *deletes]))
+        for root, listed in deletes.items():
+            chain = [table for table in chains[root] if intent.before.get(name_of(table))]
+            if chain and listed.column in intent.before[root]:
+                with client:
+                    log, column = (
+                        UndoLog(client, self.pipeline, intent),
+                        escaped(client, listed.column),
+                    )
+                    for values in chunks(listed.values, FEW_VALUES):
+                        log.save(chain, f"{{row}}{column} IN ({marks(values)})", values)
+                    delete_listed(client, chain, listed, plan.owners(root, schema.name))
+
+    def before_merge(self, schema: dlt.Schema, chain: Sequence[PreparedTableSchema]) -> None:
+        assert self.intent
+        with self.committer.client(schema) as client:
+            if is_known_by_content(chain[0]):
+                take_stored_ids(client, list(chain))
+            UndoLog(client, self.pipeline, self.intent).save_merged(list(chain))
+
+    def around_end(self, schema: dlt.Schema, end: Callable[[], None]) -> None:
+        """With no intent, the load had ended already when its run died."""
+        intent, self.intent = self.intent, None
+        if intent:
+            journal = self.committer.journal(schema)
+            journal.confirm(intent)
+            end()
+            journal.finish(intent)
 
 
-def _table(client: SqlJobClientBase, name: str) -> str:
-    return client.sql_client.make_qualified_table_name(name)
+def _chain(client: SqlJobClientBase, root: str) -> Chain:
+    top, *nested = get_nested_tables(client.schema.tables, root)
+    tables = [top, *filter(has_table_seen_data, nested)]
+    return [client.prepare_load_table(name_of(table)) for table in tables]

@@ -13,14 +13,23 @@ from project.environment.patches.sql_clients import SqlClient
 
 
 def is_known_by_content(table: PreparedTableSchema) -> bool:
-    """Whether a row's id is the hash by which scd2 knows it again."""
+    """Whether a row's id, or that of its root, is the hash by which scd2 knows it again."""
     is_own = [name.lower() for name in having(table, "x-row-version")[:1]] == ["_dlt_id"]
-    return table.get("x-merge-strategy") == "scd2" and is_own
+    return table.get("x-merge-strategy") == "scd2" and (is_own or "parent" in table)
 
 
 def content_columns(table: PreparedTableSchema) -> list[str]:
     times = utils.get_validity_column_names(as_stated(table))
     return [name for name in data_columns(table) if name not in times]
+
+
+def is_current(sql: SqlClient, root: PreparedTableSchema) -> str:
+    """The condition on an scd2 table, with `{row}` before its column."""
+    end, caps = hinted(sql, root, "x-valid-to"), sql.capabilities
+    if not (mark := utils.get_active_record_timestamp(as_stated(root))):
+        return f"{{row}}{end} IS NULL"
+    spell = caps.format_datetime_literal or format_datetime_literal
+    return f"{{row}}{end} = {spell(mark, caps.timestamp_precision)}"
 
 
 def declare_unique(root: PreparedTableSchema) -> None:
@@ -32,6 +41,7 @@ def align_ids(chain: Chain, sql: SqlClient) -> Iterator[str]:
     """Statements to run before a merge that goes by ids.
 
     An id is a hash of values as the source gave them, so 5 and 5.0 have different ones.
+    `versions.py` does the same for an scd2 table with nested tables.
     """
     strategy = chain[0].get("x-merge-strategy")
     if len(chain) == 1 and is_known_by_content(chain[0]) and content_columns(chain[0]):
@@ -45,9 +55,7 @@ def _take_stored_ids(table: PreparedTableSchema, sql: SqlClient) -> str:
     stored, staged = sql.get_qualified_table_names(name_of(table))
     row_id = hinted(sql, table, "x-row-version")
     columns = ", ".join(map(sql.escape_column_name, content_columns(table)))
-    end = hinted(sql, table, "x-valid-to")
-    mark = utils.get_active_record_timestamp(as_stated(table))
-    current = f"{stored} WHERE {end} {f'= {format_datetime_literal(mark)}' if mark else 'IS NULL'}"
+    current = f"{stored} WHERE {is_current(sql, table).replace('{row}', '')}"
     # A window takes nulls as equal, and unlike such a join is never quadratic.
     return f"""
         UPDATE {staged} SET {row_id} = _dlt_pairs._dlt_match FROM (

@@ -1,6 +1,6 @@
 """Works out what a load does to a table and its nested tables, from their key columns."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property, reduce
@@ -9,13 +9,16 @@ from typing import cast
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from dlt.common.destination import PreparedTableSchema
 from dlt.common.libs.pyarrow import columns_to_arrow
 from dlt.common.schema import utils
 from dlt.common.time import ensure_datetime_in_tz
 
-from project.backends.commit.chain import as_stated, having
+from project.backends.commit.chain import as_stated, having, name_of
 from project.backends.commit.merges import content_columns, is_known_by_content
+from project.backends.commit.versions import Rows, stored_ids
 from project.backends.tables.table import StoredTable, conform, matching, pick, stream
+from project.rows.values import BATCH_ROWS, as_list
 from project.sql import identifier
 
 # Picks the stored rows that match a row of each of its tables.
@@ -71,8 +74,7 @@ class Change:
             self.doomed = rows.group_by(rows.column_names).aggregate([])
 
     def commit(self) -> None:
-        is_needed = self.files or self.doomed is not None or self.replace
-        if is_needed and not self.table.has_load():
+        if self.files or self.doomed is not None or self.replace:
             rows = stream(self.schema, self._kept_rows(), self.more_rows)
             self.table.commit(rows, self.doomed, self.replace)
 
@@ -192,18 +194,45 @@ def _version_rows(chain: list[Change], created_at: datetime | None) -> None:
     )
     closed = active.filter(pc.invert(matching(active, new.select(version))))
     root.keep = pc.invert(matching(new, active.select(version)))
-    if len(closed) and not chain[1:] and is_known_by_content(hints) and content_columns(hints):
-        # A hash depends on the types that the source gave: 5 and 5.0 have different ones.
-        contents = root.new(content_columns(hints))
-        root.keep = pc.and_not(root.keep, matching(contents, closed.select(contents.column_names)))
-        closed = closed.filter(pc.invert(matching(closed, contents)))
+    if len(closed) and is_known_by_content(hints):
+        closed = _spare_respelled(chain, closed)
     if scope:
         closed = closed.filter(matching(closed, new.select(scope)))
     root.doom(closed.select([*version, end]))
     root.more_rows = [_with_values(closed, {end: now})]
+    _keep_nested(chain)
     for change in chain[1:]:
         key = change.hinted("row_key")
-        change.keep = pc.invert(matching(change.new(key), change.stored(key)))
+        is_new = pc.invert(matching(change.new(key), change.stored(key)))
+        change.keep = is_new if change.keep is None else pc.and_(change.keep, is_new)
+
+
+def _spare_respelled(chain: list[Change], closed: pa.Table) -> pa.Table:
+    """A row whose hash alone has changed, as from 5 to 5.0, is neither closed nor added."""
+    root, by_name = chain[0], {change.table.name: change for change in chain}
+    [row_id], columns = root.hinted("row_key"), content_columns(root.table.hints)
+    new, old = root.new([row_id, *columns]), closed
+    is_same = root.keep
+    if columns:
+        is_same = pc.and_(is_same, matching(new, closed.select(columns)))
+        old = closed.filter(matching(closed, new.select(columns)))
+    if chain[1:]:
+
+        def rows(roots: pa.Table, read: Callable[[Change, list[str]], pa.Table]) -> Rows:
+            def of(table: PreparedTableSchema, names: list[str]) -> Iterator[Sequence[object]]:
+                change = by_name[name_of(table)]
+                found = roots.select(names) if change is root else read(change, names)
+                for batch in found.to_batches(BATCH_ROWS):
+                    yield from zip(*map(as_list, batch.columns), strict=True)
+
+            return of
+
+        hints = [change.table.hints for change in chain]
+        ids = stored_ids(hints, rows(old, Change.stored), rows(new.filter(is_same), Change.new))
+        is_same = pc.is_in(new[row_id], pa.array(ids, pa.string())).combine_chunks()
+        old = pa.table({row_id: pa.array(ids.values(), pa.string())})
+    root.keep = pc.and_not(root.keep, is_same)
+    return closed.filter(pc.invert(matching(closed, old.select([row_id]))))
 
 
 def _with_values(rows: pa.Table, values: dict[str, datetime | None]) -> pa.Table:

@@ -1,22 +1,19 @@
 """dlt's `filesystem` client, with every change to a table put off until the package completes."""
 
-import json
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, NotRequired, Protocol, TypedDict, cast
+from typing import TYPE_CHECKING, ClassVar, Protocol
 
 import dlt
 import pyarrow as pa
 from dlt.common.configuration.container import Container
 from dlt.common.destination import DestinationCapabilitiesContext, PreparedTableSchema
 from dlt.common.destination.client import LoadJob
-from dlt.common.destination.exceptions import DestinationUndefinedEntity
-from dlt.common.schema.typing import C_DLT_LOAD_ID, TTableFormat
+from dlt.common.schema.typing import C_DLT_LOAD_ID, TSchemaTables, TTableFormat
 from dlt.common.schema.utils import get_nested_tables, get_root_table, has_table_seen_data
 from dlt.common.storages.load_package import LoadPackageStateInjectableContext
 from dlt.destinations.impl.filesystem.configuration import FilesystemDestinationClientConfiguration
@@ -25,7 +22,9 @@ from dlt.destinations.job_impl import FinalizedLoadJob
 from fsspec.implementations.local import LocalFileSystem
 
 from project.backends.commit.chain import name_of, overlap_key
+from project.backends.commit.intent import Intent, outline
 from project.backends.tables.changes import Change, Rule, plan
+from project.backends.tables.journal import FileJournal
 from project.backends.tables.placement import CatalogClient, Placement
 from project.backends.tables.plain import Plain
 from project.backends.tables.table import Load, StoredTable
@@ -38,16 +37,6 @@ if TYPE_CHECKING:
 CONDITIONS = {"x-merge-source-filter", "x-merge-destination-scope"}
 
 
-class Intent(TypedDict):
-    """Stored before a load changes a table, and deleted once it has ended."""
-
-    load_id: str
-    # The root tables that it changes, and whether it appends to each.
-    roots: dict[str, bool]
-    # Set before its rows are taken back, after which its package must not be finished.
-    is_void: NotRequired[bool]
-
-
 class WholeFiles(LocalFileSystem):
     """A local file appears whole or not at all, as an object in a bucket does."""
 
@@ -58,6 +47,16 @@ class WholeFiles(LocalFileSystem):
     def put_file(self, source: str, path: str, **options: object) -> None:
         super().put_file(source, draft := _draft(path), **options)
         Path(draft).replace(path)
+
+    def cp_file(self, source: str, path: str, **options: object) -> None:
+        """No file is ever changed in place, so a link is as good as a copy."""
+        draft = Path(_draft(path))
+        try:
+            draft.hardlink_to(source)
+        except OSError:
+            super().cp_file(source, str(draft), **options)
+        draft.replace(path)
+        draft.unlink(missing_ok=True)  # Left where both were links to one file already.
 
 
 def _draft(path: str) -> str:
@@ -109,6 +108,9 @@ class TablesClient(CatalogClient):
             found = (kind for kind, mark in marks.items() if self.fs_client.isdir(folder + mark))
             kind = next(found, self.capabilities.preferred_table_format)
             hints = {"name": name, "columns": {}, "table_format": kind}
+        return self.table_as(hints, load)
+
+    def table_as(self, hints: PreparedTableSchema, load: Load | None = None) -> StoredTable:
         if hints.get("table_format") == "delta":
             from project.backends.tables.delta import Delta
 
@@ -128,15 +130,20 @@ class TablesClient(CatalogClient):
 
         return open_catalog(self.config, self.owner.catalog())
 
-    def finished_loads(self) -> dict[str, str]:
-        """Each one with the name of its schema."""
-        with suppress(DestinationUndefinedEntity):
-            files = self.list_table_files(self.schema.loads_table_name)
-            named = (Path(file).stem.rpartition("__") for file in files)
-            return {load: schema for schema, _, load in named if schema}
-        return {}
+    def confirm_lock(self) -> None:
+        self.owner.confirm_lock()
 
-    def _commit_tables(self, load: Load, package: LoadPackageStateInjectableContext) -> None:
+    def journal(self, pipeline: str) -> FileJournal:
+        def client_for(name: str) -> TablesClient:
+            if name == self.schema.name:
+                return self
+            return type(self)(dlt.Schema(name), self.config, self.capabilities)
+
+        return FileJournal(pipeline, self, client_for)
+
+    def _commit_tables(
+        self, journal: FileJournal, load: Load, package: LoadPackageStateInjectableContext
+    ) -> Intent:
         files = defaultdict(list)
         for job in sorted(package.storage.get_load_package_jobs(load.id)["completed_jobs"]):
             path = package.storage.get_job_file_path(load.id, "completed_jobs", job.file_name())
@@ -147,7 +154,7 @@ class TablesClient(CatalogClient):
         names = {*files, *emptied, *planned.deleted_rows} & self.schema.tables.keys()
         roots = sorted({name_of(get_root_table(self.schema.tables, name)) for name in names})
         chains = [chain for root in roots if (chain := self._chain(root, load, files, emptied))]
-        self._announce(load, chains)
+        journal.announce(intent := self._intent(load, chains, planned))
         for chain in chains:
             try:
                 self._commit_chain(chain, planned, package.state["created_at"])
@@ -155,11 +162,10 @@ class TablesClient(CatalogClient):
                 raise RunError(
                     f"table '{chain[0].table.name}' could not be loaded: {error}"
                 ) from error
-        for name in emptied - {change.table.name for chain in chains for change in chain}:
-            self.table(name).drop()
+        return intent
 
     def _chain(
-        self, root: str, load: Load | None, files: Mapping[str, list[str]], emptied: set[str]
+        self, root: str, load: Load, files: Mapping[str, list[str]], emptied: set[str]
     ) -> list[Change]:
         tables = filter(has_table_seen_data, get_nested_tables(self.schema.tables, root))
         hints = self.prepare_load_table(root)
@@ -175,9 +181,8 @@ class TablesClient(CatalogClient):
     def _commit_chain(self, chain: list[Change], planned: LoadPlan, created_at: datetime) -> None:
         root = chain[0]
         plan(chain, self._planned_deletes(root, planned), created_at)
-        # Parents come last, so that after a kill the same plan is made for what is left.
         for change in reversed(chain):
-            self.owner.confirm_lock()
+            self.confirm_lock()
             if isinstance(change.table, Plain) and root.table.hints["write_disposition"] != "merge":
                 change.table.copy(change.files, created_at, change.replace)
                 change.table.delete(change.doomed)
@@ -201,51 +206,27 @@ class TablesClient(CatalogClient):
             )
         return rules
 
-    def _intent(self, pipeline: str) -> str:
-        return self.pathlib.join(self.dataset_path, "_dlt_loading", f"{pipeline}.json")
-
-    def unfinished(self, pipeline: str) -> Intent | None:
-        """What the pipeline's last load set out to do, if its cursor was never stored."""
-        if not self.fs_client.exists(self._intent(pipeline)):
-            return None
-        last = json.loads(self.fs_client.read_text(self._intent(pipeline), encoding="utf-8"))
-        tables = (self.schema.state_table_name, self.schema.loads_table_name)
-        stored = (name for table in tables for name in self.list_table_files(table))
-        return None if any(last["load_id"] in name for name in stored) else last
-
-    def _announce(self, load: Load, chains: list[list[Change]]) -> None:
-        # A bare `pipeline.run` has had no recovery, and is about to overwrite the only sign.
-        if (lost := self.unfinished(load.pipeline)) and lost["load_id"] != load.id:
-            self.take_back(load.pipeline, lost)
-        roots = {
-            root.table.name: not root.replace and root.table.hints["write_disposition"] == "append"
-            for root, *_ in chains
-        }
-        self._note(load.pipeline, Intent(load_id=load.id, roots=roots))
-
-    def _note(self, pipeline: str, intent: Intent) -> None:
-        self.owner.confirm_lock()
-        self.fs_client.write_text(self._intent(pipeline), json.dumps(intent), encoding="utf-8")
-
-    def take_back(self, pipeline: str, lost: Intent) -> None:
-        self._note(pipeline, {**lost, "is_void": True})
-        for root in sorted(lost["roots"].keys() & self.schema.tables.keys()):
-            self._take_back(root, lost["load_id"], lost["roots"][root])
-
-    def _take_back(self, name: str, load_id: str, was_appended: bool) -> None:
-        """Delete the load's appended rows, and nested rows whose parents it never committed."""
-        if not (chain := self._chain(name, None, {}, set())):
-            return
-        root = chain[0]
-        if isinstance(root.table, Plain) and root.table.hints["write_disposition"] != "merge":
-            for change in chain if was_appended else ():
-                cast(Plain, change.table).undo(load_id)
-            return
-        is_marked = was_appended and C_DLT_LOAD_ID in root.stored_types
-        rules = [[_of_loads([load_id])]] if is_marked else []
-        plan(chain, rules, None, prune=len(chain) > 1)
-        for change in reversed(chain):
-            change.commit()
+    def _intent(self, load: Load, chains: list[list[Change]], planned: LoadPlan) -> Intent:
+        version = self.schema.stored_version_hash
+        intent = Intent(
+            load.id,
+            self.schema.name,
+            [outline(change.table.hints for change in chain) for chain in chains],
+            dropped=sorted(planned.dropped_tables),
+            version=version,
+            adds_version=not self.get_stored_schema_by_hash(version),
+        )
+        replaced = {*planned.dropped_tables, *planned.emptied_tables}
+        for chain in chains:
+            root = chain[0].table
+            deletes = root.name in planned.deleted_rows or root.name in planned.overlaps
+            appends = root.hints["write_disposition"] == "append" and not deletes
+            for change in chain:
+                only_adds = appends and not change.replace
+                intent.before[change.table.name] = change.table.mark(change.files, only_adds)
+                replaced.update([change.table.name] if change.replace else [])
+        intent.replaced = sorted(replaced)
+        return intent
 
     # What follows is dlt's interface.
 
@@ -265,9 +246,22 @@ class TablesClient(CatalogClient):
     def initialize_storage(self, truncate_tables: Iterable[str] | None = None) -> None:
         super().initialize_storage()
 
+    def create_dataset(self) -> None:
+        """A kill may have left the folder without the file by which dlt knows it."""
+        self.fs_client.makedirs(self.dataset_path, exist_ok=True)
+
     def drop_tables(self, *tables: str, delete_schema: bool = True) -> None:
-        self.owner.confirm_lock()
-        super().drop_tables(delete_schema=delete_schema)
+        """A load's drops are in its plan."""
+
+    def update_stored_schema(
+        self,
+        only_tables: Iterable[str] | None = None,
+        expected_update: TSchemaTables | None = None,
+        force: bool = False,
+    ) -> TSchemaTables:
+        if Container().get(LoadPackageStateInjectableContext):
+            return expected_update or {}
+        return super().update_stored_schema(only_tables, expected_update, force)  # type: ignore[arg-type]
 
     def create_load_job(
         self, table: PreparedTableSchema, file_path: str, load_id: str, restore: bool = False
@@ -276,10 +270,16 @@ class TablesClient(CatalogClient):
 
     def complete_load(self, load_id: str) -> None:
         load = Load(dlt.current.pipeline().pipeline_name, load_id)
-        self._commit_tables(load, Container()[LoadPackageStateInjectableContext])
-        self.owner.confirm_lock()
+        journal = self.journal(load.pipeline)
+        journal.settle()  # A retry or a bare `pipeline.run` has had no recovery.
+        if load_id in self.finished_loads():
+            return
+        journal.clear_folder()
+        intent = self._commit_tables(journal, load, Container()[LoadPackageStateInjectableContext])
+        self.confirm_lock()
+        super().update_stored_schema(self.schema.dlt_table_names(), {})
         super().complete_load(load_id)
-        self.fs_client.rm_file(self._intent(load.pipeline))
+        journal.finish(intent)
 
     def drop_dataset(self) -> None:
         if self.capabilities.preferred_table_format == "iceberg":

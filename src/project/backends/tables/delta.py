@@ -1,14 +1,16 @@
 """A Delta table."""
 
 from functools import cached_property
+from urllib.parse import unquote
 
 import pyarrow as pa
-from deltalake import CommitProperties, DeltaTable, Transaction, WriterProperties, write_deltalake
+from deltalake import CommitProperties, DeltaTable, WriterProperties, write_deltalake
+from deltalake.exceptions import DeltaError
 from dlt.common.libs import deltalake as helpers
 
 from project.backends.access.extensions import install
 from project.backends.commit.chain import having
-from project.backends.tables.table import StoredTable, stream
+from project.backends.tables.table import LOAD_ID, History, StoredTable, stream
 from project.rows.parquet_files import DICTIONARY_BYTES
 from project.sql import identifier, literal
 
@@ -49,15 +51,56 @@ class Delta(StoredTable):
         assert self.native
         return self.native.to_pyarrow_table(columns=columns, engine="datafusion")
 
-    def has_load(self) -> bool:
-        return (native := self.native) is not None and any(
-            native.transaction_version(mark.app_id) == mark.version for mark in self._marks()
+    def mark(self, files: list[str], only_adds: bool) -> int | None:
+        return self.native.version() if self.native else None
+
+    def history(self, mark: int | None) -> History | None:
+        if not self.native:
+            return History(None, None, None, False) if mark is None else None
+        now = self.native.version()
+        count = now - (-1 if mark is None else mark)
+        commits = list(self.native.history(count)) if count > 0 else []
+        if len(commits) != count or (mark is not None and count and not self._is_kept(mark)):
+            return None
+        assert self.load
+        own = [commit["version"] for commit in commits if commit.get(LOAD_ID) == self.load.id]
+        if not own:
+            return History(mark, mark, now, count > 0)
+        return History(own[0] - 1 if own[0] else None, own[0], now, count > 1)
+
+    def at(self, version: int, columns: list[str]) -> pa.Table:
+        table = self._as_of(version)
+        names = pa.schema(table.schema().to_arrow()).names
+        present = [name for name in columns if name in names] or names[:1]
+        return table.to_pyarrow_table(columns=present, engine="datafusion")
+
+    def restore(self, mark: int | None) -> None:
+        if mark is None:
+            self.drop()
+        elif self.native:
+            self.native.restore(mark)
+
+    def _as_of(self, version: int) -> DeltaTable:
+        return DeltaTable(self.location, version, self.options)
+
+    def _is_kept(self, version: int) -> bool:
+        """VACUUM deletes the files of old versions, and Delta itself their part of the log."""
+        assert self.native
+        try:
+            earlier = self._as_of(version)
+        except DeltaError:
+            if self.fs.exists(f"{self.folder}/_delta_log/{version:020}.json"):
+                raise
+            return False
+        then, now = (
+            set(pa.table(t.get_add_actions())["path"].to_pylist()) for t in (earlier, self.native)
         )
+        return all(self.fs.exists(f"{self.folder}/{unquote(path)}") for path in then - now)
 
     def commit(
         self, rows: pa.RecordBatchReader, doomed: pa.Table | None = None, replace: bool = False
     ) -> None:
-        properties = CommitProperties(app_transactions=self._marks())
+        properties = CommitProperties(self.load and {LOAD_ID: self.load.id})
         if doomed is not None:
             self._merge(rows, doomed, properties)
             return
@@ -83,11 +126,6 @@ class Delta(StoredTable):
         return bool(self.fs.find(f"{self.folder}/_delta_log")) and DeltaTable.is_deltatable(
             self.location, self.options
         )
-
-    def _marks(self) -> list[Transaction]:
-        if not self.load:
-            return []
-        return [Transaction(f"dlt.{self.load.pipeline}", int(self.load.id.replace(".", "")))]
 
     def _merge(
         self, rows: pa.RecordBatchReader, doomed: pa.Table, properties: CommitProperties

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import cast
 
@@ -23,13 +24,19 @@ from pyiceberg.io.pyarrow import ArrowScan, PyArrowFileIO, _dataframe_to_data_fi
 from pyiceberg.partitioning import UNPARTITIONED_PARTITION_SPEC
 from pyiceberg.table import FileScanTask, Table, Transaction
 from pyiceberg.table.metadata import TableMetadata
-from pyiceberg.table.update import SetLocationUpdate
+from pyiceberg.table.snapshots import ancestors_of
+from pyiceberg.table.update import (
+    AssertRefSnapshotId,
+    SetCurrentSchemaUpdate,
+    SetLocationUpdate,
+    SetSnapshotRefUpdate,
+)
 from pyiceberg.typedef import EMPTY_DICT
 
 from project.backends.access.extensions import install
 from project.backends.commit.chain import having
 from project.backends.tables.placement import CatalogClient, Placed, moved, placed_tables
-from project.backends.tables.table import matching, stream
+from project.backends.tables.table import LOAD_ID, History, matching, stream
 from project.rows.parquet_files import DICTIONARY_BYTES
 from project.sql import literal
 
@@ -120,9 +127,47 @@ class Iceberg(Placed):
         assert self.native
         return self.native.scan(selected_fields=tuple(columns)).to_arrow()
 
-    def has_load(self) -> bool:
-        stored = self.native.properties if self.native else {}
-        return bool(self.load) and self._marks().items() <= stored.items()
+    def mark(self, files: list[str], only_adds: bool) -> list[int | None] | None:
+        metadata = self.native.metadata if self.native else None
+        return [metadata.current_snapshot_id, metadata.current_schema_id] if metadata else None
+
+    def history(self, mark: list[int | None] | None) -> History | None:
+        if not (table := self.native):
+            return None if mark else History(None, None, None, False)
+        start, now = mark[0] if mark else None, table.metadata.current_snapshot_id
+        if start is not None and not table.snapshot_by_id(start):
+            return None
+        line = ancestors_of(table.current_snapshot(), table.metadata)
+        since = list(takewhile(lambda snapshot: snapshot.snapshot_id != start, line))
+        if (since[-1].parent_snapshot_id if since else now) != start:
+            return None
+        assert self.load
+        own = [each for each in since if each.summary and each.summary[LOAD_ID] == self.load.id]
+        if not own:
+            return History(start, start, now, bool(since))
+        return History(own[0].parent_snapshot_id, own[0].snapshot_id, now, len(since) > 1)
+
+    def at(self, version: int, columns: list[str]) -> pa.Table:
+        assert self.native
+        names = self.native.scan(snapshot_id=version).projection().column_names
+        present = [name for name in columns if name in names] or ["*"]
+        return self.native.scan(selected_fields=tuple(present), snapshot_id=version).to_arrow()
+
+    def restore(self, mark: list[int | None] | None) -> None:
+        if not mark:
+            self.drop()
+            return
+        (snapshot, schema), table = mark, self.native
+        assert table and schema is not None
+        if snapshot is None:
+            table.delete()
+            return
+        updates = (
+            SetCurrentSchemaUpdate(schema_id=schema),
+            SetSnapshotRefUpdate(ref_name="main", type="branch", snapshot_id=snapshot),
+        )
+        unchanged = AssertRefSnapshotId(ref="main", snapshot_id=table.metadata.current_snapshot_id)
+        table.catalog.commit_table(table, (unchanged,), updates)
 
     def commit(
         self, rows: pa.RecordBatchReader, doomed: pa.Table | None = None, replace: bool = False
@@ -139,8 +184,7 @@ class Iceberg(Placed):
             if outdated:
                 self._swap(transaction, table.io, outdated, data)
             else:
-                transaction.append(data)
-            transaction.set_properties(self._marks())
+                transaction.append(data, self._summary)
 
     @cached_property
     def query(self) -> str | None:
@@ -158,8 +202,9 @@ class Iceberg(Placed):
             helpers.drop_iceberg_table(self.client.catalog, ".".join(self.identifier), purge)
         super().drop()
 
-    def _marks(self) -> dict[str, str]:
-        return {f"dlt.{self.load.pipeline}.load-id": self.load.id} if self.load else {}
+    @property
+    def _summary(self) -> dict[str, str]:
+        return {LOAD_ID: self.load.id} if self.load else {}
 
     def _newest_metadata(self) -> str | None:
         found = self.fs.find(f"{self.folder}/metadata", detail=True)
@@ -201,15 +246,15 @@ class Iceberg(Placed):
         tasks = table.scan().plan_files()
         return [task for task in tasks if matching(keys.to_table([task]), doomed).true_count]
 
-    @staticmethod
     def _swap(
+        self,
         transaction: Transaction,
         io: FileIO,
         outdated: list[FileScanTask],
         rows: pa.RecordBatchReader | pa.Table,
     ) -> None:
         """In one snapshot. pyiceberg's own overwrite logs one without the rows on the way."""
-        with transaction.update_snapshot().overwrite() as snapshot:
+        with transaction.update_snapshot(self._summary).overwrite() as snapshot:
             for task in outdated:
                 snapshot.delete_data_file(task.file)
             if not isinstance(rows, pa.Table) or len(rows):

@@ -14,7 +14,7 @@ from dlt.common.schema.typing import TTableFormat
 from dlt.destinations.impl.filesystem.filesystem import FilesystemClient
 from fsspec.core import strip_protocol
 
-from project.backends.tables.table import Load, StoredTable
+from project.backends.tables.table import Load, StoredTable, WithTables
 from project.errors import RunError
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Placement:
         return str(self.layout).format_map({**self.placeholders, **names}).rstrip("/")
 
 
-class CatalogClient(FilesystemClient):
+class CatalogClient(WithTables):
     """dlt's client, with what dlt.yml says of a catalog and of its tables' places."""
 
     @abstractmethod

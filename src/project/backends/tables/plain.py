@@ -1,26 +1,38 @@
 """A table of plain files, named as the destination's `layout` says."""
 
 import tempfile
+import uuid
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
+from typing import TypedDict
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from dlt.common.destination.exceptions import DestinationUndefinedEntity
+from dlt.common.storages.load_storage import ParsedLoadJobFileName
 from dlt.common.time import ensure_pendulum_datetime
 from dlt.destinations.path_utils import create_path, normalize_path_sep
 
-from project.backends.tables.table import StoredTable, matching
+from project.backends.tables.table import History, StoredTable, matching
 from project.errors import RunError
 from project.sql import literal
 
 
+class Files(TypedDict):
+    # The table's files, from the dataset's folder. None if the load only adds some.
+    files: list[str] | None
+    # A file that the load adds has one of these in its path.
+    tags: list[str]
+
+
 class Plain(StoredTable):
-    """There is no commit here. New files come before old ones go, and a step can be repeated."""
+    """There is no commit here. New files come before old ones go, and a load keeps a copy of
+    each file that it changes until it has ended."""
 
     @cached_property
     def files(self) -> list[str]:
@@ -30,8 +42,10 @@ class Plain(StoredTable):
         return []
 
     @property
-    def new_file(self) -> str:
-        name = self.load.id if self.load else "rows"
+    def files_of_load(self) -> list[str]:
+        return [path for path in self.files if self.load and self.load.id in path]
+
+    def _file(self, name: str) -> str:
         return f"{self.client.get_table_prefix(self.name)}{name}.parquet"
 
     @cached_property
@@ -63,23 +77,62 @@ class Plain(StoredTable):
         options = {"schema": self.schema, "filesystem": self.fs, "partitioning": None}
         return pq.read_table(self.old_files, columns=columns, **options)
 
-    def has_load(self) -> bool:
-        return False
+    def mark(self, files: list[str], only_adds: bool) -> Files:
+        assert self.load
+        stored = [
+            path.removeprefix(self.client.dataset_path) for path in self.files if not only_adds
+        ]
+        # A layout need not have the load's id.
+        ids = [ParsedLoadJobFileName.parse(file).file_id for file in files]
+        return {"files": None if only_adds else stored, "tags": [self.load.id, *ids]}
+
+    def history(self, mark: Files) -> History:
+        """A version is a list of files."""
+        added, earlier = self._added(mark), self._earlier(mark)
+        kept = {path: self._aside(path) for path in earlier if self._aside(path) in self._put_aside}
+        now = set(self.files)
+        before = [kept.get(path, path) for path in earlier if path in kept or path in now]
+        after = [*(path for path in earlier if path in now), *added]
+        has_others = mark["files"] is not None and bool(now - {*earlier, *added})
+        is_parquet = all(path.endswith(".parquet") for path in [*earlier, *now])
+        return History(before, after, self.files, has_others and is_parquet)
+
+    def at(self, version: list[str], columns: list[str]) -> pa.Table:
+        assert self.schema
+        options = {"schema": self.schema, "filesystem": self.fs, "partitioning": None}
+        return (
+            pq.read_table(version, columns=columns, **options)
+            if version
+            else self.schema.empty_table()
+        )
+
+    def restore(self, mark: Files) -> None:
+        for path in self._earlier(mark):
+            if self._aside(path) in self._put_aside:
+                self._duplicate(self._aside(path), path)
+        for path in self._added(mark):
+            self.fs.rm_file(path)
+
+    def disown(self) -> None:
+        """Rename what an undo has left of the load's files, since the load may come again."""
+        for path in type(self)(self.client, self.hints, self.load).files_of_load:
+            self.fs.mv(path, self._file(uuid.uuid4().hex))
 
     def commit(
         self, rows: pa.RecordBatchReader, doomed: pa.Table | None = None, replace: bool = False
     ) -> None:
-        if replace or (self.load and self.new_file not in self.files):
-            self._write(self.new_file, rows.schema, rows)
+        name = self.load.id if self.load else "rows" if replace else uuid.uuid4().hex
+        if (new_file := self._file(name)) not in self.files or replace:
+            self._write(new_file, rows.schema, rows)
         if replace:
-            self._remove_all_but([self.new_file])
+            self.remove(set(self.files) - {new_file})
         self.delete(doomed)
 
     def delete(self, doomed: pa.Table | None) -> None:
         for path in [] if doomed is None else self.old_files:
             stored = pq.read_table(path, filesystem=self.fs, partitioning=None)
             if (hits := matching(stored, doomed)).true_count == len(stored):
-                self.fs.rm_file(path)
+                self.remove([path])
             elif hits.true_count:
                 self._write(path, stored.schema, [stored.filter(pc.invert(hits))])
 
@@ -93,15 +146,19 @@ class Plain(StoredTable):
             about = Path(file).name, client.schema.name, self.load.id, *when
             name = create_path(config.layout, *about, config.extra_placeholders)
             targets.append(client.dataset_path + normalize_path_sep(client.pathlib, name))
+            if replace:
+                self._keep(targets[-1])
             self.fs.put_file(file, targets[-1])
         if replace:
-            self._remove_all_but(targets)
+            self.remove(set(self.files) - set(targets))
 
-    def undo(self, load_id: str) -> None:
-        self._remove_all_but([path for path in self.files if load_id not in path])
+    def remove(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            self._keep(path)
+            self.fs.rm_file(path)
 
     def drop(self) -> None:
-        self._remove_all_but([])
+        self.remove(self.files)
 
     @cached_property
     def query(self) -> str | None:
@@ -128,8 +185,34 @@ class Plain(StoredTable):
             with pq.ParquetWriter(Path(folder, "rows"), schema) as writer:
                 for rows in parts:
                     writer.write(rows)
+            self._keep(path)
             self.fs.put_file(str(Path(folder, "rows")), path)
 
-    def _remove_all_but(self, kept: list[str]) -> None:
-        for path in set(self.files) - set(kept):
-            self.fs.rm_file(path)
+    def _keep(self, path: str) -> None:
+        if self.load and self.load.id not in path and path in self.files:
+            self._duplicate(path, self._aside(path))
+
+    def _duplicate(self, source: str, target: str) -> None:
+        self.fs.makedirs(self.client.pathlib.dirname(target), exist_ok=True)
+        try:
+            self.fs.cp_file(source, target)
+        except NotImplementedError:  # SFTP
+            self.fs.pipe_file(target, self.fs.cat_file(source))
+
+    def _aside(self, path: str) -> str:
+        assert self.load
+        name = sha256(path.removeprefix(self.client.dataset_path).encode()).hexdigest()
+        return str(self.client.pathlib.join(self.load.folder(self.client), name))
+
+    @cached_property
+    def _put_aside(self) -> set[str]:
+        assert self.load
+        folder, join = self.load.folder(self.client), self.client.pathlib.join
+        return {join(folder, Path(path).name) for path in self.fs.find(folder)}
+
+    def _earlier(self, mark: Files) -> list[str]:
+        return [self.client.dataset_path + path for path in mark["files"] or ()]
+
+    def _added(self, mark: Files) -> list[str]:
+        found = set(self.files) - set(self._earlier(mark))
+        return sorted(path for path in found if any(tag in path for tag in mark["tags"]))

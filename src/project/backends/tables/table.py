@@ -1,13 +1,18 @@
 """What the table formats have in common."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, Self, TypeAlias
 
+import dlt
 import pyarrow as pa
 import pyarrow.compute as pc
 from dlt.common.destination import PreparedTableSchema
+from dlt.common.destination.exceptions import DestinationUndefinedEntity
 from dlt.common.libs.pyarrow import cast_arrow_schema_types
 from dlt.destinations.impl.filesystem.filesystem import FilesystemClient
 from duckdb import DuckDBPyConnection
@@ -16,6 +21,8 @@ from project import duck
 from project.backends.commit.chain import name_of
 from project.sql import identifier
 
+# Names the load in a commit's metadata.
+LOAD_ID = "dlt.load-id"
 NEAREST_TYPES = {
     pa.types.is_timestamp: lambda kind: pa.timestamp("us", kind.tz and "UTC"),
     pa.types.is_uint64: pa.decimal128(20),
@@ -24,9 +31,58 @@ NEAREST_TYPES = {
 }
 
 
+# Each format has its own. A mark is stored in an intent, as JSON.
+Mark: TypeAlias = Any
+Version: TypeAlias = Any
+
+
 class Load(NamedTuple):
     pipeline: str
     id: str
+
+    def folder(self, client: FilesystemClient) -> str:
+        """For what it keeps until it has ended."""
+        return str(client.pathlib.join(client.dataset_path, "_dlt_loading", self.pipeline))
+
+
+class History(NamedTuple):
+    """A table's versions around a load, for `StoredTable.at`. None stands for no table."""
+
+    before: Version
+    # The same as `before` if the load has not changed the table.
+    after: Version
+    now: Version
+    # Whether anybody else has changed it since the load began.
+    has_others: bool
+
+
+class WithTables(FilesystemClient):
+    """dlt's client, as far as an undo needs ours."""
+
+    @abstractmethod
+    def table(self, name: str, load: Load | None = None) -> "StoredTable": ...
+
+    @abstractmethod
+    def table_as(self, hints: PreparedTableSchema, load: Load | None = None) -> "StoredTable": ...
+
+    @abstractmethod
+    def confirm_lock(self) -> None: ...
+
+    def finished_loads(self) -> dict[str, str]:
+        """Each one with the name of its schema."""
+        with suppress(DestinationUndefinedEntity):
+            files = self.list_table_files(self.schema.loads_table_name)
+            named = (Path(file).stem.rpartition("__") for file in files)
+            return {load: schema for schema, _, load in named if schema}
+        return {}
+
+    def stored_schemas(self) -> Iterator[dlt.Schema]:
+        """The newest version of each."""
+        with suppress(DestinationUndefinedEntity):
+            files = self.list_table_files(self.schema.version_table_name)
+            for name in sorted({Path(file).name.rsplit("__", 2)[0] for file in files}):
+                if stored := self.get_stored_schema(name):
+                    yield dlt.Schema.from_dict(json.loads(stored.schema))
 
 
 class StoredTable(ABC):
@@ -61,8 +117,23 @@ class StoredTable(ABC):
     def read(self, columns: list[str]) -> pa.Table: ...
 
     @abstractmethod
-    def has_load(self) -> bool:
-        """Whether an earlier, interrupted run has committed this load."""
+    def mark(self, files: list[str], only_adds: bool) -> Mark:
+        """For an intent: what leads back to the table as it is, before `files` are loaded."""
+
+    @abstractmethod
+    def history(self, mark: Mark) -> History | None:
+        """None if the marked version is no longer kept."""
+
+    @abstractmethod
+    def at(self, version: Version, columns: list[str]) -> pa.Table:
+        """The rows of a version, with at least those of `columns` that it had."""
+
+    @abstractmethod
+    def restore(self, mark: Mark) -> None: ...
+
+    def outside_the_load(self) -> Self:
+        """The same table, for commits that are not to count as the load's."""
+        return type(self)(self.client, self.hints)
 
     @abstractmethod
     def commit(

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from dlt.common.destination.client import StorageSchemaInfo
+from dlt.common.schema.typing import TTableSchema
 from dlt.destinations.job_client_impl import SqlJobClientBase
 from dlt.destinations.sql_client import SqlClientBase
 
@@ -53,3 +54,26 @@ def assume_stored_schema(client: SqlJobClientBase, stored: StorageSchemaInfo | N
     Test: `test_every_merge_strategy_and_file_format`.
     """
     vars(client)["get_stored_schema_by_hash"] = lambda _: stored
+
+
+def create_tables(client: SqlJobClientBase, tables: list[TTableSchema]) -> None:
+    """With dlt's DDL for the destination, and no trace in `_dlt_version`.
+
+    Test: `tests/backends/commit/test_intent.py`.
+    """
+    if not tables:
+        return
+    own, client.schema = client.schema, client.schema.clone()
+    client.schema.tables.update({str(table["name"]): table for table in tables})
+    client.schema._bump_version()
+    skipped = {
+        "get_stored_schema_by_hash": lambda _: None,
+        "_update_schema_in_storage": lambda _: None,
+    }
+    vars(client).update(skipped)
+    try:
+        client.update_stored_schema([str(table["name"]) for table in tables])
+    finally:
+        client.schema = own
+        for method in skipped:
+            delattr(client, method)

@@ -1,7 +1,7 @@
 """The layout of a pipeline's working folder, and the private keys of its state.
 
 Tests: `tests/backends/commit/test_crash.py`, `test_readers_follow_a_dataset_that_dlt_renames`,
-`tests/api/test_erase.py`.
+`tests/api/test_erase.py`, `tests/backends/commit/test_intent.py`.
 """
 
 import json
@@ -12,6 +12,7 @@ from typing import cast
 
 from dlt.common.pipeline import TPipelineState
 from dlt.common.storages import FileStorage, PackageStorage
+from dlt.common.storages.load_storage import ParsedLoadJobFileName
 from dlt.common.versioned_state import json_decode_state
 
 
@@ -40,6 +41,27 @@ class WorkingFolder:
 
     def pending(self) -> list[Path]:
         return [*sorted(self.extracted.glob("*")), *sorted(self.normalized.glob("*"))]
+
+    def begun(self) -> list[str]:
+        """The pending loads whose files dlt has begun to send."""
+        packages = (path for path in sorted(self.normalized.glob("*")) if path.is_dir())
+        return [
+            p.name for p in packages if not (p / PackageStorage.SCHEMA_UPDATES_FILE_NAME).exists()
+        ]
+
+    def rewind(self, load_id: str) -> None:
+        """Make a package as it was before its load began. It can be repeated."""
+        package = self.normalized / load_id
+        remove([package / PackageStorage.PENDING_TRANSITIONS_FOLDER])
+        for file in list(package.glob("*_jobs/*")):
+            if file.suffix in (".sql", ".reference", ".exception"):  # The loader made these.
+                file.unlink()
+            else:
+                # Snowflake, BigQuery and Databricks skip a file whose name they have loaded.
+                job = ParsedLoadJobFileName.parse(file.name)
+                job = job._replace(file_id=job.new_file_id(), retry_count=0)
+                file.rename(package / PackageStorage.NEW_JOBS_FOLDER / job.file_name())
+        FileStorage.save_atomic(str(package), PackageStorage.SCHEMA_UPDATES_FILE_NAME, "{}")
 
     def leftovers(self) -> Iterator[Path]:
         """What failed extractions and normalizations wrote, which dlt never deletes."""
