@@ -11,7 +11,6 @@ import pytest
 from support.projects import REPOSITORY, Folder
 
 from project import masking
-from project.frames import roomy
 
 pytest_plugins = ["support.servers"]
 
@@ -28,17 +27,10 @@ if sys.platform != "win32":
 os.environ.setdefault("SLURM_CPUS_ON_NODE", "1")
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_cmdline_main(config):
-    """As the command line does."""
-    gc.set_threshold(500_000, 50, 100)
-    others = config.pluginmanager.subset_hook_caller("pytest_cmdline_main", [sys.modules[__name__]])
-    return roomy(others)(config=config)
-
-
 def pytest_configure():
     """The tests start many processes, which may be set to write no bytecode of their own."""
     compileall.compile_dir(REPOSITORY / "src", quiet=1)
+    gc.set_threshold(500_000, 50, 100)  # As the command line does.
 
 
 def pytest_collection_finish():

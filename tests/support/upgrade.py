@@ -2,13 +2,11 @@
 
 import gc
 import json
-import runpy
 import sys
 from pathlib import Path
 from unittest.mock import patch
 
 from support.backends import Shop
-from support.projects import REPOSITORY
 
 import project
 
@@ -119,7 +117,5 @@ def store(root, destination):
 if __name__ == "__main__":
     root, destination, report = sys.argv[1:]
     gc.set_threshold(500_000, 50, 100)
-    # By its path, since `project` is the release here, which has no such module.
-    roomy = runpy.run_path(str(REPOSITORY / "src/project/frames.py"))["roomy"]
-    found = roomy(store)(root, json.loads(destination))
+    found = store(root, json.loads(destination))
     Path(report).write_text(json.dumps(found), encoding="utf-8")

@@ -26,10 +26,8 @@ from project.cli import (  # noqa: F401
     validate,
 )
 from project.cli.app import app
-from project.frames import roomy
 
 
-@roomy
 def main() -> None:
     # dlt's imports and a load's rows are many objects and little garbage.
     gc.set_threshold(500_000, 50, 100)

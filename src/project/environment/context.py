@@ -19,12 +19,8 @@ from dlt.common.runtime.run_context import global_dir
 from project.environment import providers
 from project.environment.config import Layer, Settings, variable_name
 from project.environment.isolation import ProjectModules
-from project.environment.patches.finished_jobs import see_finished_jobs_at_once
-from project.environment.patches.lag import lag_times_from_text
-from project.environment.patches.pipe_iterator import end_pipes_at_once
+from project.environment.patches.in_effect import patches_in_effect
 from project.environment.patches.run_context import LastingRunContext
-from project.environment.patches.type_hints import remember_type_hints
-from project.environment.patches.unset_settings import skip_unset_settings
 from project.errors import UsageError
 from project.manifest import Manifest, load_manifest
 
@@ -36,12 +32,6 @@ DEFAULTS = {"runtime": RUNTIME, "load": {"delete_completed_jobs": True}}
 # Gives what dlt should find under `destination.<name>`.
 Completion = Callable[["Context", str], Mapping[str, Any]]
 T = TypeVar("T")
-
-remember_type_hints()
-skip_unset_settings()
-lag_times_from_text()
-end_pipes_at_once()
-see_finished_jobs_at_once()
 
 # dlt has one run context a process, so threads take turns.
 _turn = threading.RLock()
@@ -76,7 +66,7 @@ class Context(LastingRunContext, ProfilesRunContext):
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Be dlt's run context, with the project's modules importable, for the block."""
+        """Be dlt's run context, with our patches and the project's modules, for the block."""
         if threading.current_thread().name.startswith("dlt-pool-"):
             yield  # dlt's workers run inside the turn of the thread that started them.
             return
@@ -88,6 +78,7 @@ class Context(LastingRunContext, ProfilesRunContext):
             self._depth += 1
             try:
                 with (
+                    patches_in_effect(),
                     self.modules.importable(),
                     container.injectable_context(self._plugged),
                     _few_collections(),

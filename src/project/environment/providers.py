@@ -1,8 +1,7 @@
 """The configuration order, served to dlt."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +14,7 @@ from dlt.common.configuration.providers.environ import SECRET_STORAGE_PATH
 from dlt.common.configuration.specs.base_configuration import is_secret_hint
 
 from project import masking
-from project.environment.config import Layer, Settings, dig, merge, variable_name
-from project.environment.patches.unset_settings import KnowsItsKeys, words_of_variables
+from project.environment.config import Layer, Settings, dig, merge
 from project.environment.scripts import module_keys
 
 # Docker and Kubernetes mount secrets here. Where they do not, dlt's slow look for them is spared.
@@ -31,31 +29,13 @@ def _remembering(found: Found, key: str, hint: Any) -> Found:
     return found
 
 
-def _keys_in(data: object) -> Iterator[str]:
-    for key, value in data.items() if isinstance(data, Mapping) else ():
-        yield key
-        yield from _keys_in(value)
-
-
-class LayerProvider(CustomLoaderDocProvider, KnowsItsKeys):
+class LayerProvider(CustomLoaderDocProvider):
     """One file. dlt takes a mapping whole from one provider, so weaker layers are merged in."""
 
     def __init__(self, layer: Layer, settings: Settings) -> None:
         super().__init__(layer.name, lambda: layer.data, layer.holds_secrets, [layer.name])
         self.layer = layer
         self.settings = settings
-
-    @cached_property
-    def _keys(self) -> set[str]:
-        return set(_keys_in(self.layer.data))
-
-    def may_hold(self, key: str, sections: Sequence[str]) -> bool:
-        return key in self._keys
-
-    def set_value(self, key: str, value: Any, pipeline_name: str | None, *sections: str) -> None:
-        """A source has assigned to `dlt.config` or `dlt.secrets`."""
-        super().set_value(key, value, pipeline_name, *sections)
-        vars(self).pop("_keys", None)
 
     def get_value(self, key: str, hint: Any, pipeline_name: str | None, *sections: str) -> Found:
         keys = self.get_key_path(key, pipeline_name, *sections)
@@ -76,13 +56,7 @@ class ModuleSections(LayerProvider):
         return _remembering((value, ".".join(keys)), key, hint)
 
 
-class Variables(EnvironProvider, KnowsItsKeys):
-    def may_hold(self, key: str, sections: Sequence[str]) -> bool:
-        word = variable_name(key).strip("_")
-        return HAS_MOUNTED_SECRETS or "__" in word or word in words_of_variables()
-
-
-class QualifiedVariables(Variables):
+class QualifiedVariables(EnvironProvider):
     """The environment, less bare names: a stray DATASET_NAME must not redirect a load."""
 
     def get_value(self, key: str, hint: Any, pipeline_name: str | None, *sections: str) -> Found:
@@ -93,7 +67,7 @@ class QualifiedVariables(Variables):
         return _remembering(super().get_value(key, hint, pipeline_name or "", *sections), key, hint)
 
 
-class BareSecrets(Variables):
+class BareSecrets(EnvironProvider):
     """A bare name such as API_KEY still supplies a secret that nothing else does."""
 
     @property
@@ -106,7 +80,7 @@ class BareSecrets(Variables):
         return _remembering(super().get_value(key, hint, ""), key, hint)
 
 
-class DestinationSettings(CustomLoaderDocProvider, KnowsItsKeys):
+class DestinationSettings(CustomLoaderDocProvider):
     """Declared destinations as their back ends complete them: paths absolute, defaults filled."""
 
     def __init__(self, settings_of: Callable[[str], Mapping[str, Any] | None]) -> None:
@@ -120,10 +94,6 @@ class DestinationSettings(CustomLoaderDocProvider, KnowsItsKeys):
     @property
     def is_writable(self) -> bool:
         return False
-
-    def may_hold(self, key: str, sections: Sequence[str]) -> bool:
-        names = sections if "destination" in sections else ()
-        return any(key in _keys_in(self.settings_of(name)) for name in names)
 
     def get_value(self, key: str, hint: Any, pipeline_name: str | None, *sections: str) -> Found:
         name = ".".join([*sections, key])

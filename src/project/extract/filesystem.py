@@ -8,7 +8,6 @@ from typing import Any
 import dlt
 from dlt.extract import DltSource, Incremental
 from dlt.extract.exceptions import ResourceExtractionError
-from dlt.sources.filesystem import filesystem
 
 from project.errors import RunError
 from project.extract import files, settings
@@ -55,6 +54,9 @@ def _arguments(declared: Declaration, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _found(declared: Declaration, arguments: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    # Imported during a run, its resources count as stating no disposition in users' sources too.
+    from dlt.sources.filesystem import filesystem
+
     url, pattern, prefix = arguments["bucket_url"], arguments["file_glob"], ""
     if "://" not in url:
         # dlt would read brackets in the folder's own path as a pattern, and find nothing.

@@ -4,35 +4,12 @@ from datetime import datetime
 from typing import TypedDict
 
 import dlt
-from dlt.pipeline.trace import PipelineStepTrace, PipelineTrace
+from dlt.pipeline.trace import PipelineStepTrace
 
-from project.environment.patches.pipelines import see_traces_first
 from project.environment.patches.working_folder import (
     WorkingFolder,
 )
-from project.masking import mask, mask_all
-
-
-class TraceMask:
-    """One of dlt's tracking modules: it sees each trace before the others and before the disk."""
-
-    def on_end_trace_step(self, trace: PipelineTrace, step: PipelineStepTrace, *_: object) -> None:
-        for failure in step.exception_traces or ():
-            # An exception's attributes may hold a whole row, from before `hash` and `drop`.
-            failure.pop("exception_attrs", None)
-        trace.steps[-1] = mask_all(step)
-        trace.resolved_config_values[:] = [
-            setting._replace(value=mask(str(setting.value)), default_value=None)
-            for setting in trace.resolved_config_values
-        ]
-
-    def on_start_trace(self, *_: object) -> None:
-        pass
-
-    on_start_trace_step = on_end_trace = on_start_trace
-
-
-see_traces_first(TraceMask())
+from project.masking import mask
 
 
 def mask_job_messages(pipeline: dlt.Pipeline) -> None:

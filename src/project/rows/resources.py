@@ -11,7 +11,7 @@ from dlt.extract.incremental import Incremental, IncrementalResourceWrapper
 from dlt.extract.pipe import Pipe
 
 from project.environment.patches.resources import (
-    UNSTATED,
+    Unstated,
     feeding_order,
     written_hints,
 )
@@ -23,7 +23,7 @@ RESOURCES_AT_ONCE = 100
 
 def states_disposition(resource: DltResource) -> bool:
     written = written_hints(resource).get("write_disposition")
-    return written is not None and written is not UNSTATED
+    return written is not None and not isinstance(written, Unstated)
 
 
 def fixed_hints(resource: DltResource) -> dict[str, Any]:

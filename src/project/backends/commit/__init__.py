@@ -13,9 +13,6 @@ from project.backends.commit.committer import Committer, OneTransaction
 from project.backends.commit.engine import Engine
 from project.backends.commit.file_by_file import FileByFile
 from project.environment.patches.destinations import Factory, variant
-from project.environment.patches.merge_keys import compare_keys_part_by_part
-
-compare_keys_part_by_part()
 
 
 def atomic(factory: Factory, engine: type[Engine]) -> Factory:

@@ -56,7 +56,7 @@ def resolve_once(
 ) -> None:
     """Have the destination resolve its settings inside `active`, and once for each dataset.
 
-    dlt resolves them fifteen times a load. Test: `test_a_run_resolves_its_destination_once`.
+    dlt resolves them fifteen times a load. Test: `tests/backends/test_base.py`.
     """
     resolve = active()(destination.configuration)  # type: ignore[operator]
     known: dict[str, dict[str, object]] = {}

@@ -1,7 +1,7 @@
 """Has dlt's DuckLake client work on connections that we open.
 
 Tests: `test_duckdb_settings_of_the_destination_reach_every_connection`,
-`test_a_copy_and_a_move_use_only_their_own_data`, `test_a_run_attaches_the_lake_once`.
+`test_a_copy_and_a_move_use_only_their_own_data`.
 """
 
 from collections.abc import Callable

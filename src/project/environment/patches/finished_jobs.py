@@ -12,11 +12,7 @@ from dlt.load import Load
 _dlts_own = Load.submit_job
 
 
-def see_finished_jobs_at_once() -> None:
-    Load.submit_job = _submit_job  # type: ignore[method-assign]
-
-
-def _submit_job(
+def submit_job(
     self: Load, file_path: str, load_id: str, schema: Schema, restore: bool = False
 ) -> LoadJob:
     job = _dlts_own(self, file_path, load_id, schema, restore)

@@ -18,10 +18,6 @@ from project.unix_time import as_number, unit_of
 _DLTS_APPLY = dlts.apply_lag
 
 
-def lag_times_from_text() -> None:
-    vars(dlts)["apply_lag"] = apply_lag
-
-
 def apply_lag(lag: float, initial: Any, last: Any, highest: Any, kind: Any = None) -> Any:
     if unit := unit_of(last):
         back = math.ceil(lag * unit) * (1 if highest is max else -1)

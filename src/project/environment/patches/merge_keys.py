@@ -1,4 +1,7 @@
-"""On every SQL destination, dlt joins a merge key's parts: (1, 23) is then (12, 3)."""
+"""On every SQL destination, dlt joins a merge key's parts: (1, 23) is then (12, 3).
+
+Test: `tests/backends/test_row_identity.py`.
+"""
 
 from collections.abc import Sequence
 
@@ -7,12 +10,7 @@ from dlt.destinations.sql_jobs import SqlMergeFollowupJob
 _DLTS_CLAUSE = SqlMergeFollowupJob.gen_merge_key_present_clause
 
 
-def compare_keys_part_by_part() -> None:
-    """Test: `tests/backends/test_row_identity.py`."""
-    SqlMergeFollowupJob.gen_merge_key_present_clause = classmethod(_key_is_staged)  # type: ignore[method-assign,assignment]
-
-
-def _key_is_staged(
+def key_is_staged(
     job: type[SqlMergeFollowupJob],
     key: Sequence[str],
     staged: str,

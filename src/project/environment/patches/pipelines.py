@@ -4,7 +4,6 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 import dlt
-from dlt.pipeline import trace
 
 # dlt reads its configuration when these are called, whichever project is active by then.
 LATE_READERS = ("run", "extract", "normalize", "load", "sync_destination", "sync_schema", "drop")
@@ -16,8 +15,3 @@ def keep_in_project(
     """Test: `tests/environment/test_context.py`."""
     for method in LATE_READERS:
         setattr(pipeline, method, active()(getattr(pipeline, method)))  # type: ignore[operator]
-
-
-def see_traces_first(tracker: trace.SupportsTracking) -> None:
-    """Test: `test_no_file_of_dlts_holds_a_secret_or_a_dropped_value`."""
-    trace.TRACKING_MODULES.insert(0, tracker)

@@ -2,14 +2,21 @@
 
 from typing import Any
 
-from dlt.extract import DltResource, decorators
+import yaml
+from dlt.extract import DltResource
 from dlt.extract.hints import TResourceHints
 from dlt.extract.incremental import Incremental
 
-# dlt writes "append" into a resource that states no disposition. This one equals it, and is told
-# from a stated one by being another object. Test: `tests/load/test_life.py`.
-UNSTATED: Any = "".join(["app", "end"])
-decorators.DEFAULT_WRITE_DISPOSITION = UNSTATED
+
+class Unstated(str):
+    """What we have dlt write into a resource that states no disposition. To dlt it is "append".
+
+    Test: `tests/environment/patches/test_in_effect.py`.
+    """
+
+
+UNSTATED: Any = Unstated("append")
+yaml.add_representer(Unstated, lambda dumper, _: dumper.represent_str("append"))
 
 
 def written_hints(resource: DltResource) -> TResourceHints:
