@@ -288,6 +288,20 @@ def test_views_and_policies_outlive_a_column_that_dbt_retypes(postgres, tmp_path
     assert postgres.execute("set role pg_monitor; table marts.theirs") == [(1.5,)]
 
 
+def test_a_hook_installs_extensions_that_the_build_then_uses(postgres, tmp_path):
+    postgres.execute("create extension pg_buffercache")
+    texts = [
+        "create table public.first as select count(*) > 0 as ok from pg_buffercache",
+        "create schema more; create extension citext schema more; create extension unaccent",
+        "create table public.second as select public.unaccent('é')::more.citext as e; commit",
+    ]
+    send(postgres.url, texts, draft := draft_of(postgres.url, tmp_path))
+    assert postgres.execute("select to_regclass('first')") == [(None,)]
+    draft.publish()
+    found = postgres.execute("select ok, e operator(more.=) 'E' from first, second")
+    assert found == [(True, True)]
+
+
 def test_a_role_that_cannot_hide_a_build_is_told_its_two_choices(postgres, tmp_path):
     postgres.execute(
         "create schema marts; create schema audit; create table audit.log (n int);"

@@ -15,6 +15,7 @@ from project.backends.postgres.dependents import DRAFTS
 from project.backends.postgres.shadow import IN_PLACE, LISTINGS, WORD, Shadow
 from project.backends.postgres.statements import bare
 from project.errors import RunError
+from project.sql import identifier
 
 if TYPE_CHECKING:
     import psycopg2
@@ -102,6 +103,9 @@ class Session:
             if is_idle(cursor):
                 return sql
             tag = cursor.statusmessage or ""
+            if tag == "CREATE EXTENSION":
+                self._install(sql)
+                return sql
             is_query = cursor.description and tag.startswith(("SELECT", "EXPLAIN"))
             cascades = tag.startswith(("DROP", "DO")) and bool(CASCADE.search(sql))
             if tag in ("SET", "RESET"):
@@ -112,8 +116,6 @@ class Session:
                 self.has_written |= not is_query
                 return sql
             self._undo()
-            if tag == "CREATE EXTENSION" and self._install(sql):
-                return sql
             self._supply([twin for twin, _ in found if twin], {name for _, name in found if name})
 
     def _undo(self) -> None:
@@ -165,14 +167,18 @@ class Session:
             return sql
         return None
 
-    def _install(self, sql: str) -> bool:
-        """An extension belongs to the whole database, and few roles may move one."""
+    def _install(self, sql: str) -> None:
+        """An extension is not hidden: it belongs to the whole database, and few may move one."""
+        self._undo()
         self.shadow.swap_back()
-        is_installed = catalog.attempt(self.cursor, sql)
-        items = catalog.describe(self.cursor, self.shadow.schemas()).values()
-        self.shadow.leave_aside(item for item in items if not item.create and not item.columns)
+        schemas = self.shadow.schemas()
+        for name in schemas.keys() & {bare(group[0][0]) for group in statements.names(sql)}:
+            self.cursor.execute(f"create schema if not exists {identifier(name)}")
+        self.cursor.execute(sql)
+        items = catalog.describe(self.cursor, schemas).values()
+        twins = {twin.item.name for twin in self.shadow.twins()}
+        self.shadow.leave_aside(item for item in items if item.name not in twins)
         self.begin("commit; begin;")
-        return is_installed
 
 
 def is_idle(cursor: Cursor) -> bool:

@@ -262,7 +262,7 @@ class Shadow:
             state = contents.digest(cursor, name)
         elif original.kind == "materialized view":
             state = self._fill_stored_view(twin, name, source)
-        elif original.kind == "view" and original.is_ours:
+        elif original.kind == "view" and original.is_ours and original.create:
             create = self.reaching_aside(str(original.create))
             cursor.execute(create.replace(original.name, name, 1))
         else:  # Only the published one reads with its owner's rights.
