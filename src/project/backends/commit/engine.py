@@ -65,7 +65,7 @@ class Engine:
 
     def merge_statements(self, chain: Chain) -> list[str]:
         if chain[1:] and merges.is_known_by_content(chain[0]):
-            take_stored_ids(self.client, chain, like_postgres=True)
+            take_stored_ids(self.client, chain, is_engine=True)
         return [*merges.align_ids(chain, self.sql), *self.merge_job().generate_sql(chain, self.sql)]
 
     def keeping_views(self, tables: Iterable[str]) -> AbstractContextManager[None]:

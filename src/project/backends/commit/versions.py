@@ -47,13 +47,13 @@ def _digests(chain: Chain, rows: Rows) -> Iterator[tuple[str, str]]:
                 yield str(id_), digest
 
 
-def take_stored_ids(client: SqlJobClientBase, chain: Chain, like_postgres: bool = False) -> None:
+def take_stored_ids(client: SqlJobClientBase, chain: Chain, is_engine: bool = False) -> None:
     """Such a staged row gets the stored id, and loses its nested rows, which are stored too.
 
-    Python compares, since a database's text may ignore case. With `like_postgres`, the database
+    Python compares, since a database's text may ignore case. The database of an `Engine` also
     gives any value as exact text, and takes UPDATE … FROM.
     """
-    read_as, most = ("CAST({} AS TEXT)", MANY_VALUES) if like_postgres else ("{}", FEW_VALUES)
+    read_as, most = ("CAST({} AS TEXT)", MANY_VALUES) if is_engine else ("{}", FEW_VALUES)
     root, sql = chain[0], client.sql_client
     stored, staged = sql.get_qualified_table_names(name_of(root))
     row_id, current = hinted(sql, root, "row_key"), is_current(sql, root)
@@ -84,7 +84,7 @@ def take_stored_ids(client: SqlJobClientBase, chain: Chain, like_postgres: bool 
                 name = sql.make_qualified_table_name(name_of(table))
                 sql.execute_sql(f"DELETE FROM {name} WHERE {where}", *ids)
             values = [each for id_ in ids for each in (id_, pairs[id_])]
-            if like_postgres:
+            if is_engine:
                 listed = f"(VALUES {', '.join(['(%s, %s)'] * len(ids))}) AS p(_dlt_new, _dlt_old)"
                 change = f"_dlt_old FROM {listed} WHERE {row_id} = _dlt_new"
             else:

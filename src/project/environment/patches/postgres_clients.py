@@ -1,24 +1,25 @@
 """dlt's PostgreSQL client, made to connect through a pooler."""
 
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from project.environment.patches.destinations import Factory, variant
 
 
-def poolable(postgres: Factory) -> Factory:
+def poolable(factory: Factory) -> Factory:
     """PgBouncer refuses the `search_path` that dlt connects with. A load names tables in full.
 
     Test: `tests/backends/test_pooler.py`.
     """
-    return variant(postgres, client=_poolable_client)
+    return variant(factory, client=_poolable_client)
 
 
 def _poolable_client(dlts_own: Any) -> type:
     class Client(dlts_own):
         def __init__(self, *arguments: object, **options: object) -> None:
             super().__init__(*arguments, **options)
-            vars(self.sql_client)["open_connection"] = partial(_open, self.sql_client)
+            sql = cast(Any, self).sql_client
+            vars(sql)["open_connection"] = partial(_open, sql)
 
     return Client
 
