@@ -1,12 +1,14 @@
 """What publishing keeps, and what a reader or a kill finds while it goes on."""
 
+import errno
 import json
 import os
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from unittest.mock import Mock
 
 import duckdb
 import pyarrow as pa
@@ -17,6 +19,7 @@ from support.marts import MODELS, STATE, TABLE, marts
 from support.servers import Database
 
 from project.backends import backend
+from project.backends.draft import Relation
 
 pytestmark = pytest.mark.slow
 
@@ -144,6 +147,43 @@ def test_duckdb_keeps_writers_out_of_a_build_and_takes_in_a_killed_writers_log(t
         assert another_program("c.execute('drop table logged')").returncode
         draft.publish()
         assert shop.execute("from logged, built") == [(1, 1)]
+
+
+@pytest.mark.parametrize("way", ["swap", "link", "mounted", "moved", "part"])
+def test_duckdb_publishes_every_kind_of_object_in_each_way(way, tmp_path, monkeypatch):
+    before = """create schema s; create type s.mood as enum ('ok'); create sequence s.ids;
+        create table s.log (id int default nextval('s.ids'), mood s.mood); create schema gone;
+        create table s.parent (id int primary key); create table s."Was A Table" (n int);
+        create table s.child (id int references s.parent (id)); create table gone.t (n int)"""
+    built = """insert into s.log (mood) values ('ok'); comment on column s.log.id is 'noted';
+        insert into s.parent values (1); insert into s.child values (1); drop schema gone cascade;
+        drop table s."Was A Table"; create macro s.rows(n := 2) as table from range(n);
+        create view s."was a table" as select count(*) as n from s.rows()"""
+    with marts("duckdb", tmp_path) as shop:
+        home = backend(shop.api().context, "lake")
+        home.path.parent.mkdir(exist_ok=True)
+        if way == "link":
+            duckdb.connect(tmp_path / "db.duckdb").close()
+            home.path.symlink_to(tmp_path / "db.duckdb")
+        shop.execute(before)
+        with closing(home.draft("preview")) as draft:
+            draft.begin("token")
+        with duckdb.connect(draft.file) as dbt:
+            dbt.execute(built)
+        if way == "moved":
+            shop.execute("create table s.theirs (n int)")
+        if way == "mounted":
+            monkeypatch.setattr(Path, "replace", Mock(side_effect=OSError(errno.EBUSY, "busy")))
+        draft.publish_part([Relation("s", "LOG")], set()) if way == "part" else draft.publish()
+        assert shop.execute("insert into s.log (mood) values ('ok') returning id") == [(2,)]
+        noted = "select table_name from duckdb_columns() where comment = 'noted'"
+        assert shop.execute(noted) == [("log",)] and home.path.is_symlink() == (way == "link")
+        rest = shop.execute(
+            """select (from s.child), (from s."was a table"),
+            count(*) filter (schema_name = 'gone'), count(*) filter (table_name = 'theirs')
+            from duckdb_tables()"""
+        )
+        assert rest == [(None, None, 1, 0) if way == "part" else (1, 2, 0, way == "moved")]
 
 
 @pytest.mark.parametrize("kind", ["duckdb", "ducklake", "delta"])

@@ -86,7 +86,13 @@ class DuckDbDraft(Draft):
             for view in as_tables:
                 store_rows(connection, view)
         wanted = {place("table", identifier(*relation)) for relation in relations}
-        self._copy_over(lambda _, draft, __: wanted & draft.objects.keys())
+
+        def choose(_: Database, draft: Database, base: Database) -> set[str]:
+            """Sequences too, or they would give out the published rows' numbers again."""
+            sequences = (at for at, each in draft.objects.items() if each.kind == "sequence")
+            return {at for at in sequences if draft.differs(base, at)} | wanted & {*draft.objects}
+
+        self._copy_over(choose)
 
     def _swap(self) -> bool:
         """False, with nothing changed, if the file has been written to or cannot be replaced."""
@@ -129,7 +135,6 @@ class DuckDbDraft(Draft):
             part = Database(connection, PART)
             places = choose(published, part, base)
             part.keep_only(places)
-            places |= part.objects.keys()
             for at in sorted(places):
                 is_schema = at.startswith("schema ")
                 if base is not published and not is_schema and published.differs(base, at):

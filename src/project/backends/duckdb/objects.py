@@ -72,19 +72,35 @@ class Database:
         return rows_digest(self.connection, f"from {self.name}.{table}")
 
     def keep_only(self, places: Set[str]) -> None:
-        """Drop the rest, but for the schemas, sequences and types that these need."""
+        """Drop the rest, but for the schemas that these are in."""
         for at in [at for at in self.objects if at not in places]:
             with suppress(duckdb.DependencyException):
                 self._drop(at)
 
     def take_from(self, other: "Database", places: Set[str]) -> None:
         """In one transaction, empty these places, and copy all that `other` has."""
+        # `copy from database` would fill a table before the one that its foreign key points at.
+        tables = [each.name for each in reversed(other.objects.values()) if each.kind == "table"]
+        columns = {table: other.stored_columns(table) for table in tables}
         self.connection.begin()
         for at, found in list(self.objects.items()):
             if at in places and not (found.kind == "schema" and at in other.objects):
                 self._drop(at)
-        self.connection.execute(f"copy from database {other.name} to {self.name}")
+        self.connection.execute(f"copy from database {other.name} to {self.name} (schema)")
+        for table, listed in columns.items():
+            rows = f"select {listed} from {other.name}.{table}"
+            self.connection.execute(f"insert into {self.name}.{table} ({listed}) {rows}")
         self.connection.commit()
+
+    def stored_columns(self, table: str) -> str:
+        """No listing marks a generated column, but DuckDB refuses to plan an insert into one."""
+        table, stored = f"{self.name}.{table}", []
+        for name, *_ in self.connection.execute(f"describe {table}").fetchall():
+            with suppress(duckdb.BinderException):
+                insert = f"insert into {table} ({identifier(name)}) values (null)"
+                self.connection.execute(f"explain {insert}")
+                stored.append(identifier(name))
+        return ", ".join(stored)
 
     def _drop(self, at: str) -> None:
         kind, name, _ = self.objects[at]
