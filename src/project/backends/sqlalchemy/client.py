@@ -1,27 +1,21 @@
 """dlt's SQLAlchemy client, with rows that arrive as they were and keys that compare exactly."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
 import sqlalchemy as sa
 from dlt.common.destination import PreparedTableSchema
 from dlt.common.destination.client import LoadJob
-from dlt.common.schema.utils import (
-    get_active_record_timestamp,
-)
 from dlt.common.storages.load_package import load_package_state
 from dlt.common.storages.load_storage import ParsedLoadJobFileName
-from dlt.common.utils import chunks, digest256
 
-from project.backends.commit.chain import as_stated, having
-from project.backends.commit.merges import content_columns, declare_unique, is_known_by_content
+from project.backends.commit.merges import declare_unique
 from project.environment.patches.sqlalchemy_clients import OpenClient, OpenInsertJob
 from project.rows.limits import Limits, as_number
 from project.rows.plan import LoadPlan
 
-IDS_A_STATEMENT = 300
 # dlt's merge of nested tables draws it, and the SQL is right.
 warnings.filterwarnings("ignore", "Coercing Subquery object", sa.exc.SAWarning)
 
@@ -38,47 +32,6 @@ class Client(OpenClient):
         # MySQL would look for repeated keys by their first 1,024 bytes.
         if LoadPlan.of(load_package_state()["state"]).keys_are_unique:
             declare_unique(chain[0])
-        if len(chain) == 1 and is_known_by_content(chain[0]):
-            stored = self.table_object(chain[0])
-            with self, self.sql_client.with_staging_dataset():
-                self._take_stored_ids(chain[0], stored)
-
-    def _take_stored_ids(self, table: PreparedTableSchema, stored: sa.Table) -> None:
-        """As in `commit.merges`. Python compares, since a database's text may ignore case."""
-        sql = self.sql_client
-        staged = sql.to_dataset_table(stored)
-        row_id = having(table, "x-row-version")[0]
-        end = having(table, "x-valid-to")[0]
-        mark = get_active_record_timestamp(as_stated(table))
-        is_current = stored.c[end] == mark if mark else stored.c[end].is_(None)
-
-        def contents(
-            rows: sa.Table, *conditions: sa.ColumnElement[bool]
-        ) -> Iterator[tuple[str, str]]:
-            untyped = [
-                sa.type_coerce(rows.c[n], sa.types.NullType()) for n in content_columns(table)
-            ]
-            with sql.execute_query(sa.select(rows.c[row_id], *untyped).where(*conditions)) as found:
-                while row := found.fetchone():
-                    yield (
-                        digest256(
-                            ascii([bytes(v) if isinstance(v, memoryview) else v for v in row[1:]])
-                        ),
-                        row[0],
-                    )
-
-        gone = dict(
-            contents(stored, is_current, stored.c[row_id].not_in(sa.select(staged.c[row_id])))
-        )
-        is_new = staged.c[row_id].not_in(sa.select(stored.c[row_id]).where(is_current))
-        pairs = [
-            (id_, gone[each])
-            for each, id_ in (contents(staged, is_new) if gone else ())
-            if each in gone
-        ]
-        for some in map(dict, chunks(pairs, IDS_A_STATEMENT)):
-            to_stored = {row_id: sa.case(some, value=staged.c[row_id])}
-            sql.execute_sql(staged.update().where(staged.c[row_id].in_(some)).values(to_stored))
 
 
 class InsertJob(OpenInsertJob):
