@@ -10,9 +10,7 @@ from urllib.parse import quote
 
 import dlt
 import duckdb
-from dlt.common import json
 from dlt.common.destination import AnyDestination, DestinationCapabilitiesContext, TLoaderFileFormat
-from dlt.common.destination.exceptions import DestinationUndefinedEntity
 from dlt.common.schema.typing import TLoaderMergeStrategy, TTableFormat, TTableSchema
 from dlt.common.storages import FilesystemConfiguration
 from dlt.common.utils import digest128
@@ -184,14 +182,11 @@ class Filesystem(Backend[FilesystemDestinationClientConfiguration]):
         client = self.client(dataset)
         folders = _folders(client.fs_client, client.dataset_path)
         tables = {name: client.table(name) for name in folders if not name.startswith("_dlt")}
-        with suppress(DestinationUndefinedEntity):
-            files = client.list_table_files(client.schema.version_table_name)
-            for name in sorted({Path(file).name.rsplit("__", 2)[0] for file in files}):
-                if stored := client.get_stored_schema(name):
-                    own = self.client(dataset, dlt.Schema.from_dict(json.loads(stored.schema)))
-                    if "{schema_name}" in own.table_prefix_layout:
-                        tables.pop(name, None)
-                    tables |= {table: own.table(table) for table in own.schema.tables}
+        for schema in client.stored_schemas():
+            own = self.client(dataset, schema)
+            if "{schema_name}" in own.table_prefix_layout:
+                tables.pop(schema.name, None)
+            tables |= {table: own.table(table) for table in own.schema.tables}
         return tables
 
     def drop_table(self, relation: Relation) -> None:
