@@ -15,7 +15,7 @@ from project.extract import sql_database
 from project.extract.sql_database import differences, digest, mysql, sqlite_copy
 from project.extract.sql_database.reading import SPARE
 from project.extract.sql_database.table import SourceTable
-from project.rows import Policy
+from project.rows.reading import Session
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("databases_stay_open")]
 
@@ -334,7 +334,7 @@ def test_tables_that_were_loaded_with_no_record_of_the_source_carry_on(shop, mon
     tables = "t: {schema_contract: {columns: freeze}}, log: {write_disposition: append}"
     shop.declare(f"{CURSOR}, with_args: {{parallelized: true}}, tables: {{{tables}}}")
     with monkeypatch.context() as patch:
-        patch.setattr(sql_database, "Mirror", lambda *_: Policy())
+        patch.setattr(sql_database, "Mirror", lambda *_: Session())
         patch.setattr(SourceTable, "adapt", lambda _, table: table)  # `v` stays required.
         shop.load()
     shop.execute("delete from t where id = 2")
@@ -509,7 +509,7 @@ def test_times_that_were_stored_in_the_servers_zone_lose_and_double_no_row(shop,
         f"{CURSOR}, with_args: {{{naive}}}, tables: {{appended: {{write_disposition: append}}}}"
     )
     with monkeypatch.context() as patch:
-        patch.setattr(sql_database, "Mirror", lambda *_: Policy())
+        patch.setattr(sql_database, "Mirror", lambda *_: Session())
         patch.setattr(mysql, "BEGIN", ["set time_zone = '+02:00'"])
         shop.load()
     monkeypatch.setattr(mysql, "SERVERS_ZONE", "'+02:00'")

@@ -16,7 +16,7 @@ from support import loads
 from support.loads import Shop, batch
 
 from project import UsageError
-from project.load.backfill import boundaries, spell_like
+from project.load.commands.backfill import boundaries, spell_like
 
 pytestmark = pytest.mark.usefixtures("databases_stay_open")
 

@@ -7,7 +7,7 @@ import dlt
 import pytest
 from support.lives import Life, merging, rows
 
-from project.load.edits import Effect, Remedy, edits, remedy
+from project.load.decide.edits import Remedy, edits, remedy
 from project.rows.spec import TableSpec, Writing
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("databases_stay_open")]
@@ -18,7 +18,8 @@ KEYED = Writing("merge", "delete-insert", ["id"])
 
 class Nothing:
     has_field = repeats = staticmethod(lambda _: True)
-    retyping = staticmethod(lambda *_: Effect.LAYOUT)
+    type_of = staticmethod(lambda _: "bigint")
+    can_widen = staticmethod(lambda *_: False)
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from pydantic import BaseModel
 from support.stores import source_of
 
 from project.errors import RunError
-from project.rows import incremental_of
 from project.rows.convert import comparable
+from project.rows.resources import incremental_of
 
 APPEND = {"incremental": {"cursor_path": "u"}}
 MERGE = {**APPEND, "write_disposition": "merge", "primary_key": ["id"]}

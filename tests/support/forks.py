@@ -10,7 +10,7 @@ IMPORTED = """
     sqlglot.dialects.postgres dlt.sources.rest_api dlt.sources.sql_database project.cli
     project.api.project project.backends.ducklake project.backends.postgres.backend
     project.extract.python
-    project.extract.rest_api project.load.backfill project.run.runner project.run.sharing
+    project.extract.rest_api project.load.commands.backfill project.run.runner project.run.sharing
 """.split()  # noqa: SIM905
 
 

@@ -17,7 +17,9 @@ from project.backends.ducklake.attached import Attached
 from project.backends.ducklake.engine import DuckLakeEngine
 from project.environment.patches.duckdb_clients import connect_through
 from project.errors import ProjectError
-from project.rows import Settings, extraction_of
+from project.extract import Built
+from project.load.engine import Load
+from project.load.request import Extent, Request
 from project.sql import literal
 
 
@@ -54,15 +56,16 @@ class Store:
         """`data` is a source, or maps tables to an item or to a function that yields items."""
         self.pipeline.activate()
         source = data if isinstance(data, dlt.sources.DltSource) else source_of(data)
-        extraction = extraction_of(
-            Settings(source, copy.deepcopy(tables), hash_key),
+        load = Load(
             self.pipeline,
-            contract=contract,
-            limit=limit,
+            Built(source, copy.deepcopy(tables)),
+            Request(extent=Extent(limit), refresh=refresh),
             stored_rows=self.committer.stored_rows,
+            contract=contract,
+            hash_key=hash_key,
         )
         try:
-            self.pipeline.extract(extraction.source, refresh=refresh)
+            extraction = load.extract()
         except PipelineStepFailed as failure:
             cause = failure
             while cause and not isinstance(cause, ProjectError):

@@ -218,7 +218,7 @@ class Dataset:
         self, table: str, data: object, write_disposition: str = "append", **hints: object
     ) -> Outcome:
         """Load rows, an Arrow table or a data frame into `table`, under the dataset's contract."""
-        from project.load.save import save
+        from project.load.commands.save import save
 
         hints["write_disposition"] = write_disposition
         work = partial(

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, TypeVar
 from dlt.common.schema.typing import TStoredSchema
 
 from project.api.session import Session
-from project.load import repair
-from project.load.backfill import backfill
+from project.load.commands import repair
+from project.load.commands.backfill import backfill
 from project.load.trace import TraceStep
 from project.masking import masked
 from project.outcome import Outcome
@@ -51,7 +51,7 @@ class Loads:
 
     def verify(self, *resources: str, mend: bool = False) -> "list[Verdict]":
         """Compare a database with its copy. `mend` first reads the tables that differ again."""
-        from project.load import verify  # SQLAlchemy is slow to import.
+        from project.load.commands import verify  # SQLAlchemy is slow to import.
 
         with self.project.active():
             verdicts = verify.verify(self.project.context, self.name, resources)

@@ -111,7 +111,7 @@ class Project(Building):
     def check_source(self, name: str, limit: int = 5) -> "list[TablePreview]":
         """Reach a source and store nothing. For each table: its `columns` and first `rows`."""
         self.manifest.entity("source", name)
-        from project.extract.preview import preview
+        from project.load.commands.source_check import preview
 
         with self.active():
             return preview(self.context, name, limit)

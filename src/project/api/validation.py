@@ -64,7 +64,7 @@ class Validation:
     def _types(self, manifest: Manifest) -> Iterator[ProjectError]:
         """What only dlt and the project's own Python can tell."""
         from project.extract import outline
-        from project.load.foresight import foresee
+        from project.load.commands.validate import table_mistakes
 
         context, outlines = context_of(manifest), {}
         with context.active():
@@ -75,6 +75,6 @@ class Validation:
                     self._checked[same] = outline(context, name)
                 outlines[name] = self._checked[same]
                 yield from outlines[name].mistakes
-            yield from foresee(context, outlines, self.notes)
+            yield from table_mistakes(context, outlines, self.notes)
             for name in manifest.destinations:
                 yield from destination_mistakes(context, name)

@@ -14,8 +14,8 @@ from project.extract import settings
 from project.extract.declaration import Declaration
 from project.extract.origins import origins
 from project.manifest.models import Pipeline
-from project.rows import Policy
 from project.rows.options import TableOptions
+from project.rows.reading import Session
 from project.rows.spec import Origin
 
 
@@ -26,8 +26,11 @@ class Built:
     source: DltSource
     tables: dict[str, TableOptions] = field(default_factory=dict)
     origins: dict[str, Origin] = field(default_factory=dict)
-    # The source's own say in a load. The argument: whether it is neither limited nor a backfill.
-    policies: Callable[[bool], list[Policy]] = lambda is_regular: []
+    session: Session = field(default_factory=Session)
+    # The resources that --resources has taken out of the usual ones.
+    left_out: set[str] = field(default_factory=set)
+    # Gives its cursors a backfill's range, once the settings are resolved.
+    narrow: Callable[[DltSource], None] = lambda source: None
 
 
 def build(context: Context, name: str) -> Built:
@@ -40,7 +43,7 @@ def build(context: Context, name: str) -> Built:
         names = {n for r in source.resources.values() for n in (r.name, str(r.table_name))}
         settings.check_tables(declared, names | declared.other_tables)
     declared.refuse_mistakes()
-    return Built(source, tables, origins(declared, source), declared.policies)
+    return Built(source, tables, origins(declared, source), declared.session)
 
 
 def schema_name_of(context: Context, pipeline: Pipeline) -> str:

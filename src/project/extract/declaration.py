@@ -31,8 +31,8 @@ from project.environment.context import Context
 from project.environment.modules import import_object
 from project.environment.providers import Vault
 from project.errors import Location, Mistakes, UsageError, suggest
-from project.rows import Policy
 from project.rows.naming import fold
+from project.rows.reading import Session
 from project.rows.spec import TableSpec
 
 # dlt reads its own settings for one source from the source's section.
@@ -94,7 +94,7 @@ class Declaration:
         # Set by a type that reads files: lists all that are there.
         self.list_files: Callable[[], set[str]] | None = None
         # Set by a database: its say in a load, and the tables that lack the source's cursor.
-        self.policies: Callable[[bool], list[Policy]] = lambda is_regular: []
+        self.session = Session()
         self.without_cursor: set[str] = set()
 
     @property

@@ -62,6 +62,7 @@ def read(
     from project.files import files
     from project.files.source import listing
 
+    declared.session.is_harmless = True
     declared.list_files = partial(listing, path, credentials)
 
     # The reader picks types and dispositions by the hints, so it must see those for all tables.

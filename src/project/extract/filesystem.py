@@ -84,7 +84,8 @@ def _listing(declared: Declaration, arguments: dict[str, Any], cursor: dict[str,
         item = None
         for item in _found(declared, arguments):
             yield item
-        is_refresh = FileOrders.current and FileOrders.current.refreshes("filesystem")
+        orders = FileOrders.of(dlt.current.resource())
+        is_refresh = orders and orders.refreshes("filesystem")
         if item is None and (is_refresh or is_snapshot(dlt.current.resource())):
             raise RunError(
                 f"no file in {arguments['bucket_url']} matches {arguments['file_glob']}",

@@ -23,18 +23,16 @@ from project.files.listing.file import FORMATS, File, Settings, split_name
 from project.files.listing.places import Entry, Place
 from project.files.part import Part, gathered, setting
 from project.files.table import FileTable
-from project.rows import incremental_of
 from project.rows.batch import Batch
 from project.rows.file_orders import FileOrders, Guesses
 from project.rows.naming import Names
-from project.rows.resources import is_snapshot
+from project.rows.orders import Stop
+from project.rows.resources import incremental_of, is_snapshot
 from project.rows.spec import Writing
 
 log = logging.getLogger("project.files")
 BATCH_BYTES = 2**20
 MAX_NOTES = 20
-# In the source's state: by table, the files that a limited run has loaded a part of.
-BEGUN = "_begun_files"
 
 
 @dataclass
@@ -159,7 +157,7 @@ def files(
 def _rows(feed: Feed, in_project: bool) -> Any:
     def rows() -> Iterator[Any]:
         schema, resource = dlt.current.source_schema(), dlt.current.resource()
-        record, orders = dlt.current.resource_state(), FileOrders.current
+        record, orders = dlt.current.resource_state(), FileOrders.of(resource)
         # These take each load for the whole table, so every file is read every time.
         is_whole = is_snapshot(resource)
         is_refresh = bool(orders and orders.refreshes(resource.name))
@@ -178,13 +176,13 @@ def _rows(feed: Feed, in_project: bool) -> Any:
             feed.place,
             feed.entries,
             feed.open,
-            state.get(BEGUN, {}).pop(feed.name, {}),
+            orders.begun.pop(feed.name, {}) if orders else {},
         )
         # With a cursor, a file's older rows would not come back after their deletion.
         if orders and not is_whole and not incremental_of(resource):
             _order(orders, resource, changes, stored)
             if orders.is_limited:
-                state.setdefault(BEGUN, {})[feed.name] = changes.digests()
+                orders.begun[feed.name] = changes.digests()
         elif not is_whole:
             changes.skip_moved()
         guesses = orders.guesses if orders and in_project else None
@@ -204,12 +202,13 @@ def _order(orders: FileOrders, resource: DltResource, changes: Changes, tables: 
     """Have the table end up as if all the files were loaded at once."""
     hints = resource.compute_table_schema()
     writing = Writing.of(hints)
-    for old, new in () if orders.accepts else changes.doubtful.items():
-        raise UsageError(
-            f"{old} is gone, and {new} is new, with other content. If it is the same file, its "
-            "old rows would stay, so nothing was loaded",
+    for old, new in changes.doubtful.items():
+        subject = f"{old} is gone, and {new} is new, with other content"
+        error = UsageError(
+            f"{subject}. If it is the same file, its old rows would stay, so nothing was loaded",
             "If so, run with --full-refresh. To keep the rows of both, run with --accept-changes.",
         )
+        orders.stop(Stop(subject, error))
     if resource.name in orders.again:
         changes.read_all_again()
     elif changes.files and (writing.loses or (writing.strategy and get_dedup_sort_tuple(hints))):

@@ -1,1 +1,1 @@
-"""The load step, and the repair of what it leaves."""
+"""One load: observe, decide, read, settle, commit. `engine.py` has the steps in order."""

@@ -2,35 +2,22 @@
 
 import logging
 from collections.abc import Callable
+from typing import TypeVar
 
 from project.environment.failures import causes
-from project.errors import RunError
-from project.rows import Extraction, Policy
 from project.rows.file_orders import Guesses
-from project.rows.load import Load
+
+T = TypeVar("T")
 
 
-class _Guessing(Policy):
-    def __init__(self) -> None:
-        self.guesses = Guesses()
-
-    def prepare(self, load: Load) -> None:
-        # A limited load stops before the rows that would prove its guess.
-        load.files.guesses = None if load.files.is_limited else self.guesses
-
-    def complete(self, load: Load) -> None:
-        if self.guesses.unproved:  # As when a cursor with a `row_order` has passed its end.
-            raise RunError("a table's files were not read to their end")
-
-
-def guess_first(extract: Callable[[Policy], Extraction]) -> Extraction:
+def guess_first(extract: Callable[[Guesses | None], T]) -> T:
     """Whatever fails while a guess is unproved is tried again without one."""
-    guessing = _Guessing()
+    guesses = Guesses()
     try:
-        return extract(guessing)
+        return extract(guesses)
     except Exception as error:
         is_stopped = any(isinstance(cause, KeyboardInterrupt) for cause in causes(error))
-        if is_stopped or not guessing.guesses.unproved:
+        if is_stopped or not guesses.unproved:
             raise
     logging.getLogger("project").info("reading the files again: later rows differ from the first")
-    return extract(Policy())
+    return extract(None)

@@ -1,30 +1,29 @@
-"""The one way that rows take into a dataset: catch up, extract, commit."""
+"""Runs loads with one pipeline: catches up, takes turns, retries, commits and counts."""
 
 import logging
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
+from functools import partial
 from typing import TypeVar
 
-import dlt
 import tenacity
 from dlt.common.exceptions import TerminalException
-from dlt.common.pipeline import TRefreshMode
-from dlt.extract import DltSource
 
-from project import rows
-from project.early_stop import early_stops
 from project.environment.failures import causes
 from project.errors import RunError, UsageError
 from project.extract import Built
+from project.load.consent import Consent
+from project.load.engine import Extracted, Load
 from project.load.guessing import guess_first
 from project.load.packages import Packages
-from project.load.partial_loads import PartialLoad
+from project.load.request import Request
 from project.load.schema_changes import changes, column_types
 from project.load.turns import Overtaken, StepAside, Turn
 from project.manifest.models import RunConfig
 from project.outcome import Outcome, TableCounts
+from project.rows.file_orders import Guesses
 from project.rows.options import TableOptions
+from project.rows.resources import replaces
 
 log = logging.getLogger("project")
 
@@ -41,10 +40,10 @@ class Loader:
     config: RunConfig = field(default_factory=RunConfig)
     # Given if the destination's lock is to be let go while the source is read.
     turn: Turn | None = None
+    consent: Consent = field(default_factory=Consent)
 
     def __post_init__(self) -> None:
         self.context, self.pipeline = self.packages.context, self.packages.pipeline
-        self.stored_rows = self.packages.committer.stored_rows
         self.label = self.outcome.name
         self.outcome.dataset, self.outcome.location = self.dataset, self.packages.backend.location
 
@@ -62,57 +61,34 @@ class Loader:
             self.outcome.notes.append(f"dropped pending load {left[0]}: the cursors have moved")
         self._retrying("sync", lambda: self.packages.sync(self.config.run_from_clean_folder))
 
-    def run(
-        self,
-        source: Callable[[], Built],
-        part: PartialLoad,
-        refresh: TRefreshMode | None = None,
-        policy: Callable[[], rows.Policy] = rows.Policy,
-    ) -> None:
+    def run(self, build: Callable[[], Built], request: Request) -> None:
+        """`build` makes the source anew for each try."""
         before = column_types(self.pipeline)
         self._announce("extracting")
         try:
-            extraction = self._in_turn(
-                lambda *last: self._extract(source(), part, refresh, policy(), last)
-            )
+            built, extracted = self._in_turn(partial(self._extract, build, request))
+            self.consent.spend()
             self._commit()
         finally:
             self.packages.sweep()
-        for each in () if self.packages.backend.is_draft else extraction.policies:
-            each.published()
-        for table, counts in extraction.tables.items():
+        if not self.packages.backend.is_draft:
+            built.session.published()
+        for table, counts in extracted.tables.items():
             _add(self.outcome.tables.setdefault(table, TableCounts()), counts)
-        self.outcome.notes = list(dict.fromkeys([*self.outcome.notes, *extraction.notes]))
+        accepted = [f"accepted: {subject}" for subject in self.consent.unseen]
+        self.outcome.notes = list(dict.fromkeys([*self.outcome.notes, *extracted.notes, *accepted]))
         self.outcome.schema_changes += changes(before, column_types(self.pipeline))
-        if part.stops:
-            raise RunError("\n".join(part.stops))
+        if extracted.early_stops:
+            raise RunError("\n".join(extracted.early_stops))
 
-    def drop(self, schema: str, resources: Sequence[str], policy: rows.Policy) -> None:
-        """Drop these resources of a source, or all: a refresh in which nothing is read."""
-        before = column_types(self.pipeline)
-        settings = rows.Settings(DltSource(dlt.Schema(schema), schema, []))
-        extraction = rows.extraction_of(
-            settings,
-            self.pipeline,
-            stored_rows=self.stored_rows,
-            policies=[policy],
-            refreshed=resources,
-        )
-        self.pipeline.extract(
-            extraction.source, refresh="drop_resources" if resources else "drop_sources"
-        )
-        self._commit()
-        self.outcome.notes += extraction.notes
-        self.outcome.schema_changes += changes(before, column_types(self.pipeline))
-
-    def _in_turn(self, extract: Callable[..., rows.Extraction]) -> rows.Extraction:
+    def _in_turn(self, extract: Callable[[StepAside | None, Guesses | None], T]) -> T:
         """Ends with the lock held. A load that was overtaken is read again, under the lock."""
         if turn := self.turn:
             aside = StepAside(turn)
 
-            def attempt(guessing: rows.Policy) -> rows.Extraction:
+            def attempt(guesses: Guesses | None) -> T:
                 turn.take()
-                return extract(guessing, aside)
+                return extract(aside, guesses)
 
             try:
                 return self._retrying("extract", lambda: guess_first(attempt))
@@ -121,36 +97,33 @@ class Loader:
                     raise
             self.outcome.notes.append("read twice: another run changed its tables meanwhile")
             self.catch_up()
-        return self._retrying("extract", lambda: guess_first(extract))
+        return self._retrying("extract", lambda: guess_first(partial(extract, None)))
 
     def _extract(
         self,
-        built: Built,
-        part: PartialLoad,
-        refresh: TRefreshMode | None,
-        policy: rows.Policy,
-        last: Sequence[rows.Policy],
-    ) -> rows.Extraction:
+        build: Callable[[], Built],
+        request: Request,
+        aside: StepAside | None,
+        guesses: Guesses | None,
+    ) -> tuple[Built, Extracted]:
+        built = build()
         source = built.source
-        hash_key = self._hash_key(source.section, built.tables)
-        settings = rows.Settings(source, built.tables, hash_key, built.origins)
-        starts_anew = refresh or all(map(rows.replaces, source.selected_resources.values()))
-        if part.left_out or not starts_anew:
+        starts_anew = request.refresh or all(map(replaces, source.selected_resources.values()))
+        if built.left_out or request.refreshed or not starts_anew:
             self.packages.refuse_after_unfinished_refresh(source.schema)
-        part.narrow(source)
         declared = self.context.manifest.datasets.get(self.dataset)
-        extraction = rows.extraction_of(
-            settings,
+        load = Load(
             self.pipeline,
-            contract=declared.contract if declared else None,
-            limit=part.limit,
-            stored_rows=self.stored_rows,
-            policies=[part, policy, *built.policies(part.moves_cursors), *last],
+            built,
+            request,
+            self.consent,
+            self.packages.committer.stored_rows,
+            declared.contract if declared else None,
+            self._hash_key(source.section, built.tables),
+            guesses,
+            aside,
         )
-        # A refresh is all or nothing, so there a source that stops early fails the extraction.
-        with nullcontext() if refresh else early_stops(part.stop):
-            self.pipeline.extract(extraction.source, refresh=refresh)
-        return extraction
+        return built, load.extract()
 
     def _hash_key(self, source: str, tables: dict[str, TableOptions]) -> str | None:
         if not any(table.get("hash") for table in tables.values()):

@@ -3,7 +3,8 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import replace
+from pathlib import Path
 
 import dlt
 from dlt.common.pipeline import TRefreshMode
@@ -17,18 +18,17 @@ from project.environment.locks import pipeline_lock
 from project.errors import RunError, UsageError, suggest
 from project.extract import Built, build, schema_name_of
 from project.extract.declaration import Declaration
+from project.load.consent import Consent
 from project.load.dlt_pipelines import build_pipeline, writer
 from project.load.loader import Loader
 from project.load.packages import Packages
-from project.load.partial_loads import PartialLoad
-from project.load.request import Request
-from project.load.review import Review
+from project.load.request import Extent, Request
 from project.load.slots import unblock_source
 from project.load.trace import trace_steps
 from project.load.turns import Turn
 from project.outcome import Outcome
-from project.rows import incremental_of
 from project.rows.options import TableOptions
+from project.rows.resources import incremental_of
 
 # `progress: log` works without it.
 warnings.filterwarnings("ignore", "psutil dependency is not installed")
@@ -51,18 +51,16 @@ def load(
     refresh = "drop_sources" if full_refresh else context.manifest.pipelines[name].refresh
     if resources and refresh == "drop_sources":
         refresh = "drop_resources"
-    with loading(context, outcome, name, reads_unlocked) as loader:
-        part, refresh = PartialLoad(limit), refresh if limit is None else None
-        request = request_for(context, name, bool(refresh), accept_changes)
+    with loading(context, outcome, name, reads_unlocked, accept_changes) as loader:
+        refresh = refresh if limit is None else None
         loader.run(
-            lambda: pipeline_source(context, loader.pipeline, name, resources, part, bool(refresh)),
-            part,
-            refresh,
-            partial(Review, request, part),
+            lambda: pipeline_source(context, loader.pipeline, name, resources, bool(refresh)),
+            replace(request_for(context, name), extent=Extent(limit), refresh=refresh),
         )
 
 
-def request_for(context: Context, name: str, is_refresh: bool, accepts: bool) -> Request:
+def request_for(context: Context, name: str) -> Request:
+    """That of a plain run."""
     manifest, entity = context.manifest, context.manifest.pipelines[name]
     peers = {
         peer.pipeline_name or other: schema_name_of(context, peer)
@@ -70,7 +68,7 @@ def request_for(context: Context, name: str, is_refresh: bool, accepts: bool) ->
         if other != name
         and (peer.dataset_name, peer.destination) == (entity.dataset_name, entity.destination)
     }
-    return Request(name, is_refresh, accepts, peers, Declaration(context, entity.source).locate)
+    return Request(name, peers=peers, locate=Declaration(context, entity.source).locate)
 
 
 def write(
@@ -90,11 +88,8 @@ def write(
         loader = Loader(Packages(context, pipeline), outcome, dataset)
         loader.catch_up()
         made = source if isinstance(source, DltSource) else source()
-        loader.run(
-            lambda: Built(made, tables or {}),
-            PartialLoad(),
-            refresh() if callable(refresh) else refresh,
-        )
+        request = Request(refresh=refresh() if callable(refresh) else refresh)
+        loader.run(lambda: Built(made, tables or {}), request)
 
 
 @contextmanager
@@ -120,7 +115,11 @@ def opened(context: Context, name: str) -> Iterator[Packages]:
 
 @contextmanager
 def loading(
-    context: Context, outcome: Outcome, name: str, reads_unlocked: bool = False
+    context: Context,
+    outcome: Outcome,
+    name: str,
+    reads_unlocked: bool = False,
+    accept_changes: bool = False,
 ) -> Iterator[Loader]:
     entity = context.manifest.pipelines[name]
     outcome.dataset = entity.dataset_name
@@ -137,6 +136,7 @@ def loading(
             entity.dataset_name,
             entity.run_config,
             turn if reads_unlocked else None,
+            Consent(accept_changes, Path(context.data_dir, "stops", f"{name}.json")),
         )
         if (stored_as := packages.pipeline.dataset_name) != entity.dataset_name:
             outcome.notes.append(f"the dataset is stored as {stored_as}")
@@ -153,7 +153,6 @@ def pipeline_source(
     pipeline: dlt.Pipeline,
     name: str,
     resources: Sequence[str] | None,
-    part: PartialLoad,
     refresh: bool = False,
 ) -> Built:
     """The source with the arguments of `pipeline.run` applied, before its settings are resolved."""
@@ -180,7 +179,7 @@ def pipeline_source(
             has_cursor = incremental_of(feeder) or tables.get(feeder.name, {}).get("incremental")
             if feeder.name in usual and (refresh or has_cursor or states.get(feeder.name)):
                 source.resources[feeder.name].selected = True
-        part.left_out = usual - set(source.selected_resources)
+        built.left_out = usual - set(source.selected_resources)
     arguments = entity.run_arguments
     if schema := arguments.get("schema"):
         named = isinstance(schema, str)

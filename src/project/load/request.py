@@ -1,52 +1,87 @@
-"""What the command and dlt.yml say of one run of a pipeline, beyond its source."""
+"""What the command and dlt.yml ask of one load, beyond its source."""
 
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from project.errors import Location, UsageError
-from project.rows.spec import TableSpec
+from dlt.common.pipeline import TRefreshMode
 
-HIDING = ("hash", "drop")
+from project.errors import Location, UsageError
+from project.rows.orders import Stop
+from project.rows.spec import TableSpec
+from project.rows.state.model import Backfill
+
+
+@dataclass(frozen=True)
+class Extent:
+    """How much of the source a load is to hold. By default, all that is new."""
+
+    limit: int | None = None
+    # For a chunk of a backfill: its cursors are given a range.
+    is_range: bool = False
+    # What the backfill has done with this chunk. None with the last one.
+    progress: Backfill | None = None
+
+    @property
+    def moves_cursors(self) -> bool:
+        return self.limit is None and not self.is_range
 
 
 @dataclass(frozen=True)
 class Request:
-    pipeline: str
-    is_refresh: bool = False
-    accepts: bool = False
+    # Its name in dlt.yml. A saved table and a cache's output have none, and no settings to review.
+    pipeline: str | None = None
+    extent: Extent = Extent()
+    refresh: TRefreshMode | None = None
+    # The resources that the refresh is for, where they are not those that are read.
+    refreshed: Sequence[str] = ()
     # The other pipelines that load the dataset, with the names of their schemas.
     peers: Mapping[str, str] = field(default_factory=dict)
     # Finds a table's setting in dlt.yml.
     locate: Callable[[TableSpec, str], Location | None] = lambda spec, setting: None
 
+    @property
+    def command(self) -> str:
+        return f"project pipeline {self.pipeline} run"
+
     def stop(
-        self, spec: TableSpec, setting: str, cause: str, may_accept: bool = True
-    ) -> UsageError:
-        run = f"project pipeline {self.pipeline} run"
+        self,
+        spec: TableSpec,
+        setting: str,
+        cause: str,
+        *,
+        subject: str | None = None,
+        can_accept: bool = True,
+    ) -> Stop:
+        """For an edit that the stored rows would not reflect. `subject`: `cause` with no count."""
         resource = shlex.quote(spec.resource)
         choices = [
             "Undo the change, or choose:",
-            f"    {run} --full-refresh --resources {resource}   # start the table anew",
-            f"    {run} --accept-changes   # go on, and keep the stored rows as they are",
+            f"    {self.command} --full-refresh --resources {resource}   # start the table anew",
         ]
-        # A lake's earlier snapshots outlast a refresh.
-        erasing = [
-            "On DuckLake, follow a refresh with: project dataset NAME maintain --older-than 0s"
-        ]
-        choices = [*(choices if may_accept else choices[:-1]), *erasing * (setting in HIDING)]
-        return UsageError(
+        if can_accept:
+            comment = "# go on, and keep the stored rows as they are"
+            choices.append(f"    {self.command} --accept-changes   {comment}")
+        if setting in ("hash", "drop"):  # A lake's earlier snapshots outlast a refresh.
+            choices.append(
+                "On DuckLake, follow a refresh with: project dataset NAME maintain --older-than 0s"
+            )
+        error = UsageError(
             f"table '{spec.table}' would not equal a first load, so nothing was loaded: {cause}",
             "\n".join(choices),
             self.locate(spec, setting),
         )
+        return Stop(f"table '{spec.table}': {subject or cause}", error, can_accept)
 
-    def new_default(self, spec: TableSpec) -> UsageError:
-        wanted = spec.writing.disposition
-        return UsageError(
-            f"table '{spec.table}' has been appended to, and the default for it is now "
-            f"`{wanted}`, which would remove stored rows, so nothing was loaded",
-            f"Say which is meant, under `tables`: `{spec.table}: {{write_disposition: "
-            f"{wanted}}}` or `append`. Or start the table anew with --full-refresh.",
-            self.locate(spec, "write_disposition"),
-        )
+
+def refusal(message: str, hint: str, at: Location | None = None) -> Stop:
+    """A stop that `--accept-changes` does not lift."""
+    return Stop(message, UsageError(message, hint, at), can_accept=False)
+
+
+def cannot_take_back(table: str, request: Request) -> Stop:
+    return refusal(
+        f"table '{table}' would get its stored rows again, and this destination cannot take them "
+        "back",
+        f"Run: {request.command} --full-refresh",
+    )

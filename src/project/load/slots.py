@@ -8,7 +8,7 @@ from dlt.common.pipeline import TPipelineState
 from project.environment.context import Context
 from project.errors import ProjectError
 from project.extract.declaration import Declaration
-from project.extract.marks import SLOT
+from project.rows.state.model import State
 
 if TYPE_CHECKING:
     from project.extract.sql_database.slot import Slot
@@ -46,9 +46,8 @@ def unblock_source(context: Context, name: str) -> None:
 
 def drop_slot(context: Context, name: str, state: TPipelineState) -> list[str]:
     """Returns notes. The tables can be dropped whether or not their source is up."""
-    stored = next(
-        filter(None, (each.get(SLOT) for each in state.get("sources", {}).values())), None
-    )
+    sources = map(State.of, state.get("sources", {}).values())
+    stored = next((source.slot for source in sources if source.slot), None)
     slot = None
     try:
         slot = slot_of(context, name, stored)

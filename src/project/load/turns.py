@@ -1,13 +1,14 @@
 """Lets other runs use the destination while this one reads its source."""
 
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from typing import NamedTuple
 
 from dlt.common.exceptions import TerminalException
 
 from project.backends.commit.committer import Committer
-from project.rows import Policy, rejects
-from project.rows.load import Load
+from project.rows import rejects
+from project.rows.reading import Reading
 
 
 class Overtaken(Exception, TerminalException):
@@ -30,29 +31,29 @@ class Seen(NamedTuple):
     unfinished: str
 
 
-class StepAside(Policy):
-    """Gives the lock up for the read. It goes after the policies that prepare under the lock."""
+class StepAside:
+    """Gives the lock up while a source is read. One of these serves all tries of one load."""
 
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
         self._seen: Seen | None = None
 
-    def prepare(self, load: Load) -> None:
-        stored = load.target.stored
+    @contextmanager
+    def __call__(self, reading: Reading) -> Iterator[None]:
+        stored = reading.target.stored
         # A second try starts from the same cursors, and so is compared with the same moment.
         self._seen = self._seen or Seen(stored.loads, self._turn.committer.unfinished_load())
         stored.close()
         self._turn.close()
-
-    def complete(self, load: Load) -> None:
-        load.target.stored.close()  # It may hold the lock, and would let go of ours with it.
+        yield
+        stored.close()  # It may hold the lock, and would let go of ours with it.
         self._turn.take()
-        if self._seen and self._is_overtaken(load, self._seen):
+        if self._is_overtaken(reading, self._seen):
             raise Overtaken
 
-    def _is_overtaken(self, load: Load, seen: Seen) -> bool:
+    def _is_overtaken(self, reading: Reading, seen: Seen) -> bool:
         """By a restore or a drop, by this pipeline elsewhere, or by a load into the same tables."""
-        target, committer = load.target, self._turn.committer
+        target, committer = reading.target, self._turn.committer
         if committer.unfinished_load() != seen.unfinished:
             return True
         with closing(committer.stored_rows(target.schema)) as now:
@@ -63,6 +64,6 @@ class StepAside(Policy):
             if writers & own_schemas or (writers and target.shared.keys() - {rejects.NAME}):
                 return True
             theirs = {table.lower() for schema in writers for table in now.tables_of(schema)}
-        arriving = (table.name for root in load.tables.values() for table in root.family())
+        arriving = (table.name for root in reading.tables.values() for table in root.family())
         ours = {table.lower() for table in (*target.before, *arriving)}
         return any(name != rejects.NAME and not name.startswith("_dlt") for name in ours & theirs)

@@ -2,50 +2,52 @@
 
 from collections.abc import Iterator
 from difflib import SequenceMatcher
-from typing import Any
 
 from project.errors import UsageError, suggest
 from project.rows.naming import fold
+from project.rows.orders import Stop
 from project.rows.privacy import Path, Privacy, Sightings
+from project.rows.state.model import HiddenFields
 from project.rows.table import ArrivingTable
+from project.rows.target import Target
 
 
-def check_hidden(
-    entry: str,
-    privacy: Privacy,
-    tables: list[ArrivingTable],
-    memory: dict[str, Any],
-    accepts_new: bool,
-) -> Iterator[str]:
-    """`tables` are those that the entry hides fields of. Gives notes, and adds to `memory`."""
+def check_hidden(entry: str, privacy: Privacy, tables: list[ArrivingTable], target: Target) -> None:
+    """`tables` are those that the entry under `tables` hides fields of."""
     if not any(table.counts.read > table.counts.outside_cursor for table in tables):
         return
     known = {name: kind for table in tables for name, kind in _known_columns(table)}
-    is_stored = any(table.name in table.target.before for table in tables)
-    optional = set(memory.get(f"optional {entry}", []))
+    is_stored = any(table.name in target.before for table in tables)
+    before = target.state.hidden.get(entry, HiddenFields())
+    optional = set(before.optional)
     for rule, action in sorted(privacy.rules.items()):
         problem, seen = f"`{action}` names '{rule}', which no row has", privacy.sightings[rule]
-        if rule not in privacy.matched and rule not in memory.get(f"hidden {entry}", []):
+        if rule not in privacy.matched and rule not in before.matched:
             hint = "If it comes only at times, list it under `columns`."
-            raise UsageError(
+            error = UsageError(
                 f"table '{entry}': {problem}, so nothing was loaded",
                 " ".join(filter(None, [suggest(rule, privacy.fields), hint])),
             )
+            target.stops.append(Stop(f"table '{entry}': {problem}", error, can_accept=False))
+            continue
         is_steady = is_stored and rule not in optional
-        if not accepts_new and (is_stored or seen.beside):
-            for file, path in _suspects(rule, seen, known, is_steady):
-                raise UsageError(
-                    f"{f'{file}: ' if file else ''}table '{entry}': '{rule}' has gone from rows "
-                    f"that bring the new field '{'.'.join(path)}', which may be the same one and "
-                    "would be stored in clear, so nothing was loaded",
-                    f"Add it to `{action}`. If it is harmless, run once with --accept-changes.",
-                )
+        suspects = _suspects(rule, seen, known, is_steady) if is_stored or seen.beside else ()
+        for path, file in {path: file for file, path in suspects}.items():
+            cause = (
+                f"table '{entry}': '{rule}' has gone from rows that bring the new field "
+                f"'{'.'.join(path)}'"
+            )
+            error = UsageError(
+                f"{f'{file}: ' if file else ''}{cause}, which may be the same one and would be "
+                "stored in clear, so nothing was loaded",
+                f"Add it to `{action}`. If it is harmless, run once with --accept-changes.",
+            )
+            target.stops.append(Stop(cause, error))
         if rule not in privacy.matched:
-            yield f"{entry}: {problem} this time"
-        optional.update([rule] if seen.apart else [])
-    memory[f"hidden {entry}"] = sorted(privacy.rules)
-    if optional:
-        memory[f"optional {entry}"] = sorted(optional)
+            target.notes.append(f"{entry}: {problem} this time")
+        if seen.apart:
+            optional.add(rule)
+    target.state.hidden[entry] = HiddenFields(sorted(privacy.rules), sorted(optional))
 
 
 def _suspects(

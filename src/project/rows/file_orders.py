@@ -1,11 +1,13 @@
 """What a load and the `files` source tell each other."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import ClassVar
 
+from dlt.extract import DltResource
+
+from project.errors import RunError
 from project.rows.comparison import compare
+from project.rows.orders import Stop
 from project.rows.plan import Listed
 from project.rows.table import ArrivingTable
 from project.rows.target import Target
@@ -19,39 +21,46 @@ class Guesses:
     # The tables whose rows so far may be in the wrong types. Any error may then come of that.
     unproved: set[int] = field(default_factory=set)
 
+    def require_proof(self) -> None:
+        if self.unproved:  # As when a cursor with a `row_order` has passed its end.
+            raise RunError("a table's files were not read to their end")
+
 
 class FileOrders:
-    # That of the load whose source is being read. A source may run in one of dlt's threads.
-    current: ClassVar["FileOrders | None"] = None
-
-    def __init__(self, target: Target, is_limited: bool) -> None:
-        self._target, self.is_limited = target, is_limited
-        self.guesses: Guesses | None = None
-        self.accepts = False
+    def __init__(self, target: Target, guesses: Guesses | None) -> None:
+        self._target, self.is_limited = target, target.orders.limit is not None
+        # A limited load stops before the rows that would prove its guess.
+        self.guesses = None if self.is_limited else guesses
         # Resources whose files are to be read again, changed or not.
-        self.again: set[str] = set()
-        # By table: the files whose rows take the place of deleted ones, and every file's rank.
+        self.again = target.orders.files_again
+        self.begun = target.state.begun_files
+        # By table: the files whose rows are deleted, and those whose rows take their place.
+        self._replaced: dict[str, set[str]] = {}
         self.successors: dict[str, list[str]] = {}
         self._order: dict[str, list[str]] = {}
         self._read: dict[str, set[str]] = {}
 
-    @contextmanager
-    def taken(self) -> Iterator[None]:
-        outer, FileOrders.current = FileOrders.current, self
-        try:
-            yield
-        finally:
-            FileOrders.current = outer
+    def give_to(self, resource: DltResource) -> None:
+        vars(resource)["file_orders"] = self
+
+    @staticmethod
+    def of(resource: DltResource) -> "FileOrders | None":
+        """None in a plain dlt script."""
+        return vars(resource).get("file_orders")
 
     def refreshes(self, resource: str) -> bool:
         """Whether stored tables of the resource go with this load."""
         before = self._target.before
-        return any(before[name].get("resource") == resource for name in self._target.refreshed)
+        return any(before[name].get("resource") == resource for name in self._target.cleared)
+
+    def stop(self, stop: Stop) -> None:
+        self._target.stops.append(stop)
 
     def replace(self, tables: Iterable[str], old: list[str], new: list[str]) -> None:
         """The rows of the files `new` take the place of those of `old`."""
-        for table in set(tables) - self._target.refreshed:
-            self._target.plan.delete(table, FILE, old)
+        for table in set(tables) - self._target.cleared:
+            self._target.delete(table, FILE, old)
+            self._replaced.setdefault(table, set()).update(old)
             self.successors.setdefault(table, []).extend(new)
 
     def rank(self, tables: Iterable[str], order: list[str], read: Iterable[str]) -> None:
@@ -61,10 +70,7 @@ class FileOrders:
 
     def replaced_in(self, table: str) -> set[str] | None:
         """None for a table that does not come from files."""
-        if table not in self._order:
-            return None
-        listed = self._target.plan.deleted_rows.get(table)
-        return set(listed.values if listed else ())
+        return self._replaced.get(table, set()) if table in self._order else None
 
     def yield_to_later_files(self, table: ArrivingTable) -> None:
         """A row does not take the place of one from a later file, whichever was loaded first."""

@@ -69,9 +69,9 @@ class KnownRows:
             if len(holder.get(key, ())) > MOST_IN_STATE:
                 holder[key], holder[KEPT.format(key)] = [], self._keep(place, holder[key])
             needed.update(holder.get(KEPT.format(key), ()))
-        if NAME in target.before and not target.refreshed:
+        if NAME in target.before and not target.cleared:
             stored = target.stored.count_by(NAME, "part").keys() - needed
-            target.plan.delete(NAME, "part", sorted(p for p in stored if p.startswith(self._owner)))
+            target.delete(NAME, "part", sorted(p for p in stored if p.startswith(self._owner)))
         if self._table:
             package.write(self._table, local_files)
 

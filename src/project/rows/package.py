@@ -36,7 +36,7 @@ from project.rows.values import BATCH_ROWS, Row, as_list
 def write(table: ArrivingTable, local: LocalFiles, winners: pa.Array | None = None) -> None:
     """Write a table and those nested in it, without the rows that were superseded."""
     if not table.parent:
-        winners = table.winners()
+        winners = table.winners
     if not table.sizes and not _wanted_empty(table):
         return
     _register(table)

@@ -14,6 +14,7 @@ from project.rows.batch import DictBatch
 from project.rows.comparison import compare
 from project.rows.contract import BY_CONTRACT
 from project.rows.naming import fold
+from project.rows.plan import DropTable
 from project.rows.table import ArrivingTable
 from project.rows.target import Target
 from project.rows.validation import DISCARDED, HIDDEN
@@ -42,26 +43,25 @@ class Rejects:
     def table(self) -> ArrivingTable:
         return ArrivingTable.for_bookkeeping(NAME, COLUMNS, self._target, self.add)
 
-    def outlast_refresh(self) -> None:
-        """A refresh clears the rejects of its own tables. Other pipelines share `_rejected`."""
-        target = self._target
-        if NAME not in target.before or not target.refreshed:
+    def follow_cleared(self) -> None:
+        """The rejects of a cleared table go with its rows. Other pipelines share `_rejected`."""
+        target, is_full_refresh = self._target, self._target.orders.is_full_refresh
+        if NAME not in target.before or not (target.cleared or is_full_refresh):
             return
-        others = target.before.keys() - target.refreshed
-        is_dropped = NAME in target.refreshed
-        target.spare(NAME)
-        cleared = {
+        others, own_loads = target.before.keys() - target.cleared, set(target.own_loads(NAME))
+        gone = {
             id_
             for id_, reject in self._stored.items()
-            if reject["_dlt_load_id"] in self._own_loads
+            if reject["_dlt_load_id"] in own_loads
             and reject["table_name"] not in others
-            and (is_dropped or reject["table_name"] in target.refreshed)
+            and (is_full_refresh or reject["table_name"] in target.cleared)
         }
-        if is_dropped and cleared == self._stored.keys():
-            target.drop(NAME)
+        if is_full_refresh and gone == self._stored.keys():
+            target.schema.tables.pop(NAME, None)
+            target.operations.append(DropTable(NAME))
             self._stored.clear()
         else:
-            self._stale |= cleared
+            self._stale |= gone
 
     def add(self, table: ArrivingTable, reason: str, row: Row) -> None:
         """`reason` and `row` must hold nothing that is hidden."""
@@ -142,14 +142,14 @@ class Rejects:
                 or "Correct the source or the model, or raise `max_rejected` for this table.",
             )
 
-    def sweep(self, table: ArrivingTable, files: set[str] | None) -> None:
+    def sweep(self, table: ArrivingTable, is_read_whole: bool, files: set[str] | None) -> None:
         """Take out the rejects that did not come again, where this load shows them to be mended.
 
         `files` are those whose rows the load replaces, if the table comes from files.
         """
         names = [n for n in self._listed if n == table.name or n.startswith(f"{table.name}__")]
         absent = {i: r for n in names for i, r in self._listed[n].items() if i not in self._came}
-        if absent and table.is_read_whole:
+        if absent and is_read_whole:
             self._stale.update(absent)
             return
         own = {i: json.loads(absent[i]) for i in absent if i in self._listed.get(table.name, ())}
@@ -168,7 +168,7 @@ class Rejects:
         """`_rejected`, if there is anything to write to it."""
         target = self._target
         if self._stale and target.stored.can_delete(NAME):
-            target.plan.delete(NAME, "_dlt_id", sorted(self._stale))
+            target.delete(NAME, "_dlt_id", sorted(self._stale))
         elif self._stale:
             self.table.declare({"columns": {}, "write_disposition": "replace"})
             kept = [row for id_, row in self._stored.items() if id_ not in self._stale]
@@ -191,11 +191,6 @@ class Rejects:
                 loaded = f"select rowid from stored semi join arriving on {rows.same(columns)}"
                 found.update(map(list(keys).__getitem__, rows.column(loaded).to_pylist()))
         return found
-
-    @cached_property
-    def _own_loads(self) -> set[str]:
-        target = self._target
-        return set(target.stored.loads_of(target.plan.owners(NAME, target.schema.name)))
 
     @cached_property
     def _stored(self) -> dict[str, Row]:

@@ -6,6 +6,7 @@ apart: the count is by how many the table, the file or the group shrinks.
 
 from project.rows.comparison import Comparison, compare
 from project.rows.file_orders import FileOrders
+from project.rows.plan import Listed
 from project.rows.spec import Writing
 from project.rows.table import ArrivingTable
 from project.rows.values import FILE
@@ -16,7 +17,7 @@ def count_removals(table: ArrivingTable, files: FileOrders) -> None:
     if not (stored := target.stored_columns(table.name)):
         return
     key, writing = layout.having("primary_key"), Writing.of(layout.hints)
-    is_refreshed = table.name in target.refreshed
+    is_refreshed = table.name in target.cleared
     is_keyed = bool(key) and set(key) <= set(stored)
     if table.strategy == "scd2" and not is_refreshed:
         table.counts.retired = _retired(table)
@@ -26,10 +27,10 @@ def count_removals(table: ArrivingTable, files: FileOrders) -> None:
             target.own_rows(table.name),
         )
         total = sum(loads[load] for load in own.values) if own else loads.total()
-        table.counts.deleted = max(0, total - sum(table.sizes))
+        table.counts.deleted += max(0, total - sum(table.sizes))
     else:
         is_whole = is_refreshed or writing.loses == "table"
-        table.counts.deleted = _deleted(table, key if is_keyed else [], is_whole, files)
+        table.counts.deleted += _deleted(table, key if is_keyed else [], is_whole, files)
 
 
 def _deleted(table: ArrivingTable, key: list[str], is_whole: bool, files: FileOrders) -> int:
@@ -40,7 +41,7 @@ def _deleted(table: ArrivingTable, key: list[str], is_whole: bool, files: FileOr
     if not (is_whole or group or flags or replaced):
         return 0
     with compare(table, [*key, *group, *flags, *[FILE] * bool(replaced)]) as rows:
-        of_files = table.target.plan.deleted_rows.get(table.name)
+        of_files = Listed(FILE, replaced) if replaced else None
         rows.fetch(table.target.own_rows(table.name) or (None if group or flags else of_files))
         live = " and ".join(_is_unset(rows, table, flag) for flag in flags) or "true"
         scopes = ["true"] * is_whole

@@ -1,7 +1,7 @@
 """What a dlt resource says of itself."""
 
 import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import dlt
@@ -15,7 +15,7 @@ from project.environment.patches.resources import (
     feeding_order,
     written_hints,
 )
-from project.rows.spec import SNAPSHOT_STRATEGIES
+from project.rows.spec import SNAPSHOT_STRATEGIES, Feeds
 
 HINTS = inspect.signature(dlt.mark.make_hints).parameters.keys()
 RESOURCES_AT_ONCE = 100
@@ -70,19 +70,10 @@ def in_turns(source: DltSource) -> Iterator[list[Pipe]]:
         yield [pipe for family in some for pipe in family]
 
 
-class Feeds:
-    """Which resources of a source get their rows from which."""
-
-    def __init__(self, source: DltSource) -> None:
-        self._parents: dict[str, list[str]] = {}
-        for resource in source.resources.values():
-            names = feeding_order(resource)
-            for position, name in enumerate(names):
-                self._parents.setdefault(name, names[position + 1 :])
-
-    def above(self, name: str) -> list[str]:
-        return self._parents.get(name, [])
-
-    def below(self, names: Iterable[str]) -> set[str]:
-        feeding = set(names)
-        return {name for name, parents in self._parents.items() if feeding.intersection(parents)}
+def feeds_of(source: DltSource) -> Feeds:
+    parents: dict[str, list[str]] = {}
+    for resource in source.resources.values():
+        names = feeding_order(resource)
+        for position, name in enumerate(names):
+            parents.setdefault(name, names[position + 1 :])
+    return Feeds(parents)

@@ -1,9 +1,10 @@
 """The entries under `tables`: which resource or table each is for, and what each table's
 settings come to."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import partial
 from typing import Any, cast
 
 import dlt
@@ -15,11 +16,11 @@ from project.errors import UsageError, suggest
 from project.rows.columns import type_of
 from project.rows.fingerprint import fingerprint, of_model
 from project.rows.models import walk
-from project.rows.naming import fold, spell
+from project.rows.naming import Names, fold, spell
 from project.rows.options import TableOptions
 from project.rows.privacy import Privacy
-from project.rows.resources import HINTS, Feeds, fixed_hints, incremental_of, states_disposition
-from project.rows.spec import Origin, TableSpec, Writing
+from project.rows.resources import HINTS, feeds_of, fixed_hints, incremental_of, states_disposition
+from project.rows.spec import Origin, ResourceSpec, SourceSpec, TableSpec, Writing
 
 
 @dataclass
@@ -43,9 +44,12 @@ class Settings:
         hash_key: str | None = None,
         origins: Mapping[str, Origin] | None = None,
     ) -> None:
-        self.source, self.feeds = source, Feeds(source)
+        self.source, self.feeds = source, feeds_of(source)
         self._hash_key, self._origins = hash_key, origins or {}
         self._entries = {name: _joined([entry or {}]) for name, entry in (tables or {}).items()}
+        self._by_spelling: dict[str, list[tuple[int, str]]] = {}
+        for position, name in enumerate(self._entries):
+            self._by_spelling.setdefault(spell(name), []).append((position, name))
         self.privacy = {name: Privacy(name, e, hash_key) for name, e in self._entries.items()}
         self.resources = list(
             dict.fromkeys([*source.resources.values(), *source.resources.extracted])
@@ -76,6 +80,19 @@ class Settings:
         if (resource, table) not in self._specs:
             self._specs[resource, table] = self._resolve(resource, table)
         return self._specs[resource, table]
+
+    def source_spec(self, names: Names, left_out: Set[str]) -> SourceSpec:
+        def home(resource: DltResource, stored: Collection[str]) -> str | None:
+            is_named_by_rows = resource.has_dynamic_table_name
+            return None if is_named_by_rows else names.table(str(resource.table_name), stored)
+
+        resources: dict[str, ResourceSpec] = {}
+        for each in self.resources:  # A parent may be there twice. The source's own comes first.
+            own = partial(home, each), partial(self.spec, each)
+            resources.setdefault(
+                each.name, ResourceSpec(each.selected, self.origin(each.name), *own)
+            )
+        return SourceSpec(resources, self.feeds, left_out)
 
     def check_tables(self, stored: Iterable[str]) -> None:
         """Stop before a misspelt table goes without its key, its model or its hiding."""
@@ -170,7 +187,8 @@ class Settings:
 
     def _find(self, *names: object) -> list[str]:
         wanted = {spell(name) for name in names if isinstance(name, str)}
-        return [name for name in self._entries if spell(name) in wanted]
+        found = (entry for name in wanted for entry in self._by_spelling.get(name, ()))
+        return [name for _, name in sorted(found)]
 
 
 def _joined(entries: Iterable[TableOptions]) -> TableOptions:

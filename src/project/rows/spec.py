@@ -1,7 +1,8 @@
 """All that dlt.yml, the source and the defaults say of one table."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Collection, Iterable, Mapping, Set
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, Self, cast
 
 from dlt.common.schema.typing import TTableSchema
@@ -89,11 +90,6 @@ class TableSpec:
     nesting: int | None = None
     origin: dict[str, str] = field(default_factory=dict)
 
-    @classmethod
-    def of(cls, stored: dict[str, Any]) -> Self:
-        known = {each.name: stored[each.name] for each in fields(cls) if each.name in stored}
-        return cls(**known | {"writing": Writing(**stored["writing"])})
-
     @property
     def appends(self) -> bool:
         return self.writing.disposition == "append"
@@ -114,3 +110,49 @@ class TableSpec:
             return fold(self.cursor.removeprefix("$.")) in self.writing.merge_key
         prefixes = tuple(map(fold, parents))
         return any(key.startswith(prefixes) for key in self.writing.merge_key)
+
+
+class Feeds:
+    """Which resources of a source get their rows from which."""
+
+    def __init__(self, parents: Mapping[str, list[str]]) -> None:
+        self._parents = {name: above for name, above in parents.items() if above}
+
+    def above(self, name: str) -> list[str]:
+        """Its parent, then that one's parent, and so on."""
+        return self._parents.get(name, [])
+
+    def below(self, names: Iterable[str]) -> set[str]:
+        feeding = set(names)
+        return {name for name, parents in self._parents.items() if feeding.intersection(parents)}
+
+
+@dataclass(frozen=True)
+class ResourceSpec:
+    is_selected: bool
+    origin: Origin
+    # Its own table, given the names of the stored ones. None if each row names its table.
+    home: Callable[[Collection[str]], str | None]
+    # Its settings for a table.
+    spec: Callable[[str], TableSpec]
+
+
+@dataclass(frozen=True)
+class SourceSpec:
+    """A source as far as decisions depend on it. Nothing here can read a row."""
+
+    resources: Mapping[str, ResourceSpec]
+    feeds: Feeds
+    # The resources that --resources has taken out of the usual ones.
+    left_out: Set[str] = frozenset()
+
+    @cached_property
+    def selected(self) -> list[str]:
+        return [name for name, resource in self.resources.items() if resource.is_selected]
+
+    @cached_property
+    def extracted(self) -> list[str]:
+        """The selected resources and those that feed them, parents first."""
+        names = {name: None for each in self.selected for name in (each, *self.feeds.above(each))}
+        known = (name for name in names if name in self.resources)
+        return sorted(known, key=lambda name: len(self.feeds.above(name)))

@@ -1,7 +1,7 @@
 """What the destination holds and can do, for the decisions that a load makes before it writes."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -20,9 +20,9 @@ class Abilities:
     atomic: bool = False
     # A stored column can take a wider type.
     can_widen: bool = False
-    # A plan's `overlaps` are carried out.
+    # A plan's `DeleteCopies` are carried out.
     takes_rows_back: bool = False
-    # A plan's `deleted_rows` are carried out.
+    # A plan's `DeleteRows` are carried out.
     can_delete: bool = False
 
 
@@ -31,7 +31,6 @@ class StoredRows:
 
     def __init__(self, abilities: Abilities | None = None) -> None:
         self.abilities = abilities or Abilities()
-        self.takes_rows_back = self.abilities.takes_rows_back
 
     @cached_property
     def loads(self) -> dict[str, str]:
@@ -40,6 +39,18 @@ class StoredRows:
 
     def can_delete(self, table: str) -> bool:
         return self.abilities.can_delete
+
+    def takes_rows_back(self, table: str) -> bool:
+        return self.abilities.takes_rows_back and self.can_delete(table)
+
+    def existing(self, tables: Collection[str]) -> dict[str, set[str] | None] | None:
+        """Those of the tables that are there, each with its columns in lower case if it can tell
+        them. None if the destination cannot be asked."""
+        return None
+
+    def having_rows(self, tables: Collection[str]) -> set[str]:
+        """Those of some existing tables that are not empty."""
+        return set(tables)
 
     def columns_of(self, table: str) -> TTableSchemaColumns:
         """A table's columns as the database has them, whoever made it."""

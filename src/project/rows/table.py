@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from types import NoneType
 from typing import Any, cast
 
@@ -51,8 +52,6 @@ class ArrivingTable:
         self.strategy: str | None = None
         self.max_rejected: int | str | None = None
         self.wanted_empty = self.has_dicts = self.has_cursor = False
-        # Whether the load has every row that the source has for the table.
-        self.is_read_whole = False
         # The numbers of the rows that give way to a stored one.
         self.outranked = pa.array([], pa.int64())
         self.counts = TableCounts()
@@ -156,8 +155,12 @@ class ArrivingTable:
         for move in moves:
             move.settle(refused)
 
+    @cached_property
     def winners(self) -> pa.Array | None:
-        """For each row, whether it is the one to keep of its key; None if every row is."""
+        """For each row, whether it is the one to keep of its key; None if every row is.
+
+        Ask only once all is read.
+        """
         layout, total = self.layout, sum(self.sizes)
         by_version = layout.having("x-row-version") if self.strategy == "scd2" else []
         key = [

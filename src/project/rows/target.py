@@ -1,37 +1,41 @@
-"""What one load knows of the place it goes to: the schema, the stored tables and the limits."""
+"""The place that one load goes to, and what the reading has asked of it so far."""
 
 from copy import deepcopy
-from typing import Final, NamedTuple, cast
+from typing import NamedTuple, Self, cast
 
 import dlt
 from dlt.common.configuration.container import Container
 from dlt.common.destination import DestinationCapabilitiesContext
 from dlt.common.normalizers.json.relational import DataItemNormalizer
-from dlt.common.schema.typing import TSchemaContract, TSchemaTables, TTableSchema
+from dlt.common.schema.typing import TSchemaContract, TTableSchema
 from dlt.common.schema.utils import get_nested_tables, new_table
 
 from project.errors import UsageError
 from project.rows.naming import Names
-from project.rows.plan import Listed, LoadPlan, PlanDraft
+from project.rows.orders import Orders, Stop
+from project.rows.plan import DeleteCopies, DeleteRows, Listed, Operation
 from project.rows.spool import Spool
 from project.rows.stored import StoredRows
 
-_REFRESHES: Final = ("dropped_tables", "truncated_tables")
 _STRICTNESS = [None, "evolve", "discard_value", "discard_row", "freeze"]
 
 
 class OwnColumns(NamedTuple):
     """The names of the columns that dlt adds."""
 
-    id: str
-    load_id: str
-    parent_id: str
-    list_idx: str
-    root_id: str
+    id: str = "_dlt_id"
+    load_id: str = "_dlt_load_id"
+    parent_id: str = "_dlt_parent_id"
+    list_idx: str = "_dlt_list_idx"
+    root_id: str = "_dlt_root_id"
+
+    @classmethod
+    def of(cls, schema: dlt.Schema) -> Self:
+        return cls(*map(schema.naming.normalize_path, cls()))
 
 
 class Target:
-    """Made while dlt extracts."""
+    """Made while dlt extracts. It puts dlt's schema and state as the orders have them."""
 
     def __init__(
         self,
@@ -39,72 +43,64 @@ class Target:
         spool: Spool,
         contract: TSchemaContract | None,
         stored: StoredRows,
+        orders: Orders,
     ) -> None:
-        self.pipeline, self.spool, self.stored = pipeline, spool, stored
+        self.pipeline, self.spool, self.stored, self.orders = pipeline, spool, stored, orders
         self.can_widen = stored.abilities.can_widen
         self.schema = schema = dlt.current.source_schema()
         self.caps = Container()[DestinationCapabilitiesContext]
         self.nesting = DataItemNormalizer.get_normalizer_config(schema)
         self.names = Names(schema)
-        self.own = OwnColumns(
-            *(schema.naming.normalize_path(f"_dlt_{n}") for n in OwnColumns._fields)
-        )
+        self.own = OwnColumns.of(schema)
+        self.load_id = dlt.current.load_package_state()["load_id"]
+        self.before, self.cleared, self.shared = orders.stored, orders.cleared, orders.shared
+        self._dataset_contract = contract
+        for name in self.before.keys() - schema.tables.keys():
+            schema.tables[name] = deepcopy(self.before[name])
+        for name, table in orders.restated.items():
+            if table:
+                schema.tables[name] = deepcopy(table)
+            else:
+                schema.tables.pop(name, None)
+        # The source finds its own part where dlt keeps it.
+        self.state, live = orders.state.copy(), dlt.current.source_state()
+        live.clear()
+        live.update(self.state.source)
+        self.state.source = live
+        # These are only ever added to. What comes of them is settled once all is read.
+        self.operations: list[Operation] = []
+        self.stops: list[Stop] = []
         self.notes: list[str] = []
-        # A refresh has by now taken its tables out of `schema`, but not out of this one.
-        last = pipeline.schemas.get(schema.name)
-        self.before: TSchemaTables = dict(last.tables) if last else {}
-        package = dlt.current.load_package_state()
-        self.package = package["state"]
-        self.load_id = package["load_id"]
-        self.plan = PlanDraft()
-        # The stored tables whose rows go, those of other pipelines aside.
-        going = LoadPlan.of(self.package)
-        self.refreshed = {*going.dropped_tables, *going.emptied_tables}
-        # Those of them that go to be put right after an edit.
-        self.rebuilt: set[str] = set()
         # The root tables that hide fields.
         self.hiding: set[str] = set()
-        # The tables in which other pipelines have rows, with the columns that these gave them.
-        self.shared: dict[str, set[str]] = {}
-        self._dataset_contract = contract
 
     def hides(self, table: str) -> bool:
         return any(f"{table}__".startswith(f"{root}__") for root in self.hiding)
 
     def stored_columns(self, table: str) -> set[str]:
-        columns = self.before.get(table, {}).get("columns", {})
-        return {name for name in columns if columns[name].get("data_type")} | self.shared.get(
-            table, set()
-        )
+        return self.orders.columns_of(table)
+
+    def own_loads(self, table: str) -> list[str]:
+        return self.stored.loads_of([self.schema.name, *self.state.table(table).former_names])
 
     def own_rows(self, table: str) -> Listed | None:
         """Picks this pipeline's rows of a shared table. None where all are its own."""
-        if table not in self.shared:
-            return None
-        return Listed(
-            self.own.load_id, self.stored.loads_of(self.plan.owners(table, self.schema.name))
-        )
+        return Listed(self.own.load_id, self.own_loads(table)) if table in self.shared else None
 
-    def adopt(self, family: list[TTableSchema]) -> None:
-        """Take on a table and its nested ones, as they were stored under a former name."""
-        for table in family:
-            self.before[cast(str, table["name"])] = table
-            self.schema.tables[cast(str, table["name"])] = deepcopy(table)
+    def delete(self, table: str, column: str, values: list[str]) -> None:
+        if values:
+            former = self.state.table(table).former_names
+            self.operations.append(DeleteRows(table, column, values, former_names=former))
 
-    def spare(self, root: str) -> None:
-        """Keep a refresh from dropping or emptying a table."""
-        family = get_nested_tables(self.before, root)
-        names = {table["name"] for table in family}
-        for order in _REFRESHES:
-            if order in self.package:
-                self.package[order] = [t for t in self.package[order] if t["name"] not in names]
-        self.adopt(family)
+    def delete_copies(self, table: str, key: list[str]) -> None:
+        former = self.state.table(table).former_names
+        self.operations.append(DeleteCopies(table, key, former_names=former))
 
-    def drop(self, root: str) -> None:
-        for table in reversed(get_nested_tables(self.before, root)):
-            self.schema.tables.pop(str(table["name"]), None)
-            self.refreshed.add(str(table["name"]))
-            self.package.setdefault("dropped_tables", []).append(table)
+    def restore(self, root: str) -> None:
+        """Leave a table in the schema as it is stored, whatever was ordered."""
+        for table in get_nested_tables(self.before, root):
+            if table["name"] in self.orders.restated:
+                self.schema.tables[str(table["name"])] = deepcopy(table)
 
     def contract(self, of_table: TSchemaContract | None) -> dict[str, str | None]:
         """The table's modes, else the source's; the dataset's where those are stricter."""
@@ -126,8 +122,10 @@ class Target:
                 "Name those fields under `drop` instead.",
             )
         # Another pipeline may have made it, and a database rounds 10.5 to fit without a word.
-        if name not in self.before:
-            for found, column in self.stored.columns_of(name).items():
+        columns = {} if name in self.before else self.stored.columns_of(name)
+        # A load refuses to write to a nested table that has no parents, since it is not dlt's.
+        if not parent or self.own.parent_id.lower() in map(str.lower, columns):
+            for found, column in columns.items():
                 # dlt does not tell whether a timestamp has a zone.
                 hints = {} if column.get("data_type") == "timestamp" else column
                 table["columns"][self.schema.naming.normalize_path(found)] = hints

@@ -11,7 +11,7 @@ from project.backends import backend
 from project.environment.context import Context
 from project.environment.locks import GATE, pipeline_lock, profile_lock
 from project.errors import UsageError
-from project.load import repair
+from project.load.commands import repair
 from project.load.dlt_pipelines import build_pipeline
 from project.manifest import Manifest
 from project.manifest.loading import resolve
@@ -21,7 +21,7 @@ from project.run.history.health import writers
 from project.run.sharing import record
 
 # What runs put in a data folder. One that is not named for its profile may hold the user's too.
-OURS = ("pipelines", "local", "locks", "dbt_scratch", "history.*", "report.html")
+OURS = ("pipelines", "local", "locks", "stops", "dbt_scratch", "history.*", "report.html")
 
 
 def clean(context: Context, discard_pending: bool) -> Path:

@@ -7,7 +7,7 @@ from dlt.common.schema.typing import TTableSchema
 from dlt.common.schema.utils import get_columns_names_with_prop
 
 from project.environment.patches.sql_clients import SqlClient
-from project.rows.plan import Overlap
+from project.rows.plan import DeleteCopies
 
 # Parents first.
 Chain = list[PreparedTableSchema]
@@ -38,7 +38,7 @@ def data_columns(table: PreparedTableSchema) -> list[str]:
     return [name for name in table["columns"] if not name.lower().startswith("_dlt_")]
 
 
-def overlap_key(table: PreparedTableSchema, overlap: Overlap) -> list[str]:
+def matched_columns(table: PreparedTableSchema, copies: DeleteCopies) -> list[str]:
     """The columns in which a stored row must equal an arriving one."""
-    has_key = overlap.key and set(overlap.key) <= set(table["columns"])
-    return overlap.key if has_key else data_columns(table)
+    has_key = copies.key and set(copies.key) <= set(table["columns"])
+    return copies.key if has_key else data_columns(table)

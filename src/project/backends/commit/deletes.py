@@ -9,41 +9,36 @@ from dlt.common.destination import PreparedTableSchema
 from dlt.common.utils import chunks
 from dlt.destinations.job_client_impl import SqlJobClientBase
 
-from project.backends.commit.chain import Chain, hinted, name_of, overlap_key
-from project.rows.plan import Listed, Overlap
+from project.backends.commit.chain import Chain, hinted, matched_columns, name_of
+from project.rows.plan import DeleteCopies, DeleteRows
 from project.sql import literal
 
 # Values are parameters, of which some databases take few. Each statement may scan the table.
 FEW_VALUES, MANY_VALUES = 200, 20_000
 
 
-def delete_listed(
-    client: SqlJobClientBase,
-    chain: Chain,
-    listed: Listed,
-    owners: list[str],
-    most: int = FEW_VALUES,
+def delete_rows(
+    client: SqlJobClientBase, chain: Chain, doomed: DeleteRows, most: int = FEW_VALUES
 ) -> None:
-    if not chain or listed.column not in chain[0]["columns"]:
+    if not chain or doomed.column not in chain[0]["columns"]:
         return
-    loads = _own_loads(client, chain[0], owners)
-    for values in chunks(listed.values, most):
-        picked = f"{{row}}{escaped(client, listed.column)} IN ({marks(values)})"
+    loads = _own_loads(client, chain[0], doomed.owners(client.schema.name))
+    for values in chunks(doomed.values, most):
+        picked = f"{{row}}{escaped(client, doomed.column)} IN ({marks(values)})"
         _delete_of_loads(client, chain, loads, picked, values)
 
 
-def delete_overlap(
-    client: SqlJobClientBase, chain: Chain, overlap: Overlap, owners: list[str]
-) -> None:
+def delete_copies(client: SqlJobClientBase, chain: Chain, copies: DeleteCopies) -> None:
     """The arriving rows are staged, in the table's own types."""
     root, sql = chain[0], client.sql_client
-    columns = overlap_key(root, overlap)
+    columns = matched_columns(root, copies)
     # As text, rows with nulls compare equal and the database can still hash them.
     row = f"CAST(ROW({', '.join('{row}' + sql.escape_column_name(c) for c in columns)}) AS TEXT)"
     staged = (
         f"SELECT {row.replace('{row}', '')} FROM {sql.get_qualified_table_names(name_of(root))[1]}"
     )
-    loads = _own_loads(client, root, owners) if overlap.loads is None else overlap.loads
+    owners = copies.owners(client.schema.name)
+    loads = _own_loads(client, root, owners) if copies.loads is None else copies.loads
     _delete_of_loads(client, chain, loads, f"{row} IN ({staged})")
 
 

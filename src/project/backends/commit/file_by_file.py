@@ -14,7 +14,7 @@ from dlt.destinations.job_client_impl import SqlJobClientBase
 from project.backends.commit import older
 from project.backends.commit.chain import Chain, name_of
 from project.backends.commit.committer import Committer
-from project.backends.commit.deletes import FEW_VALUES, delete_listed, escaped, marks
+from project.backends.commit.deletes import FEW_VALUES, delete_rows, escaped, marks
 from project.backends.commit.intent import Intent, outline
 from project.backends.commit.journal import SqlJournal
 from project.backends.commit.merges import is_known_by_content
@@ -23,7 +23,7 @@ from project.backends.commit.undo_log import UndoLog
 from project.backends.commit.versions import take_stored_ids
 from project.environment.patches.load_steps import LoadSteps, watching_loads
 from project.environment.patches.working_folder import WorkingFolder
-from project.rows.plan import LoadPlan
+from project.rows.plan import DeleteRows, LoadPlan
 from project.rows.stored import Abilities, StoredRows
 
 
@@ -74,9 +74,10 @@ class _NotedLoad(LoadSteps):
     def before_changes(self, schema: dlt.Schema, with_files: Iterable[str]) -> None:
         package = Container()[LoadPackageStateInjectableContext]
         plan, client = LoadPlan.of(package.state), self.committer.client(schema)
-        deletes = {root: rows for root, rows in plan.deleted_rows.items() if root in schema.tables}
+        deletes = [each for each in plan.all(DeleteRows) if each.table in schema.tables]
+        shrunk = sorted({each.table for each in deletes})
         loaded = {name_of(get_root_table(schema.tables, name)) for name in with_files}
-        chains = {root: _chain(client, root) for root in sorted({*loaded, *deletes})}
+        chains = {root: _chain(client, root) for root in sorted({*loaded, *shrunk})}
 
         def written_by(disposition: str) -> list[str]:
             return [
@@ -97,18 +98,16 @@ class _NotedLoad(LoadSteps):
             dropped=sorted(plan.dropped_tables),
             version=schema.stored_version_hash,
         )
-        self.committer.journal(schema).announce(intent, tables_of([*written_by("merge"), *deletes]))
-        for root, listed in deletes.items():
-            chain = [table for table in chains[root] if intent.before.get(name_of(table))]
-            if chain and listed.column in intent.before[root]:
+        self.committer.journal(schema).announce(intent, tables_of([*written_by("merge"), *shrunk]))
+        for doomed in deletes:
+            chain = [table for table in chains[doomed.table] if intent.before.get(name_of(table))]
+            if chain and doomed.column in intent.before[doomed.table]:
                 with client:
-                    log, column = (
-                        UndoLog(client, self.pipeline, intent),
-                        escaped(client, listed.column),
-                    )
-                    for values in chunks(listed.values, FEW_VALUES):
+                    log = UndoLog(client, self.pipeline, intent)
+                    column = escaped(client, doomed.column)
+                    for values in chunks(doomed.values, FEW_VALUES):
                         log.save(chain, f"{{row}}{column} IN ({marks(values)})", values)
-                    delete_listed(client, chain, listed, plan.owners(root, schema.name))
+                    delete_rows(client, chain, doomed)
 
     def before_merge(self, schema: dlt.Schema, chain: Sequence[PreparedTableSchema]) -> None:
         assert self.intent

@@ -2,8 +2,9 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, suppress
+from copy import deepcopy
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -22,6 +23,8 @@ from project.rows.values import BATCH_ROWS, Values, as_list
 
 if TYPE_CHECKING:
     from dlt.destinations.impl.filesystem.filesystem import FilesystemClient
+
+TABLES_A_STATEMENT = 100
 
 Lock = Callable[[], AbstractContextManager[None]]
 Client = TypeVar("Client", bound="SqlJobClientBase | FilesystemClient")
@@ -74,12 +77,41 @@ class SqlRows(ClientRows[SqlJobClientBase]):
         columns = list(map(schema.naming.normalize_path, ("load_id", "schema_name")))
         return dict(row.values() for row in self.rows(schema.loads_table_name, columns))  # type: ignore[misc]
 
+    def existing(self, tables: Collection[str]) -> dict[str, set[str] | None]:
+        self._describe(tables)
+        found = {name: self._described[name] for name in tables}
+        return {name: set(map(str.lower, columns)) for name, columns in found.items() if columns}
+
+    def having_rows(self, tables: Collection[str]) -> set[str]:
+        found = set()
+        for some in chunks(list(tables), TABLES_A_STATEMENT):
+            sql = self._open().sql_client
+            top, end = limit_clauses(sql, 1)
+            probes = (
+                f"SELECT n FROM (SELECT {top} {n} AS n FROM {name} {end}) t{n}"
+                for n, name in enumerate(map(sql.make_qualified_table_name, some))
+            )
+            found |= {some[int(n)] for (n,) in sql.execute_sql(" UNION ALL ".join(probes)) or ()}
+        return found
+
     def columns_of(self, table: str) -> TTableSchemaColumns:
         """Asked while the source is read, which may want the same database file."""
         try:
-            return self._open().get_storage_table(table)[1] if self._dataset_exists else {}
+            self._describe([table])
+            return deepcopy(self._described[table])
         finally:
             self.close()
+
+    def _describe(self, tables: Collection[str]) -> None:
+        new = [name for name in tables if name not in self._described]
+        if new and self._dataset_exists:
+            self._described.update(self._open().get_storage_tables(new))
+        else:
+            self._described.update({name: {} for name in new})
+
+    @cached_property
+    def _described(self) -> dict[str, TTableSchemaColumns]:
+        return {}
 
     @cached_property
     def _dataset_exists(self) -> bool:

@@ -15,8 +15,8 @@ from project.backends.commit import merges
 from project.backends.commit.chain import Chain, name_of
 from project.backends.commit.deletes import (
     MANY_VALUES,
-    delete_listed,
-    delete_overlap,
+    delete_copies,
+    delete_rows,
     has_ended,
     unstage_stored,
 )
@@ -24,7 +24,7 @@ from project.backends.commit.engine import Engine
 from project.backends.commit.migration import Migration
 from project.environment.patches.sql_clients import kept_in_transaction
 from project.errors import RunError
-from project.rows.plan import LoadPlan
+from project.rows.plan import DeleteCopies, DeleteRows, LoadPlan
 
 
 class Transaction:
@@ -55,10 +55,9 @@ class Transaction:
         migration = Migration(self.engine, chains, self.plan)
         with self.sql.begin_transaction(), kept_in_transaction(self.sql, _temporary_name):
             added = migration.apply()
-            for root, listed in self.plan.deleted_rows.items():
-                if root in migration.stored and root in self.schema.tables:
-                    owners = self._owners(root)
-                    delete_listed(self.client, self._chain(root), listed, owners, MANY_VALUES)
+            for doomed in self.plan.all(DeleteRows):
+                if doomed.table in migration.stored and doomed.table in self.schema.tables:
+                    delete_rows(self.client, self._chain(doomed.table), doomed, MANY_VALUES)
             for chain in chains:
                 raise_if_signalled()
                 self.doing = f"loading table '{name_of(chain[0])}'"
@@ -89,14 +88,12 @@ class Transaction:
         ]
 
     def _insert(self, chain: Chain) -> None:
-        if overlap := self.plan.overlaps.get(name_of(chain[0])):
+        if deletes := self.plan.all(DeleteCopies, name_of(chain[0])):
             self.engine.stage(chain[0], self._files(chain[0]))
-            delete_overlap(self.client, chain, overlap, self._owners(name_of(chain[0])))
+        for copies in deletes:
+            delete_copies(self.client, chain, copies)
         for table in chain:
             self.engine.insert(table, self._files(table))
-
-    def _owners(self, table: str) -> list[str]:
-        return self.plan.owners(table, self.schema.name)
 
     def _files(self, table: PreparedTableSchema) -> list[str]:
         return self.files.get(name_of(table), [])

@@ -21,7 +21,7 @@ from dlt.destinations.impl.filesystem.filesystem import FilesystemClient
 from dlt.destinations.job_impl import FinalizedLoadJob
 from fsspec.implementations.local import LocalFileSystem
 
-from project.backends.commit.chain import name_of, overlap_key
+from project.backends.commit.chain import matched_columns, name_of
 from project.backends.commit.intent import Intent, outline
 from project.backends.tables.changes import Change, Rule, plan
 from project.backends.tables.journal import FileJournal
@@ -29,7 +29,7 @@ from project.backends.tables.placement import CatalogClient, Placement
 from project.backends.tables.plain import Plain
 from project.backends.tables.table import Load, StoredTable
 from project.errors import RunError
-from project.rows.plan import LoadPlan
+from project.rows.plan import DeleteCopies, DeleteRows, LoadPlan
 
 if TYPE_CHECKING:
     from pyiceberg.catalog import Catalog
@@ -151,7 +151,7 @@ class TablesClient(CatalogClient):
         files.pop(self.schema.state_table_name, None)
         planned = LoadPlan.of(package.state)
         emptied = set(planned.dropped_tables | planned.emptied_tables)
-        names = {*files, *emptied, *planned.deleted_rows} & self.schema.tables.keys()
+        names = {*files, *(each.table for each in planned.operations)} & self.schema.tables.keys()
         roots = sorted({name_of(get_root_table(self.schema.tables, name)) for name in names})
         chains = [chain for root in roots if (chain := self._chain(root, load, files, emptied))]
         journal.announce(intent := self._intent(load, chains, planned))
@@ -190,20 +190,19 @@ class TablesClient(CatalogClient):
                 change.commit()
 
     def _planned_deletes(self, root: Change, planned: LoadPlan) -> list[Rule]:
-        name, columns = root.table.name, root.table.hints["columns"]
-        listed, overlap = planned.deleted_rows.get(name), planned.overlaps.get(name)
-        if not listed and not overlap:
-            return []
-        owners = planned.owners(name, self.schema.name)
-        own = [load for load, schema in self.finished_loads().items() if schema in owners]
-        rules = []
-        if listed and listed.values and listed.column in columns:
-            rules.append([pa.table({listed.column: listed.values}), _of_loads(own)])
-        if overlap:
-            key = overlap_key(root.table.hints, overlap)
-            rules.append(
-                [root.new(key), _of_loads(own if overlap.loads is None else overlap.loads)]
-            )
+        name, schema = root.table.name, self.schema.name
+
+        def own_loads(owners: list[str]) -> list[str]:
+            return [load for load, its in self.finished_loads().items() if its in owners]
+
+        rules = [
+            [pa.table({each.column: each.values}), _of_loads(own_loads(each.owners(schema)))]
+            for each in planned.all(DeleteRows, name)
+            if each.column in root.table.hints["columns"]
+        ]
+        for copies in planned.all(DeleteCopies, name):
+            loads = own_loads(copies.owners(schema)) if copies.loads is None else copies.loads
+            rules.append([root.new(matched_columns(root.table.hints, copies)), _of_loads(loads)])
         return rules
 
     def _intent(self, load: Load, chains: list[list[Change]], planned: LoadPlan) -> Intent:
@@ -219,7 +218,7 @@ class TablesClient(CatalogClient):
         replaced = {*planned.dropped_tables, *planned.emptied_tables}
         for chain in chains:
             root = chain[0].table
-            deletes = root.name in planned.deleted_rows or root.name in planned.overlaps
+            deletes = any(each.table == root.name for each in planned.operations)
             appends = root.hints["write_disposition"] == "append" and not deletes
             for change in chain:
                 only_adds = appends and not change.replace

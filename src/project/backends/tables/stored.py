@@ -1,7 +1,7 @@
 """The stored rows of Delta, Iceberg and plain tables, for a load's decisions."""
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterator
+from functools import cache, cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,6 +11,7 @@ from dlt.common.schema.typing import TSchemaTables, TTableSchemaColumns
 from project.backends.commit.stored import ClientRows
 from project.backends.tables.client import TablesClient
 from project.backends.tables.plain import Plain
+from project.backends.tables.table import StoredTable
 from project.rows.plan import Listed
 from project.rows.values import BATCH_ROWS, Values
 from project.sql import identifier
@@ -26,8 +27,24 @@ class FileRows(ClientRows[TablesClient]):
     def loads(self) -> dict[str, str]:
         return self._client.finished_loads()
 
+    def existing(self, tables: Collection[str]) -> dict[str, set[str] | None]:
+        found: dict[str, set[str] | None] = {}
+        for table in map(self._table, tables):
+            if isinstance(table, Plain):  # Its columns would take a look into every file.
+                found |= {table.name: None} if table.files else {}
+            elif table.schema:
+                found[table.name] = set(map(str.lower, table.schema.names))
+        return found
+
+    def having_rows(self, tables: Collection[str]) -> set[str]:
+        return {name for name in tables if self._table(name).has_rows}
+
+    @cached_property
+    def _table(self) -> Callable[[str], StoredTable]:
+        return cache(self._client.table)
+
     def can_delete(self, table: str) -> bool:
-        found = self._client.table(table)
+        found = self._table(table)
         return not isinstance(found, Plain) or all(f.endswith(".parquet") for f in found.files)
 
     def scan(

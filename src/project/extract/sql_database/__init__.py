@@ -80,7 +80,7 @@ def build(declared: Declaration) -> DltSource:
             table.arguments.setdefault("write_disposition", "merge")
     slots = _slots(declared, database)
     declared.without_cursor = {name for name, table in tables.items() if table.lacked_cursor}
-    declared.policies = lambda is_regular: [Mirror(tables, slots, is_regular, follows_log)]
+    declared.session = Mirror(tables, slots, follows_log)
     return declared.source_of([_resource(table) for table in tables.values()])
 
 

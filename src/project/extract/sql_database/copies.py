@@ -60,7 +60,7 @@ class Copy:
         self.compared = list(dict.fromkeys([*self.key, *filter(None, [self.cursor])]))
         writing = self.input.spec.writing
         self.merges = self.table.strategy in ("delete-insert", "upsert") and not writing.loses
-        self.is_stored = layout.is_stored and self.table.name not in self.target.refreshed
+        self.is_stored = layout.is_stored and self.table.name not in self.target.cleared
         self.marked = self.removed = 0
         self.deletes = source.deletes or ("remove" if DELETED_AT in column_of else "mark")
         if not (self.merges and self.is_comparable):
@@ -175,7 +175,7 @@ class Copy:
                     "Set `deletes: mark`.",
                 )
             for gone in self._stored_with(keys, {*keys, row_id}):
-                target.plan.delete(name, row_id, as_list(gone[row_id]))
+                target.delete(name, row_id, as_list(gone[row_id]))
                 self.removed += len(gone[row_id])
             return
         now = pa.scalar(datetime.now(UTC))

@@ -11,7 +11,7 @@ from project.extract.sql_database.digest import Digest, Summand
 from project.extract.sql_database.types import Expression
 from project.rows.batch import ColumnBatch
 from project.rows.comparison import Comparison, compare
-from project.rows.plan import Overlap
+from project.rows.orders import Stop
 from project.rows.values import as_list, take
 
 # With fewer rows, it is quicker to compare all keys than to find the buckets that differ.
@@ -66,7 +66,7 @@ def reconcile(copy: Copy, may_be_empty: bool, source_rows: int = 0) -> None:
             lacking = _deletable(copy, rows, "source", "arriving")
             is_empty = not (may_be_empty or source_rows or rows.count("source"))
             if is_empty and rows.count(lacking) and not copy.to_source().is_partition_of_rows():
-                raise _looks_empty(copy, rows.count(lacking))
+                copy.target.stops.append(_looks_empty(copy, rows.count(lacking)))
         late = _late(copy, rows, unmatched)
         if lacking and copy.input.validator and rows.count(lacking):
             # A model may give a row another key than the source has.
@@ -155,7 +155,7 @@ def _unmatched(copy: Copy, rows: Comparison) -> str:
     """The source's keys and cursor values that no live stored row has."""
     listed = ", ".join(map(rows.name, copy.compared))
     # An appended table may hold several rows of one value, of which one is missing.
-    each = "all" if not copy.merges and copy.target.stored.takes_rows_back else ""
+    each = "all" if not copy.merges and copy.target.stored.abilities.takes_rows_back else ""
     live = f"select {listed} from stored where {copy.live(rows)}"
     return f"select {listed} from source except {each} {live}"
 
@@ -183,7 +183,7 @@ def _late(copy: Copy, rows: Comparison, unmatched: str) -> Keys | None:
     if passed and not copy.merges:
         rows.add("late", [keys])
         if rows.count(f"late semi join stored {_using(rows, keys)}"):
-            copy.target.plan.overlaps.setdefault(copy.table.name, Overlap([], None))
+            copy.target.delete_copies(copy.table.name, [])
     return keys
 
 
@@ -193,10 +193,11 @@ def _keys(rows: Comparison, names: list[str], source: str, *parameters: object) 
     return dict(zip(names, found.flatten(), strict=True))
 
 
-def _looks_empty(copy: Copy, stored: int) -> RunError:
-    return RunError(
+def _looks_empty(copy: Copy, stored: int) -> Stop:
+    error = RunError(
         f"table '{copy.table.name}' has {stored:,} rows, and the source now shows none, so nothing "
         "was loaded",
         "Check that this is the right database, and that the account may see the rows. "
         "If all were deleted, run once with --accept-changes.",
     )
+    return Stop(f"the source shows no rows for table '{copy.table.name}'", error)

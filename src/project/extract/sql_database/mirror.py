@@ -6,73 +6,73 @@ import shlex
 from collections.abc import Collection
 from typing import Any
 
-import dlt
 from dlt.common.schema.typing import TColumnSchema, TTableSchemaColumns
-from dlt.extract.state import reset_resource_state, resource_state
+from dlt.extract.state import resource_state
 
 from project.errors import ProjectError, RunError, UsageError
-from project.extract.marks import SLOT
 from project.extract.sql_database import differences
 from project.extract.sql_database.copies import Copy
 from project.extract.sql_database.digest import Digest
 from project.extract.sql_database.log import LOG, Log
-from project.extract.sql_database.reading import SEEN, Reading
+from project.extract.sql_database.reading import Snapshot
 from project.extract.sql_database.slot import Slot, Slots
 from project.extract.sql_database.table import SourceTable
 from project.rows.hints import FOREIGN_KEYS, Link, with_ours
-from project.rows.load import Load
 from project.rows.naming import fold
-from project.rows.plan import Overlap
+from project.rows.orders import Stop
+from project.rows.reading import Reading
+from project.rows.state.model import MirrorState
 
 log = logging.getLogger("project")
 
 
-class Mirror(Reading):
-    """`is_regular`: neither limited nor a backfill. Tables in `again` are read from their start."""
+class Mirror(Snapshot):
+    """Tables in `again` are read from their start."""
 
-    def __init__(
-        self, tables: dict[str, SourceTable], slots: Slots, is_regular: bool, follows_log: bool
-    ) -> None:
+    def __init__(self, tables: dict[str, SourceTable], slots: Slots, follows_log: bool) -> None:
         super().__init__(tables)
-        self._slots, self._is_regular, self._follows_log = slots, is_regular, follows_log
+        self._slots, self._follows_log = slots, follows_log
+        self.is_harmless = not follows_log  # A slot holds back the server's log.
         self.again: Collection[str] = ()
         self._log: Log | None = None
         self._former_slot: Slot | None = None
         self._rewound: set[str] = set()
         self._relaxed: list[TColumnSchema] = []
 
-    def prepare(self, load: Load) -> None:
-        super().prepare(load)
+    def begin(self, reading: Reading) -> None:
+        self._is_regular = reading.target.orders.moves_cursors
+        super().begin(reading)
         if self._log:
             self._log.read(self._selected)
 
-    def complete(self, load: Load) -> None:
-        super().complete(load)
+    def complete(self, reading: Reading) -> None:
+        super().complete(reading)
         self._refuse_repeated_keys()
         for name, copy in self.copies.items():
             self._name_gone_columns(name, copy)
             if copy.source.deletes == "mark" and copy.deletes != "mark":
                 self._note(name, "marks no deleted rows, since it is not merged on a key")
             seen = self._seen[name]
-            before, seen["digest"] = seen.get("digest"), None
+            before, seen.digest = seen.digest, None
             if self._is_regular:
                 self._reconcile(name, copy, before)
-                seen.update(columns=copy.source.all_columns, deletes=copy.deletes)
-                seen["declared"] = copy.source.declared
+                seen.columns, seen.deletes = copy.source.all_columns, copy.deletes
+                seen.declared = copy.source.declared
         self.close()
 
-    def finish(self, load: Load) -> None:
-        # A table that was written has new hints. One that was not keeps its constraints.
+    def checked(self, reading: Reading) -> None:
+        # A table that is written gets new hints. One that is not keeps its constraints.
         for hints in self._relaxed:
             hints["nullable"] = False
         for name, copy in self.copies.items():
             counts = copy.table.counts
-            counts.loaded -= copy.marked if copy.table.name in load.tables else 0
+            counts.loaded -= copy.marked
             counts.deleted += copy.marked + copy.removed
-            table = with_ours(load.target.schema.tables.get(copy.table.name, {}))
-            table.pop(FOREIGN_KEYS, None)
-            if links := self._links(name):
-                table[FOREIGN_KEYS] = links
+            stored = with_ours(reading.target.schema.tables.get(copy.table.name, {}))
+            for table in (stored, copy.layout.hints):
+                table.pop(FOREIGN_KEYS, None)
+                if links := self._links(name):
+                    table[FOREIGN_KEYS] = links
         if self._log:
             self._log.save()
 
@@ -87,8 +87,8 @@ class Mirror(Reading):
             log.warning("%s", error)
 
     def _before_snapshot(self) -> None:
-        state = dlt.current.source_state()
-        self._seen: dict[str, dict[str, Any]] = state.setdefault(SEEN, {})
+        state = self._target.state
+        self._seen = state.mirrors
         for name in self._selected:
             table, stored = self.tables[name], self._stored_columns(name)
             if not stored:
@@ -106,29 +106,25 @@ class Mirror(Reading):
             self._target.notes.append(f"{name} is no longer read from the source; its rows stay")
         pipeline = self._target.pipeline
         slot = self._slots.of(pipeline.pipeline_name, pipeline.destination.destination_name)
-        # A refresh has emptied `state`, but not yet the pipeline's own.
-        before = pipeline.state.get("sources", {}).get(self._target.schema.name, {})
-        if (former := state.pop(SLOT, before.get(SLOT))) and (
-            former != slot.name or not self._follows_log
-        ):
-            self._former_slot = self._slots.named(former)
+        if state.slot and (state.slot != slot.name or not self._follows_log):
+            self._former_slot = self._slots.named(state.slot)
+        state.slot = slot.name if self._follows_log else None
         if self._follows_log:
-            state[SLOT] = slot.name
             self._log = Log(slot, self.tables, self._specs, self._target.notes)
             self._log.set_up(self._selected)
 
     def _takes_whole_tables(self) -> bool:
         return self._is_regular and super()._takes_whole_tables()
 
-    def _inferred(self, name: str, stored: TTableSchemaColumns) -> dict[str, Any]:
+    def _inferred(self, name: str, stored: TTableSchemaColumns) -> MirrorState:
         """For a table with no record: the source's columns, but those that its rows lack."""
         spec, columns = self._specs[name], dict(self.tables[name].all_columns)
         if stored and not spec.model:
             known = set(map(fold, [*stored, *spec.drop]))
             columns = {field: kind for field, kind in columns.items() if fold(field) in known}
         if (local := self._in_local_time(name)) and spec.appends:
-            return {"columns": columns, "local_times": local}
-        return {"columns": {field: kind for field, kind in columns.items() if field not in local}}
+            return MirrorState(columns, local_times=local)
+        return MirrorState({field: kind for field, kind in columns.items() if field not in local})
 
     def _follow_columns(self, name: str, stored: TTableSchemaColumns) -> None:
         """The old rows of a keyed table get the values of a new column by being read again."""
@@ -138,11 +134,11 @@ class Mirror(Reading):
             if is_required and hints.get("name") not in self._target.own:
                 hints["nullable"] = True  # It may have gone from the source.
                 self._relaxed.append(hints)
-        altered = _altered(dict(seen.get("declared", [])), dict(table.declared))
+        altered = _altered(dict(seen.declared), dict(table.declared))
         new = [
             field
             for field, kind in table.all_columns.items()
-            if field in table.rows.c and (seen["columns"].get(field) != kind or field in altered)
+            if field in table.rows.c and (seen.columns.get(field) != kind or field in altered)
         ]
         if any(mode.startswith(("columns", "all")) for mode in spec.discards):
             new = []
@@ -154,11 +150,12 @@ class Mirror(Reading):
                 "that column, so each would be there twice",
                 f"Run once with --full-refresh --resources {shlex.quote(name)}",
             )
-        can_replace = not spec.appends or (spec.cursor and self._target.stored.takes_rows_back)
+        can_replace = not spec.appends or (
+            spec.cursor and self._target.stored.abilities.takes_rows_back
+        )
         is_wanted = name in self.again or (new and is_keyed)
         if self._is_regular and stored and is_wanted and can_replace and resource_state(name):
-            reset_resource_state(name)
-            self._load.unfiltered.discard(name)
+            self._reading.rewind(name)
             self._rewound.add(name)
             cause = f" for the column {', '.join(map(repr, new))}" if new else ""
             self._note(name, f"was read again{cause}")
@@ -193,38 +190,38 @@ class Mirror(Reading):
                 )
 
     def _name_gone_columns(self, name: str, copy: Copy) -> None:
-        gone = [f for f in self._seen[name]["columns"] if f not in copy.source.all_columns]
+        gone = [f for f in self._seen[name].columns if f not in copy.source.all_columns]
         if not gone or not self._is_regular:
             return
         cause = f"the source no longer has the column {', '.join(map(repr, gone))}"
-        if copy.layout.contract["columns"] == "freeze" and not self._load.accepts_new_fields:
-            raise RunError(
+        if copy.layout.contract["columns"] == "freeze":
+            error = RunError(
                 f"table '{copy.table.name}': {cause}, and the contract freezes columns",
                 "If the change is wanted, run once with --accept-changes.",
             )
+            self._target.stops.append(Stop(f"table '{copy.table.name}': {cause}", error))
         self._target.notes.append(f"{copy.table.name}: {cause}")
 
     def _reconcile(self, name: str, copy: Copy, before: list[int] | None) -> None:
         appends = copy.table.disposition == "append"
         if appends and name in self._rewound and copy.table.sizes:
             by = copy.compared if copy.key else []
-            self._target.plan.overlaps[copy.table.name] = Overlap(by, None)
+            self._target.delete_copies(copy.table.name, by)
         if not copy.is_comparable or not (copy.merges or (appends and copy.cursor)):
             return
-        may_be_empty, was = self._load.accepts_new_fields, self._seen[name].get("deletes")
-        source_rows = 0
+        was, may_be_empty, source_rows = self._seen[name].deletes, False, 0
         if self._log and name in self._log.followed:
-            may_be_empty |= name in self._log.truncated
+            may_be_empty = name in self._log.truncated
             if copy.source.is_skipped:
                 differences.follow(copy, self._log.changed_keys(name), was != copy.deletes)
                 return
-        elif copy.cursor and name not in self._load.unfiltered:
+        elif copy.cursor and name not in self._reading.unfiltered:
             seen, version = self._seen[name], copy.source.version()
-            is_same = version and version == seen.get("version")
+            is_same = version and version == seen.version
             now = Digest(*before) if before and is_same else differences.source_digest(copy)
-            seen["digest"] = now and list(now)
-            if seen["digest"] != before:  # A new version alone is not worth a load.
-                seen["version"] = version
+            seen.digest = now and list(now)
+            if seen.digest != before:  # A new version alone is not worth a load.
+                seen.version = version
             if now and was == copy.deletes and name not in self.again:
                 if before and differences.is_explained(copy, Digest(*before), now):
                     return

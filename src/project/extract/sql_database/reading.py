@@ -4,39 +4,35 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, cast
 
-import dlt
 from dlt.common.schema.typing import TTableSchemaColumns
 from dlt.extract import DltResource
 
 from project.extract.sql_database.copies import Copy
 from project.extract.sql_database.table import SourceTable
 from project.extract.sql_database.types import AsText, LocalMoment, Moment
-from project.rows import Policy
 from project.rows.columns import type_of
 from project.rows.limits import Limits
-from project.rows.load import Load
 from project.rows.naming import fold
+from project.rows.reading import Reading, Session
 from project.rows.spec import TableSpec
 
-# In the source's state: what the last run saw of each table.
-SEEN = "_database_tables"
 # In the pipeline's folder: a copy of the source, while that is read.
 SPARE = "source.copy"
 
 
-class Reading(Policy):
+class Snapshot(Session):
     def __init__(self, tables: dict[str, SourceTable]) -> None:
         self.tables, self.copies = tables, dict[str, Copy]()
         self._snapshot = ExitStack()
 
-    def prepare(self, load: Load) -> None:
-        self._load, self._target = load, load.target
-        resources = load.settings.source.resources
+    def begin(self, reading: Reading) -> None:
+        self._reading, self._target = reading, reading.target
+        resources = reading.settings.source.resources
         self._specs = {name: self._spec(resources[name]) for name in self.tables}
         self._selected = {n: table for n, table in self.tables.items() if resources[n].selected}
         self._before_snapshot()
         database = next(iter(self.tables.values())).database
-        self._shares_file = database.is_also(load.target.pipeline.destination.destination_name)
+        self._shares_file = database.is_also(reading.target.pipeline.destination.destination_name)
         chosen = self._selected.values()
         for name in self._selected:
             # Its cursor and its rows are in the server's zone, and they cannot be read again.
@@ -44,7 +40,7 @@ class Reading(Policy):
             for field in self._in_local_time(name) if is_bound else ():
                 self.tables[name].rows.c[field].type = LocalMoment()
                 cast(Any, resources[name].columns)[field]["timezone"] = False
-        spare = Path(load.target.pipeline.working_dir, SPARE)
+        spare = Path(reading.target.pipeline.working_dir, SPARE)
         spare.unlink(missing_ok=True)  # A killed run has left it.
         if self._takes_whole_tables():
             with database.explaining():
@@ -59,8 +55,8 @@ class Reading(Policy):
         for name in self._selected:
             self._fit_types(self.tables[name], resources[name])
 
-    def complete(self, load: Load) -> None:
-        for reader in load.readers:
+    def complete(self, reading: Reading) -> None:
+        for reader in reading.readers:
             if (name := reader.resource.name) in self._selected:
                 self.copies[name] = Copy(self.tables[name], reader, self._shares_file)
 
@@ -71,12 +67,11 @@ class Reading(Policy):
         """Settle which tables are read from their start."""
 
     def _takes_whole_tables(self) -> bool:
-        states = dlt.current.source_state().get("resources", {})
         return not any(
             self.tables[name].is_filtered
             or self.tables[name].is_by_row
             or self._specs[name].initial_value is not None
-            or (self._specs[name].cursor and states.get(name))
+            or (self._specs[name].cursor and self._target.state.of_resource(name))
             for name in self._selected
         )
 
@@ -87,20 +82,19 @@ class Reading(Policy):
         )
 
     def _spec(self, resource: DltResource) -> TableSpec:
-        return self._load.settings.spec(resource, self._load.home(resource) or resource.name)
+        table = self._target.names.table(str(resource.table_name), self._target.before)
+        return self._reading.settings.spec(resource, table)
 
     def _stored_columns(self, name: str) -> TTableSchemaColumns:
         table = self._specs[name].table
-        stored = {} if table in self._target.refreshed else self._target.before.get(table, {})
+        stored = {} if table in self._target.cleared else self._target.before.get(table, {})
         return {key: hints for key, hints in stored.get("columns", {}).items() if type_of(hints)}
 
     def _in_local_time(self, name: str) -> list[str]:
-        """The TIMESTAMP columns of MySQL that an earlier release stored as its clock showed."""
+        """The TIMESTAMP columns of MySQL that are stored as its clock showed, as dlt does."""
         stored = self._stored_columns(name)
-        if (seen := dlt.current.source_state().get(SEEN, {}).get(name)) is not None:
-            return [
-                f for f in seen.get("local_times", []) if stored and f in self.tables[name].rows.c
-            ]
+        if (seen := self._target.state.mirrors.get(name)) is not None:
+            return [f for f in seen.local_times if stored and f in self.tables[name].rows.c]
         naive = {fold(column) for column in stored if stored[column].get("timezone") is False}
         zoned = (
             c for c in self.tables[name].rows.c if isinstance(c.type, Moment) and c.type.timezone

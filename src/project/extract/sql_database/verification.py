@@ -5,13 +5,12 @@ import math
 from dataclasses import dataclass, field
 
 import pyarrow.compute as pc
-from dlt.extract.state import reset_resource_state
 
 from project.errors import UsageError
 from project.extract.sql_database.copies import Copy
-from project.extract.sql_database.reading import Reading
+from project.extract.sql_database.reading import Snapshot
 from project.rows.comparison import Comparison, compare
-from project.rows.load import Load
+from project.rows.reading import Reading
 from project.rows.values import Row, as_list
 
 KEYS_SHOWN = 5
@@ -44,20 +43,20 @@ class Compared(UsageError):
         self.verdicts = verdicts
 
 
-class Verification(Reading):
-    def complete(self, load: Load) -> None:
-        super().complete(load)
-        for table in load.tables.values():
+class Verification(Snapshot):
+    def complete(self, reading: Reading) -> None:
+        super().complete(reading)
+        for table in reading.tables.values():
             table.max_rejected = "100%"
 
-    def check(self, load: Load) -> None:
-        if not load.target.stored.loads:
+    def checked(self, reading: Reading) -> None:
+        if not reading.target.stored.loads:
             raise UsageError("the destination shows no load to compare with", "Run the pipeline.")
         raise Compared([_verdict(name, copy) for name, copy in self.copies.items()])
 
     def _before_snapshot(self) -> None:
         for name in self._selected:
-            reset_resource_state(name)
+            self._reading.rewind(name)
 
 
 def _verdict(resource: str, copy: Copy) -> Verdict:
@@ -80,7 +79,7 @@ def _verdict(resource: str, copy: Copy) -> Verdict:
             retired = f"delete from stored where {rows.name(end)} is distinct from ?"
             rows.column(retired, layout.open_end(end))
         # A row that another of its key has replaced is missing, unless the table says which wins.
-        if layout.having("dedup_sort") and (winners := copy.table.winners()) is not None:
+        if layout.having("dedup_sort") and (winners := copy.table.winners) is not None:
             losers = as_list(pc.indices_nonzero(pc.invert(winners)))
             rows.column("delete from arriving where number in (select unnest(?))", losers)
             verdict.source_rows -= len(losers)

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
-from typing import Protocol
 
+from project.load.facts import StoredTable
 from project.rows.convert import comparable
-from project.rows.hints import ColumnType
 from project.rows.spec import TableSpec
 
 
@@ -40,14 +39,6 @@ class Edit:
     is_origin: bool = False
 
 
-class StoredTable(Protocol):
-    """The questions that only the stored rows can answer."""
-
-    def has_field(self, rule: str) -> bool: ...
-    def repeats(self, key: list[str]) -> bool: ...
-    def retyping(self, column: str, wanted: ColumnType) -> Effect | None: ...
-
-
 def edits(
     before: TableSpec, now: TableSpec, stored: StoredTable, has_files: bool = False
 ) -> Iterator[Edit]:
@@ -66,8 +57,13 @@ def edits(
     if before.nesting != now.nesting:
         yield Edit("max_table_nesting", "its `max_table_nesting` has changed", Effect.LAYOUT)
     for column, wanted in now.types.items():
-        if wanted != before.types.get(column) and (found := stored.retyping(column, wanted)):
-            yield Edit("columns", f"its column '{column}' is now {wanted['data_type']}", found)
+        kind = wanted["data_type"]
+        if wanted == before.types.get(column) or stored.type_of(column) in (None, kind):
+            continue
+        if not stored.can_widen(column, wanted):
+            yield Edit("columns", f"its column '{column}' is now {kind}", Effect.LAYOUT)
+        elif kind == "text":  # `00501` was stored as 501.
+            yield Edit("columns", f"its column '{column}' is now {kind}", Effect.VALUES)
     for setting in sorted(before.origin.keys() | now.origin.keys()):
         # Files that loaded with no `encoding` were read right. In the new one, they may not be.
         is_first_encoding = has_files and setting == "encoding" and setting not in before.origin

@@ -4,8 +4,7 @@ gets all of them, whatever cursor it has or is fed by."""
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
-from project.rows.resources import Feeds
-from project.rows.spec import TableSpec
+from project.rows.spec import Feeds, TableSpec
 
 
 @dataclass(frozen=True)

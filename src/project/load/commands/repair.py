@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TypedDict
 
 import dlt
-from dlt.common.pipeline import TPipelineState
+from dlt.common.pipeline import TPipelineState, TRefreshMode
 from dlt.common.schema.typing import TStoredSchema
+from dlt.extract import DltSource
 
 from project.backends import backend
 from project.environment.context import Context
@@ -16,16 +19,13 @@ from project.environment.patches.working_folder import (
     stored_part,
 )
 from project.errors import UsageError, suggest
+from project.extract import Built
 from project.load.packages import Packages
 from project.load.pipeline import loading, locked, opened, request_for
-from project.load.records import SPECS
-from project.load.request import Request
 from project.load.slots import drop_slot
 from project.load.trace import TraceStep, trace_steps
-from project.load.writers import Writers
 from project.outcome import Outcome
-from project.rows import Policy
-from project.rows.load import Load
+from project.rows.state.model import State
 
 
 class PipelineInfo(TypedDict):
@@ -89,9 +89,9 @@ def cursors(state: TPipelineState) -> dict[str, object]:
     """The last value of each `resource.cursor`."""
     return {
         f"{resource}.{path}": cursor.get("last_value")
-        for source in state.get("sources", {}).values()
-        for resource, kept in source.get("resources", {}).items()
-        for path, cursor in kept.get("incremental", {}).items()
+        for source in map(State.of, state.get("sources", {}).values())
+        for resource in sorted(source.resources())
+        for path, cursor in source.cursors(resource).items()
     }
 
 
@@ -158,7 +158,7 @@ def drop(context: Context, outcome: Outcome, name: str, resources: Sequence[str]
         outcome.notes += [] if resources else drop_slot(context, name, packages.pipeline.state)
     with loading(context, outcome, name) as loader:
         _require_a_load(loader.packages)
-        pipeline, request = loader.pipeline, request_for(context, name, True, False)
+        pipeline = loader.pipeline
         names = dict.fromkeys([pipeline.default_schema.name, *pipeline.schema_names])
         schemas = [pipeline.schemas[schema] for schema in names]
         known = {
@@ -170,23 +170,16 @@ def drop(context: Context, outcome: Outcome, name: str, resources: Sequence[str]
                 f"pipeline '{name}' has loaded no resource '{resource}'",
                 suggest(resource, set().union(*known.values())),
             )
+        mode: TRefreshMode = "drop_resources" if resources else "drop_sources"
+        request = replace(request_for(context, name), refresh=mode, refreshed=resources)
         for schema in schemas:
-            if resources:
-                loader.packages.refuse_after_unfinished_refresh(schema)
             if not resources or known[schema.name].intersection(resources):
-                loader.drop(schema.name, resources, Dropping(request, resources))
+                loader.run(partial(_nothing, schema.name), request)
 
 
-class Dropping(Policy):
-    def __init__(self, request: Request, resources: Sequence[str]) -> None:
-        self._request, self._resources = request, resources
-
-    def prepare(self, load: Load) -> None:
-        Writers(load, self._request).spare_others_rows()
-        for resource in self._resources:
-            dlt.current.source_state().get(SPECS, {}).pop(resource, None)
-        shared = sorted(load.target.shared)
-        load.target.notes += [f"{name} keeps the rows of other pipelines" for name in shared]
+def _nothing(schema: str) -> Built:
+    """A drop is a refresh in which nothing is read."""
+    return Built(DltSource(dlt.Schema(schema), schema, []))
 
 
 def _require_a_load(packages: Packages) -> None:

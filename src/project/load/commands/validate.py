@@ -7,14 +7,14 @@ from project.environment.context import Context
 from project.errors import ProjectError, UsageError
 from project.extract import Outline
 from project.extract.declaration import Declaration
-from project.load.whole_reads import doublings, needs_every_row
-from project.load.writers import clash
-from project.rows import Settings
+from project.load.decide.whole_reads import doublings, needs_every_row
+from project.load.decide.writers import clash
 from project.rows.naming import table_name
+from project.rows.settings import Settings
 from project.rows.spec import TableSpec, Writing
 
 
-def foresee(
+def table_mistakes(
     context: Context, outlines: Mapping[str, Outline], notes: list[str]
 ) -> Iterator[ProjectError]:
     """Gives the mistakes, and adds to `notes`."""

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import partial
@@ -16,11 +17,12 @@ from dlt.extract import DltResource, DltSource, Incremental
 from project import unix_time
 from project.environment.context import Context
 from project.errors import UsageError
-from project.load.partial_loads import BACKFILL, PartialLoad, Progress
+from project.extract import Built
 from project.load.pipeline import loading, pipeline_source, request_for
-from project.load.review import Review
+from project.load.request import Extent
 from project.outcome import Outcome
-from project.rows import incremental_of, replaces
+from project.rows.resources import incremental_of, replaces
+from project.rows.state.model import Backfill, State
 
 MOST_CHUNKS = 100_000
 EPOCH = pendulum.datetime(1970, 1, 1)
@@ -41,24 +43,25 @@ def backfill(
     accept_changes: bool = False,
 ) -> None:
     chunks = list(pairwise(boundaries(start, end, chunk)))
-    request: list[str | list[str] | None] = [start, end, chunk, sorted(resources or ())]
-    asked = request_for(context, name, False, accept_changes)
-    with loading(context, outcome, name) as loader:
-        states = list(loader.pipeline.state.get("sources", {}).values())
-        begun = [state[BACKFILL] for state in states if BACKFILL in state]
-        done = next((progress["done"] for progress in begun if progress["request"] == request), 0)
+    asked: list[str | list[str] | None] = [start, end, chunk, sorted(resources or ())]
+    request = request_for(context, name)
+    with loading(context, outcome, name, accept_changes=accept_changes) as loader:
+        states = list(map(State.of, loader.pipeline.state.get("sources", {}).values()))
+        begun = (state.backfill for state in states if state.backfill)
+        done = next((progress.done for progress in begun if progress.request == asked), 0)
         if done:
             outcome.notes.append(f"resumed after {done} of {len(chunks)} chunks")
+
+        def source(low: Any, high: Any) -> Built:
+            built = pipeline_source(context, loader.pipeline, name, resources)
+            return replace(built, narrow=partial(narrow, low=low, high=high, states=states))
+
         for number, (low, high) in enumerate(chunks[done:], done + 1):
             loader.label = f"{name}, chunk {number} of {len(chunks)}"
-            progress: Progress = (
-                {"request": request, "done": number} if number < len(chunks) else {}
-            )
-            in_range = partial(narrow, low=low, high=high, states=states)
-            part = PartialLoad(backfill=progress, narrow=in_range)
+            progress = Backfill(asked, number) if number < len(chunks) else None
+            extent = Extent(is_range=True, progress=progress)
             try:
-                source = partial(pipeline_source, context, loader.pipeline, name, resources, part)
-                loader.run(source, part, policy=partial(Review, asked, part))
+                loader.run(partial(source, low, high), replace(request, extent=extent))
             except BaseException:
                 if number > 1:
                     outcome.notes.append(f"loaded up to {low}: the same command resumes there")
@@ -113,7 +116,7 @@ def _seconds(moment: pendulum.DateTime) -> Decimal:
     return moment.int_timestamp + Decimal(moment.microsecond) / 10**6
 
 
-def narrow(source: DltSource, low: Any, high: Any, states: list[Any]) -> None:
+def narrow(source: DltSource, low: Any, high: Any, states: list[State]) -> None:
     """Give the range to each cursor, and leave out the resources that no cursor governs."""
     governed = set()
     for resource in source.resources.extracted:
@@ -146,11 +149,10 @@ def _ranged(cursor: Incremental[Any], low: Any, high: Any) -> Incremental[Any]:
     return cursor
 
 
-def _sample(cursor: Incremental[Any], resource: DltResource, states: list[Any]) -> Any:
+def _sample(cursor: Incremental[Any], resource: DltResource, states: list[State]) -> Any:
     """A value that shows how the source spells this cursor."""
     for state in states:
-        kept = state.get("resources", {}).get(resource.name, {}).get("incremental", {})
-        if (last := kept.get(cursor.cursor_path, {}).get("last_value")) is not None:
+        if (last := state.last_value(resource.name, cursor.cursor_path)) is not None:
             return last
     if cursor.initial_value is not None:
         return cursor.initial_value

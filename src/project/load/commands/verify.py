@@ -1,7 +1,6 @@
 """Compares a pipeline's database with its destination, and reads tables again to mend them."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import cast
 
 from project.environment.context import Context
@@ -12,10 +11,7 @@ from project.extract.declaration import Declaration
 from project.extract.sql_database.mirror import Mirror
 from project.extract.sql_database.verification import Compared, Verdict, Verification
 from project.load.loader import Loader
-from project.load.packages import Packages
-from project.load.partial_loads import PartialLoad
 from project.load.pipeline import loading, locked, opened, pipeline_source, request_for
-from project.load.review import Review
 from project.outcome import Outcome
 
 
@@ -33,14 +29,12 @@ def verify(context: Context, name: str, resources: Sequence[str] | None = None) 
         if packages.pending() or not packages.pipeline.default_schema_name:
             cause = "has a pending load" if packages.pending() else "has loaded nothing yet"
             raise RunError(f"pipeline '{name}' {cause}", f"Run: project pipeline {name} run")
-        part = PartialLoad()
-        built, mirror = _source(context, packages, name, resources, part)
-        built.policies = lambda _: [Verification(mirror.tables)]
+        built = pipeline_source(context, packages.pipeline, name, resources)
+        built.session = Verification(cast(Mirror, built.session).tables)
         loader = Loader(packages, Outcome("pipeline", name), entity.dataset_name)
-        # The review knows which rows are other pipelines', and stops at an edit as a run would.
-        review = partial(Review, request_for(context, name, False, False), part)
+        # The decisions say which rows are other pipelines', and stop at an edit as a run would.
         try:
-            loader.run(lambda: built, part, None, review)
+            loader.run(lambda: built, request_for(context, name))
         except Exception as error:
             if not (done := next((c for c in causes(error) if isinstance(c, Compared)), None)):
                 raise
@@ -51,24 +45,9 @@ def mend(context: Context, outcome: Outcome, name: str, resources: Sequence[str]
     """A run in which these tables are read from their start."""
 
     def source() -> Built:
-        built, mirror = _source(context, loader.packages, name, None, part)
-        mirror.again = resources
-        built.policies = lambda _: [mirror]
+        built = pipeline_source(context, loader.pipeline, name, None)
+        cast(Mirror, built.session).again = resources
         return built
 
     with loading(context, outcome, name) as loader:
-        part = PartialLoad()
-        loader.run(
-            source, part, None, partial(Review, request_for(context, name, False, False), part)
-        )
-
-
-def _source(
-    context: Context,
-    packages: Packages,
-    name: str,
-    resources: Sequence[str] | None,
-    part: PartialLoad,
-) -> tuple[Built, Mirror]:
-    built = pipeline_source(context, packages.pipeline, name, resources, part)
-    return built, cast(Mirror, built.policies(True)[0])
+        loader.run(source, request_for(context, name))

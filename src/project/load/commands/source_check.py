@@ -1,16 +1,20 @@
 """A source's first rows as a load would store them, for `source NAME check`."""
 
 import secrets
+from dataclasses import replace
 from tempfile import TemporaryDirectory
 
 import dlt
 import duckdb
 from dlt.extract import DltSource
 
-from project import duck, rows
+from project import duck
 from project.environment.context import Context
+from project.errors import RunError
 from project.extract import build, files, table_settings
 from project.extract.declaration import Declaration
+from project.load.engine import Load
+from project.load.request import Extent, Request
 from project.masking import mask_all
 from project.rows.preview import TablePreview
 from project.sql import identifier
@@ -40,22 +44,21 @@ def preview(context: Context, name: str, limit: int) -> list[TablePreview]:
         )
         try:
             built = build(context, name)
-            source = _with_few_parents(built.source, limit)
-            extraction = rows.extraction_of(
-                rows.Settings(source, tables, hash_key),
-                pipeline,
-                limit=limit,
-                policies=built.policies(False),
-            )
-            pipeline.run(extraction.source)
+            built = replace(built, source=_with_few_parents(built.source, limit), tables=tables)
+            request = Request(extent=Extent(limit))
+            extracted = Load(pipeline, built, request, hash_key=hash_key).extract()
+            pipeline.normalize()
+            pipeline.load()
         finally:
             pipeline.deactivate()
         loaded = pipeline.default_schema.data_table_names(seen_data_only=True)
         found = [
             _table(database, pipeline.default_schema, table, limit)
-            for table in dict.fromkeys([*extraction.tables, *loaded])
+            for table in dict.fromkeys([*extracted.tables, *loaded])
         ]
-    found[-1]["notes"] = extraction.notes
+    if extracted.early_stops:
+        raise RunError("\n".join(extracted.early_stops))
+    found[-1]["notes"] = extracted.notes
     return mask_all(found)
 
 

@@ -1,0 +1,1 @@
+"""What the commands other than a plain run do with a pipeline or a source."""

@@ -1,0 +1,51 @@
+"""`--accept-changes`, which accepts the reasons to stop that the user was shown, and no others."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from project.errors import Mistakes, ProjectError
+from project.masking import mask
+from project.rows.orders import Stop
+
+
+class Consent:
+    """`record` lists what the runs since the last good one have stopped for.
+
+    With no such run on this machine, the flag stands for the first reasons that this run meets.
+    """
+
+    def __init__(self, is_given: bool = False, record: Path | None = None) -> None:
+        self._is_given, self._record = is_given, record
+        has_stopped = record and record.exists()
+        self._shown = set(json.loads(record.read_bytes())) if record and has_stopped else set()
+        # Those that were accepted unseen, for the summary.
+        self.unseen: list[str] = []
+
+    def withheld(self, stops: Sequence[Stop]) -> list[Stop]:
+        """Those of the stops that stand."""
+        by_subject = {mask(stop.subject): stop for stop in stops}
+        if self._is_given and not self._shown:
+            self.unseen = [subject for subject, stop in by_subject.items() if stop.can_accept]
+            self._shown = set(by_subject)
+        return [
+            stop
+            for subject, stop in by_subject.items()
+            if not (self._is_given and stop.can_accept and subject in self._shown)
+        ]
+
+    def show(self, stops: Sequence[Stop]) -> ProjectError:
+        """The error to end the run with."""
+        if self._record:
+            self._record.parent.mkdir(parents=True, exist_ok=True)
+            shown = self._shown | {mask(stop.subject) for stop in stops}
+            draft = self._record.with_suffix(".new")
+            draft.write_text(json.dumps(sorted(shown)), encoding="utf-8")
+            draft.replace(self._record)
+        errors = [stop.error for stop in stops]
+        return errors[0] if len(errors) == 1 else Mistakes(errors)
+
+    def spend(self) -> None:
+        """After a load that went through."""
+        if self._record:
+            self._record.unlink(missing_ok=True)

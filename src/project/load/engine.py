@@ -1,0 +1,154 @@
+"""One load, from what is there to a package that the commit can apply as it stands."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import dlt
+from dlt.common.configuration.container import Container
+from dlt.common.exceptions import ResourceNameNotAvailable
+from dlt.common.pipeline import StateInjectableContext
+from dlt.common.schema.typing import TSchemaContract
+from dlt.pipeline.state_sync import force_state_extract
+
+from project.early_stop import early_stops
+from project.extract import Built
+from project.load.arrived import Arrived
+from project.load.consent import Consent
+from project.load.decide import Decisions, decide
+from project.load.facts import observe
+from project.load.request import Request
+from project.load.settle import Plan, settle
+from project.outcome import TableCounts
+from project.rows.extraction import in_extract_step
+from project.rows.file_orders import Guesses
+from project.rows.hints import PIPELINES, SOURCE, with_ours
+from project.rows.naming import Names
+from project.rows.plan import LoadPlan, combined
+from project.rows.reading import Reading
+from project.rows.settings import Settings
+from project.rows.spool import Spool
+from project.rows.stored import StoredRows
+from project.rows.target import Target
+
+
+@dataclass(frozen=True)
+class Extracted:
+    tables: dict[str, TableCounts]
+    notes: list[str]
+    # The reasons that the source gave for ending with work left.
+    early_stops: list[str]
+
+
+@dataclass(frozen=True)
+class Load:
+    """`contract` is the dataset's."""
+
+    pipeline: dlt.Pipeline
+    built: Built
+    request: Request = field(default_factory=Request)
+    consent: Consent = field(default_factory=Consent)
+    stored_rows: Callable[[dlt.Schema], StoredRows] = lambda _: StoredRows()
+    contract: TSchemaContract | None = None
+    hash_key: str | None = None
+    # Given if large files may be read on a guess.
+    guesses: Guesses | None = None
+    # Surrounds the reading of the source.
+    unlocked: Callable[[Reading], AbstractContextManager[None]] | None = None
+
+    def extract(self) -> Extracted:
+        built = self.built
+        settings = Settings(built.source, built.tables, self.hash_key, built.origins)
+        built.narrow(built.source)
+
+        def work() -> Extracted:
+            # A client gets a copy, since it changes the length of a schema's names.
+            schema = self.pipeline.schemas.get(built.source.name) or built.source.schema
+            with (
+                Spool(self.pipeline.working_dir) as spool,
+                closing(self.stored_rows(schema.clone())) as stored,
+                closing(built.session),
+            ):
+                return self._steps(settings, stored, spool)
+
+        is_full_refresh = self.request.refresh == "drop_sources"
+        return in_extract_step(self.pipeline, built.source, work, is_full_refresh)
+
+    def _steps(self, settings: Settings, stored: StoredRows, spool: Spool) -> Extracted:
+        request, consent, session = self.request, self.consent, self.built.session
+        schema = settings.source.schema
+        source = settings.source_spec(Names(schema), self.built.left_out)
+
+        facts = observe(self.pipeline, schema, stored)
+        decisions = decide(source, facts, request)
+        stops = consent.withheld([*decisions.stops, *session.stops(decisions.orders)])
+        # Where it costs no more than a run, read on, to show the user every reason at once.
+        if stops and not (session.is_harmless and all(stop.can_accept for stop in stops)):
+            raise consent.show(stops)
+
+        target = Target(self.pipeline, spool, self.contract, stored, decisions.orders)
+        reading = Reading(target, settings, self.guesses)
+        with reading.local_files:
+            try:
+                arrived = self._read(reading)
+                plan = settle(source, facts, request, decisions, arrived)
+            except Exception:
+                if stops:  # They may well be the cause.
+                    raise consent.show(stops) from None
+                raise
+            if stops := [*stops, *consent.withheld(plan.stops)]:
+                raise consent.show(stops)
+            tables = self._write(reading, decisions, plan)
+        notes = [*decisions.notes, *target.notes, *plan.notes]
+        reasons = [reason for _, reason in arrived.early_stops]
+        return Extracted(tables, list(dict.fromkeys(notes)), reasons)
+
+    def _read(self, reading: Reading) -> Arrived:
+        reasons: list[tuple[str | None, str]] = []
+
+        def stop(reason: str) -> None:
+            resource = None
+            with suppress(ResourceNameNotAvailable):
+                resource = dlt.current.resource_name()
+            reasons.append((resource, reason))
+
+        session = self.built.session
+        session.begin(reading)
+        # A refresh is all or nothing, so there a source that stops early fails the load.
+        listening = nullcontext() if self.request.refresh else early_stops(stop)
+        with listening, self.unlocked(reading) if self.unlocked else nullcontext():
+            reading.read()
+            session.complete(reading)
+        if self.guesses:
+            self.guesses.require_proof()
+        reading.check()
+        session.checked(reading)
+        return Arrived.of(reading, reasons)
+
+    def _write(self, reading: Reading, decisions: Decisions, plan: Plan) -> dict[str, TableCounts]:
+        """Into dlt's package, its schema and its state. The destination is not touched yet."""
+        target, pipeline = reading.target, self.pipeline
+        # The tables of rejects and of digests add their own deletes from here on.
+        target.operations = list(plan.operations)
+        tables = reading.write(plan.kept, plan.whole)
+        for name, fingerprint in plan.signatures.items():
+            if table := with_ours(target.schema.tables.get(name, {})):
+                peers = self.request.peers.keys() & table.get(PIPELINES, [])
+                table[PIPELINES] = sorted({pipeline.pipeline_name, *peers})
+                table[SOURCE] = fingerprint
+        live = dlt.current.source_state()
+        live.clear()
+        live.update(plan.state.stored())
+        reading.known_rows.put_away(reading.local_files)
+        operations = combined(target.operations)
+        package = dlt.current.load_package_state()["state"]
+        LoadPlan(operations, keys_are_unique=True).save(package, target.before)
+        state: Any = Container()[StateInjectableContext].state
+        state["sources"].pop(decisions.ownership.former_schema, None)
+        if operations or decisions.orders.restated:  # dlt keeps no package that has no file.
+            force_state_extract(state)
+        if self.request.pipeline:
+            # dlt puts the state into a package of the default schema, which must be the rows'.
+            vars(pipeline)["default_schema_name"] = target.schema.name
+        return tables

@@ -1,0 +1,1 @@
+"""What earlier loads have stored beside the rows: one model, and its migration."""
