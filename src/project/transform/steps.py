@@ -104,8 +104,6 @@ def build_in(
             step.last_draft.write_text(PREVIEW if token else "", encoding="utf-8")
         elif not step.home.is_draft:
             step.touched.touch()
-        if _is_out_of_sight(step, draft):  # Else dbt keeps a seed's old columns and types.
-            build.afresh |= {n.id for n in build.models if n.kind == "seed" and n.may_refresh}
         running.prepare(build, draft)
         work_dir = step.work_dir / PREVIEW if token else step.work_dir
         published = project
@@ -113,7 +111,13 @@ def build_in(
         nodes: list[Ran] = []
         try:
             with draft.dbt_session(project.target.schema, step.entry.inputs):
-                nodes = running.run(build, project, options, draft.threads)
+                nodes = running.run(
+                    build,
+                    project,
+                    options,
+                    draft.threads,
+                    renews_seeds=_is_out_of_sight(step, draft),
+                )
             failure = project.tell(outcome, nodes)
         except RunError as error:
             failure = error

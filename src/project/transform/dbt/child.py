@@ -21,7 +21,7 @@ from queue import SimpleQueue
 from typing import Any
 from unittest.mock import patch
 
-from project.transform.dbt import inspection, tracing, widening
+from project.transform.dbt import inspection, seeds, tracing, widening
 
 MARK = "\x1e\x1edbt\x1e"
 
@@ -72,6 +72,7 @@ class Server:
                 _parse_as_for_build(stack)
             if parsed and "build" in request:
                 _narrow(stack, parsed, **request["build"])
+                seeds.install(stack, set(request["seeds"]))
                 widening.install(stack, set(request["widens"]))
                 (tracer := tracing.Tracer(parsed)).install(stack)
             runner = dbtRunner(parsed, [on_event])

@@ -26,7 +26,11 @@ def prepare(build: Build, draft: Draft) -> None:
 
 
 def run(
-    build: Build, project: DbtProject, options: Options, threads: int | None = None
+    build: Build,
+    project: DbtProject,
+    options: Options,
+    threads: int | None = None,
+    renews_seeds: bool = False,
 ) -> list[Ran]:
     orders = {"ids": sorted(build.ids), "afresh": sorted(build.afresh)}
     arguments = ["build", *(["--full-refresh"] if options.full_refresh else [])]
@@ -35,9 +39,19 @@ def run(
     if not options.writes_json:
         arguments.append("--no-write-json")
         (project.work_dir / "target/manifest.json").unlink(missing_ok=True)
-    ended = project.run_quietly(arguments, build=orders, widens=sorted(build.loaded))
+    seeds = _renewable_seeds(build) if renews_seeds else []
+    ended = project.run_quietly(arguments, build=orders, widens=sorted(build.loaded), seeds=seeds)
     memory.learn(build, ended.get("traces", {}), project.folder)
     return ended.get("nodes", [])
+
+
+def _renewable_seeds(build: Build) -> list[str]:
+    """A view that reads a seed as a source may be built first, and would be dropped with it."""
+    graph = build.graph
+    parents = (graph[id] for n in graph.values() if n.materialized in LIVE for id in n.parents)
+    viewed = {node.relation for node in parents if node.kind == "source"}
+    seeds = (node for node in build.models if node.kind == "seed" and node.may_refresh)
+    return [node.id for node in seeds if node.relation not in viewed]
 
 
 def publish_anyway(
