@@ -18,7 +18,10 @@ def test_each_save_builds_what_it_affects_and_no_error_ends_it(tmp_path):
     files["models/total.sql"] = MODELS["total"].replace(
         "sum(amount)", "sum(amount) {% if execute %} + {{ fee() }} {% endif %}"
     )
+    files["packages.yml"] = "packages: [{local: ../../shared}]"
     with marts("duckdb", tmp_path, files=files) as shop:
+        shop.write("shared/dbt_project.yml", "name: shared")
+        shop.write("shared/models/lent.sql", "select 1 as n")
         shop.orders(_1=2, _2=3).ok("run", "shop")
         with closing(shop.api().watch()) as builds:
 
@@ -30,6 +33,7 @@ def test_each_save_builds_what_it_affects_and_no_error_ends_it(tmp_path):
             built = after("transformations/t/macros/fee.sql", "{% macro fee() %}1{% endmacro %}")
             assert names(built) == {"total"}
             assert built.tables[0].examples[-1].after == {"amount": "6"}
+            assert names(after("shared/models/lent.sql", "select 2 as n")) == {"lent"}
             assert shop.execute("from marts_sums.total") == [(6,)]  # So it holds no lock.
 
             assert (

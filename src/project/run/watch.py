@@ -15,6 +15,7 @@ from project.manifest.resolved import Step
 from project.outcome import Outcome
 from project.run.runner import in_turn, last_build, run_step
 from project.run.waiting import Preview
+from project.transform.dbt import packages
 from project.transform.dbt.build import Options
 from project.transform.digest import GENERATED
 from project.transform.steps import transform
@@ -47,6 +48,7 @@ def saves(manifest: Manifest, steps: Sequence[Step]) -> Iterator[None]:
 
 def folders(manifest: Manifest, steps: Sequence[Step]) -> set[Path]:
     paths = [manifest.transformation_path(name) for _, name in steps]
+    paths += [package for path in paths for package in packages.local(path)]
     if found := {path if path.is_dir() else path.parent for path in paths if path.exists()}:
         return found
     raise UsageError("there is no transformation with code to watch", "See: project validate")

@@ -101,19 +101,20 @@ def test_files_other_databases_and_the_clock_count(tmp_path):
         "models/far.sql": "select * from {{ source('far', 'rates') }}",
         "models/filed.sql": "select * from {{ source('disk', 'rates') }}",
         "models/seen.sql": "select now() as n",
-        "models/kept.sql": "select current_date > '2000-01-01' as n",
+        "models/kept.sql": "select current_date > '{{ modules.re.escape('2000') }}-01-01' as n",
+        "models/new.sql": "select {{ modules.datetime.date.today().year }} as n",
     }
     with marts("ducklake", tmp_path, files=files) as shop:
         put(1)
         shop.ok("run", "t")
-        assert built(shop) == {"far", "seen"}
+        assert built(shop) == {"far", "seen", "new"}
         put(2)
         shown = shop.ok("preview", "--json").json
         assert {table["table"] for table in shown["tables"]} == {"far", "filed"}
         assert "far counts as changed: it reads the database far" in shown["steps"][0]["notes"]
         shop.ok("publish")
         assert values(shop, "far", "filed") == (2, 2)
-        assert built(shop) == {"far", "seen"}
+        assert built(shop) == {"far", "seen", "new"}
         assert shop.api().lineage("marts.far.n")[-1].name == "dbt's source far.rates: n"
         assert shop.api().lineage("marts.filed.n")[-1].name == "dbt's source disk.rates: n"
 

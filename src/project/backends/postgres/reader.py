@@ -19,7 +19,7 @@ TABLES = """
     where nspname = %s and relkind in ('r', 'p', 'v', 'm', 'f')
     and has_any_column_privilege(c.oid, 'select')
 """
-# An immutable function reads no table, so only an edit changes its result.
+# But for those of drafts. An immutable one reads no table, so only an edit changes its result.
 FUNCTIONS = """
     select lower(proname),
         case when every(body is not null) then string_agg(body, ';' order by body) end
@@ -28,7 +28,7 @@ FUNCTIONS = """
             when provolatile = 'i' then format('select %L', md5(pg_get_functiondef(p.oid)))
             when lanname = 'sql' then nullif(prosrc, '') end as body
         from pg_proc p join pg_language l on l.oid = prolang
-        where pronamespace::regnamespace::text not in ('pg_catalog', 'information_schema')
+        where pronamespace::regnamespace::text !~ '^(pg_|_project_|information_schema$)'
         and lanname not in ('c', 'internal')
     ) f group by 1
 """

@@ -63,8 +63,10 @@ class Build:
     needs: dict[str, list[Need]] = field(default_factory=dict)
     # The incremental models and snapshots that hold loaded rows.
     loaded: set[str] = field(default_factory=set)
-    # The nodes that ran before what they read was complete.
-    early: set[str] = field(default_factory=set)
+    # By id, the tables that the build wrote after the node had read them.
+    read_early: dict[str, list[str]] = field(default_factory=dict)
+    # The models that have yet to take a load which was still open.
+    behind: set[str] = field(default_factory=set)
 
     @property
     def models(self) -> list[Node]:
@@ -145,6 +147,9 @@ def choose(
     known = (
         dict.fromkeys((n.relation.key for n in replaced if n.relation), "replaced") | build.stamps
     )
+    for source in map(stamping.key, build.sources):  # Unless it is read as a source too.
+        if source not in build.stamps:
+            known.pop(source, None)
     needs = [*build.watched, *build.sources, *_likely_read(build, project.folder)]
     build.stamps |= stamping.in_destination(draft, readers, needs, known)
     build.stamps |= stamping.outside(needs, project.folder, build.stamps)
@@ -152,7 +157,7 @@ def choose(
     build.ids = selected
     if is_picky:
         build.ids = staleness.out_of_date(graph, build.needs, stamps, build.last.nodes)
-        outcome.notes += _unprovable(build)
+        outcome.notes += _unprovable(build, options)
     build.ids |= graphs.views_between(graph, build.ids)
     choose_continued(build, project, readers, options, outcome)
 
@@ -168,9 +173,11 @@ def _likely_read(build: Build, folder: Path) -> list[Need]:
     return [("table", *table) for table in build.inputs if f".{table.name}" in text]
 
 
-def _unprovable(build: Build) -> list[str]:
+def _unprovable(build: Build, options: Options) -> list[str]:
     named = [(node.name, node.needs) for node in build.graph.values()] + list(build.needs.items())
     whys = {name: need[1] for name, needs in named for need in needs if need[0] == "unknown"}
+    if options.heeds_clock:
+        whys |= {name: "it reads the clock" for name, needs in named if ("clock",) in needs}
     notes = [f"{name} counts as changed: {why}" for name, why in whys.items()]
     more = len(notes[MOST_NAMED:])
     return [*notes[:MOST_NAMED], f"and {more} more count as changed"] if more else notes
@@ -203,8 +210,8 @@ def choose_continued(
         assert node.relation
         key = node.relation.key
         is_as_built = build.stamps.get(key) == build.last.stamps.get(key)
-        marks = build.last.marks.get(node.id, {}) if is_as_built else {}
-        if node.id not in build.afresh and (why := sources.must_rebuild(node, marks)):
+        marks = build.last.marks.get(node.id, {})
+        if node.id not in build.afresh and (why := sources.must_rebuild(node, marks, is_as_built)):
             if node.may_refresh:
                 build.afresh.add(node.id)
                 outcome.notes.append(f"{node.name} is built afresh: {why}")
@@ -212,4 +219,4 @@ def choose_continued(
                 outcome.notes.append(f"{node.name} keeps its rows, though {why}")
         build.marks[node.id] = sources.marks(node)
         if sources.has_open_load(node):
-            build.early.add(node.id)
+            build.behind.add(node.id)

@@ -57,7 +57,7 @@ class Plan:
     # The ids of the `on-run-start` and `on-run-end` hooks.
     starting: list[str] = field(default_factory=list)
     ending: list[str] = field(default_factory=list)
-    # What parsing read: environment variables, and folders outside the project's.
+    # What parsing read: environment variables, and folders or files outside the project's.
     variables: list[str] = field(default_factory=list)
     folders: list[str] = field(default_factory=list)
     dialect: str = ""

@@ -70,12 +70,11 @@ def plan(manifest: Any, config: Any, selected: set[str]) -> dict[str, Any]:
 
 
 def _outside(project: Any, config: Any) -> Iterator[str]:
-    """The folders with its code that are not in the root project's, as paths from there."""
-    root = Path(project.project_root).resolve()
-    paths = [(root / path).resolve() for path in project.all_source_paths]
-    for folder in [root, *(path for path in paths if not path.is_relative_to(root))]:
-        if not folder.is_relative_to(Path(config.project_root).resolve()):
-            yield os.path.relpath(folder, config.project_root)
+    """Where it has code outside the root project's folder, as paths from there."""
+    root = Path(config.project_root).resolve()
+    for name in ["dbt_project.yml", *project.all_source_paths]:
+        if not (path := Path(project.project_root, name).resolve()).is_relative_to(root):
+            yield os.path.relpath(path, root)
 
 
 def _nodes(manifest: Any, selected: set[str]) -> Iterator[dict[str, Any]]:
@@ -119,6 +118,8 @@ def _needs(node: Any, config: Any) -> Iterator[list[str]]:
         yield ["file", glob.escape(path)]
     if getattr(node, "language", "sql") != "sql":
         yield ["unknown", "it is Python"]
+    if getattr(node.config, "incremental_strategy", None) == "microbatch":
+        yield ["unknown", "its batches follow the clock"]
     if node.resource_type == "source":
         if "plugin" in {**node.source_meta, **node.meta, **node.config.to_dict().get("meta", {})}:
             yield ["unknown", "a plugin loads it"]

@@ -70,8 +70,8 @@ def learn(build: Build, traces: Mapping[str, Mapping[str, Any]], folder: Path) -
             written[name] = max(written.get(name, 0), trace.ended)
     for id, trace in ran.items():
         others = set(reads(graph[id].needs)).difference(writes(graph[id].needs))
-        if trace.began and any(written.get(name, 0) > trace.began for name in others):
-            build.early.add(id)
+        if trace.began and (late := [n for n in others if written.get(n, 0) > trace.began]):
+            build.read_early[id] = late
     build.stamps |= stamping.outside(build.watched, folder, build.stamps)
 
 
@@ -137,8 +137,11 @@ def _memory(build: Build, stamps: Stamps) -> Memory:
     keys = staleness.keys(graph, build.needs, stamps)
     ran = build.ids | {START, END} if build.ids else set()
     nodes = {id: found for id, found in last.nodes.items() if id in keys.keys() - ran}
+    for id, names in build.read_early.items():
+        if any(stamps.get(name) != build.stamps.get(name) for name in names):
+            keys[id] = None
     # A preview of an earlier release has no plan, and has not learnt what its nodes need.
-    nodes |= {id: found for id in ran - build.early if (found := keys[id]) and build.plan.dialect}
+    nodes |= {id: found for id in ran - build.behind if (found := keys[id]) and build.plan.dialect}
     marked = {n.relation.key for n in build.models if n.id in build.marks and n.relation}
     spared = {(node.kind, node.name) for id, node in graph.items() if id not in build.ids}
     earlier = [replace(n, message="") for n in last.earlier if (n.kind, n.name) in spared]

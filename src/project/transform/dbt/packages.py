@@ -15,10 +15,16 @@ LOCK = "package-lock.yml"
 
 def are_missing(folder: Path) -> bool:
     """As dbt tells it: by their number."""
-    wanted = [each for name in LISTS for each in read_yaml(folder / name).get("packages") or ()]
+    wanted = _listed(folder)
     own = read_yaml(folder / "dbt_project.yml").get("packages-install-path") or "dbt_packages"
     # Only dbt can fill in a path with Jinja in it.
     return "{{" not in str(own) and len(list((folder / str(own)).glob("[!_]*/"))) < len(wanted)
+
+
+def local(folder: Path) -> list[Path]:
+    """The folders of its `local:` packages."""
+    paths = (each.get("local") for each in _listed(folder) if isinstance(each, dict))
+    return [(folder / str(path)).resolve() for path in paths if path]
 
 
 def install(folder: Path, home: Path, run_deps: Callable[[], object]) -> None:
@@ -36,3 +42,7 @@ def install(folder: Path, home: Path, run_deps: Callable[[], object]) -> None:
             shutil.copyfile(folder / LOCK, home / LOCK)
         run_deps()
         stamp.write_text(wanted)
+
+
+def _listed(folder: Path) -> list[object]:
+    return [each for name in LISTS for each in read_yaml(folder / name).get("packages") or ()]

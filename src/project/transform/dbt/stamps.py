@@ -13,8 +13,8 @@ from project.outcome import Need
 from project.transform.digest import content, files_in, table_digest, text_digest
 
 ABSENT = "absent"
-# For what a reader tells of the whole database.
-ANY_SCHEMA = "information_schema"
+# For what a reader tells of the whole database. It need not exist.
+ANY_SCHEMA = "public"
 # Besides those of `needs.py`: one of the project's own views, which is known by its definition
 # since what it reads has stamps too, and a relation of which only the presence counts.
 STORED = ("table", "relation", "view", "present", "function")
@@ -70,7 +70,7 @@ def outside(needs: Iterable[Need], folder: Path, known: Stamps) -> Stamps:
             return text_digest([name, name in os.environ, os.environ.get(name)])[:16]
         try:
             if kind == "folder":
-                paths = list(files_in(folder / name))
+                paths = [folder / name] if (folder / name).is_file() else [*files_in(folder / name)]
             else:
                 pattern = Path(name).expanduser()
                 start = Path(pattern.anchor) if pattern.anchor else folder

@@ -40,6 +40,9 @@ class Loss(IntEnum):
     YES = 2
 
 
+BY_MISSING_KEYS = {True: Loss.YES, False: Loss.NO, None: Loss.MAYBE}
+
+
 @dataclass
 class Table:
     reader: Reader
@@ -110,10 +113,11 @@ class Sources:
                 return True
         return False
 
-    def must_rebuild(self, model: Node, marks: dict[str, Mark]) -> str | None:
+    def must_rebuild(self, model: Node, marks: dict[str, Mark], is_as_built: bool) -> str | None:
         """Why new loads alone may not make it equal to a fresh build.
 
-        `marks` are those of its last build, if that is known and the model is as it left it.
+        `marks` are those of its last build, if that is known. They do not cover what has been
+        written to the model since, by a restore or by a failed build in place.
         """
         stored, sources = model.relation and self.find(model.relation), self.read_by(model)
         if not stored or LOAD_ID not in stored.fields or not sources:
@@ -122,7 +126,11 @@ class Sources:
         changed = [
             s for s in sources if has_other_loads or not self._is_intact(s, marks.get(s.key))
         ]
-        if not changed or (not model.unique_key and all(map(self._is_replaced, changed))):
+        # A load may have ended between the marks and the build.
+        newest = max((mark.load_id for mark in marks.values()), default="")
+        is_as_built = is_as_built and not stored.has(f"{stored.column(LOAD_ID)} > '{newest}'")
+        doubted = changed if is_as_built else list(sources)
+        if not doubted or (not model.unique_key and all(map(self._is_replaced, doubted))):
             return None
         shape = self._shape(model, stored, list(sources))
         losses = {
@@ -132,6 +140,10 @@ class Sources:
             for source in changed
             if not self._is_replaced(source)
         }
+        for driver in () if is_as_built else (s for s in shape.drivers if not self._is_replaced(s)):
+            key = self._key(driver) if self._is_merged(driver) else []
+            loss = BY_MISSING_KEYS[self._misses_keys(shape, driver, key)]
+            losses[driver] = max(loss, losses.get(driver, Loss.NO))
         forgetful = [source for source in shape.drivers if self._is_replaced(source)]
         if len(forgetful) == len(shape.drivers):
             if shape.keeps_each_load:
@@ -178,8 +190,7 @@ class Sources:
     def _loss(self, shape: "Shape", source: Relation, then: Mark | None) -> Loss:
         """For a table that is not intact. A merge may only have moved rows to later loads."""
         table, key = self._table(source), self._key(source)
-        is_merged = self.hints(source).get("write_disposition") == "merge"
-        if not (is_merged and key):
+        if not (self._is_merged(source) and key):
             return Loss.YES if then else Loss.MAYBE
         is_missing = self._misses_keys(shape, source, key)
         if is_missing or not then:
@@ -210,11 +221,11 @@ class Sources:
         key = [name for name, held in copied.items() if held in shape.key]
         is_whole = len(key) == len(shape.key)
         is_missing = self._misses_keys(shape, source, key if is_whole else self._key(source))
-        return {True: Loss.YES, False: Loss.NO, None: Loss.MAYBE}[is_missing]
+        return BY_MISSING_KEYS[is_missing]
 
     def _may_keep_versions(self, shape: "Shape") -> bool:
         """Whether it may hold versions of rows that a merge has since replaced."""
-        merged = [s for s in shape.drivers if self.hints(s).get("write_disposition") == "merge"]
+        merged = filter(self._is_merged, shape.drivers)
         return any(
             shape.keeps_each_load or not shape.outputs or shape.key_from(s) > set(self._key(s))
             for s in merged
@@ -283,6 +294,9 @@ class Sources:
 
     def _loads(self, source: Relation) -> Table | None:
         return self.find(Relation(source.schema, LOADS))
+
+    def _is_merged(self, source: Relation) -> bool:
+        return self.hints(source).get("write_disposition") == "merge"
 
     def _is_replaced(self, source: Relation) -> bool:
         """Or unknown, since it must not be taken for a table that forgets nothing."""

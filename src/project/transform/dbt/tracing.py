@@ -17,7 +17,7 @@ from unittest.mock import patch
 # The names in dbt's context through which a node sees the whole project, or the time.
 GLOBALS = {
     **dict.fromkeys(("graph", "context", "selected_resources"), "project"),
-    **dict.fromkeys(("run_started_at", "modules"), "clock"),
+    **dict.fromkeys(("run_started_at", "datetime"), "clock"),
 }
 # The adapter's methods that ask the database nothing.
 PURE = (
@@ -61,7 +61,7 @@ class Tracer:
         class Watched(Context):
             def resolve_or_missing(self, key: str) -> Any:
                 value = super().resolve_or_missing(key)
-                is_watched = key in GLOBALS or key in ("adapter", "env_var")
+                is_watched = key in GLOBALS or key in ("adapter", "env_var", "modules")
                 return tracer.resolved(self.parent, key, value) if is_watched else value
 
         def watched_call(generator: Any, *arguments: Any, **options: Any) -> Any:
@@ -100,9 +100,12 @@ class Tracer:
             return partial(_env_var, trace, value)
         if name == "adapter":
             return Adapter(value, partial(_record, trace)) if is_users else value
+        if name == "modules" and isinstance(value, dict):
+            return Modules(value, partial(self.resolved, context))
         # A hook takes the time for a log.
-        if is_users and not (is_materializing and GLOBALS.get(name) == "clock") and name in GLOBALS:
-            _add(trace.needs, [GLOBALS[name]])
+        need = GLOBALS.get(name)
+        if need and is_users and not (is_materializing and need == "clock"):
+            _add(trace.needs, [need])
         return value
 
     def report(self, results: Any) -> dict[str, dict[str, Any]]:
@@ -128,6 +131,17 @@ class Adapter:
         found = getattr(self._adapter, name)
         is_plain = not callable(found) or name.startswith(PURE)
         return found if is_plain else partial(self._call, name, found)
+
+
+class Modules(dict[str, Any]):
+    """dbt's `modules`, of which `datetime` tells the time."""
+
+    def __init__(self, modules: dict[str, Any], resolved: Callable[[str, Any], Any]) -> None:
+        super().__init__(modules)
+        self._resolved = resolved
+
+    def __getitem__(self, name: str) -> Any:
+        return self._resolved(name, super().__getitem__(name))
 
 
 def _record(trace: Trace, name: str, method: Any, /, *arguments: Any, **options: Any) -> Any:
