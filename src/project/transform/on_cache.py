@@ -13,7 +13,7 @@ from project.errors import UsageError
 from project.outcome import Memory, Outcome
 from project.transform.arrow import run_functions
 from project.transform.cache.populate import populate
-from project.transform.cache.store import BOOKKEEPING, MIRRORS, Store, TableName
+from project.transform.cache.store import LOADS, MIRRORS, Store, TableName
 from project.transform.dbt import build as builds
 from project.transform.dbt import process, running, stamps
 from project.transform.dbt.build import Options
@@ -50,7 +50,7 @@ def run_on_cache(
         raise UsageError(f"transformation '{step.name}' is Python, and --select is dbt's")
     is_plain = options.if_changed and not (options.select or options.full_refresh)
     if is_plain and last and last.fingerprint and not step.touched.exists():
-        now = _combine(step, _inputs(step, store, code), code, memory)
+        now = _combine(step, _inputs(step, store), code, memory)
         if now == last.fingerprint:
             outcome.status, outcome.fingerprint = "unchanged", now
             outcome.memory = replace(memory, earlier=[])
@@ -115,14 +115,14 @@ def _build(
     return made, replace(memory, needs=needs, marks=memory.marks | build.marks)
 
 
-def _inputs(step: Transformation, store: Store, code: dict[str, object]) -> Digests:
+def _inputs(step: Transformation, store: Store) -> Digests:
     """A digest of each table that the transformation may read, as it is now."""
     log.info("%s: looking at its inputs", step.name)
     found: dict[TableName, str | None] = {}
     for dataset in step.context.manifest.reads(step.name):
         try:
             with step.backend(dataset).reader(dataset) as reader:
-                tables = [t for t in store.wanted(dataset, reader) if _counts(t, code)]
+                tables = store.wanted(dataset, reader)
                 found |= {(dataset, table): any_digest(reader, table) for table in tables}
         except Exception:  # Counts as changed. If it is wrong for the run too, that says why.
             log.debug("dataset %s cannot be digested", dataset, exc_info=True)
@@ -137,7 +137,11 @@ def _combine(
     needs = [need for each in memory.needs.values() for need in each]
     beyond = stamps.outside(needs, step.path, {})
     # A transformation may write into a dataset that it reads.
-    read = {key: d for key, d in inputs.items() if key not in written and _counts(key[1], code)}
+    read = {
+        key: d
+        for key, d in inputs.items()
+        if key not in written and _counts(key[1], step, code, memory)
+    }
     outputs = []
     for dataset in sorted({dataset for dataset, _ in written}):
         with step.backend(dataset).reader(dataset) as reader:
@@ -149,8 +153,11 @@ def _combine(
     return text_digest([sorted(read.items()), sorted(beyond.items()), code, outputs])
 
 
-def _counts(table: str, code: dict[str, object]) -> bool:
-    """Bookkeeping grows with loads that change no row, so it counts only if the code names it."""
-    # Generated projects name `_dlt_loads` in these, for loads that do bring rows.
-    users = (text for file, text in code.items() if not file.endswith((".yml", "dlt.sql")))
-    return not table.startswith(BOOKKEEPING) or any(table in str(text) for text in users)
+def _counts(table: str, step: Transformation, code: dict[str, object], memory: Memory) -> bool:
+    """`_dlt_loads` is always copied, and grows with loads that change no row.
+
+    So it counts only if the cache or a Python function names it, or a dbt node has read it.
+    """
+    named = code.values() if step.entry.engine != "dbt" else [code[""]]
+    read = (need[-1] for needs in memory.needs.values() for need in needs if need[0] == "table")
+    return table.casefold() != LOADS or LOADS in read or LOADS in str([*named])
