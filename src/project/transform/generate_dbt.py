@@ -41,9 +41,6 @@ models:
   {name}:
     +materialized: table
     +views_enabled: false  # This catalog stores no views.
-
-snapshots:
-  +views_enabled: false
 """
 
 
