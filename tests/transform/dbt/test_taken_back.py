@@ -165,3 +165,26 @@ def test_a_rebuild_that_might_destroy_history_is_asked_about(tmp_path):
             shop.edit("stocks", model("stock", f", unique_key='id', {answer}"))
             shop.ok("run")
             assert shop.rows("marts", "select sum(amount) from stocks") == [(total,)]
+
+
+def test_a_nested_row_that_goes_leaves_through_a_model_that_asks_the_database(tmp_path):
+    kept = {name: text for name, text in FILES.items() if "dlt_new_loads('raw')" not in text}
+    kept["models/raw.yml"] = kept["models/raw.yml"].replace("stock", "orders__lines")
+    kept["models/staged.sql"] = """{% set orders = source('raw', 'orders') %}
+        select {{ adapter.get_columns_in_relation(orders) | map(attribute='name') | join(', ') }}
+        from {{ orders }}"""
+    kept["models/lines.sql"] = """{{ config(materialized='incremental', unique_key='line') }}
+        select o.id, l.line, o._dlt_load_id from {{ ref('staged') }} o
+        join {{ source('raw', 'orders__lines') }} l on l._dlt_parent_id = o._dlt_id
+        where {{ dlt_new_loads('raw', 'o._dlt_load_id') }}"""
+    kept["models/whole.sql"] = kept["models/lines.sql"].replace("key='line'", "key='id'")
+
+    def order(id, *lines):
+        return {"id": id, "lines": [{"line": line} for line in lines]}
+
+    with marts("duckdb", tmp_path, files=kept) as shop:
+        shop.give(orders=[order(1, 1, 10), order(2, 100)]).ok("run")
+        told = shop.give(orders=[order(1, 1)]).ok("run").stdout
+        assert "lines is built afresh" in told and "whole is built afresh" not in told
+        for name in ("lines", "whole"):
+            assert shop.rows("marts", f"select sum(line) from {name}") == [(101,)]
