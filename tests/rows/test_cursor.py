@@ -1,17 +1,21 @@
 """Which rows an incremental load takes."""
 # ruff: noqa: B008
 
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
 from random import Random
 
 import dlt
 import pyarrow as pa
 import pytest
+from dlt.extract.utils import digest_dedup_value
 from pydantic import BaseModel
 from support.stores import source_of
 
 from project.errors import RunError
 from project.rows.convert import comparable
+from project.rows.identity import Identity
+from project.rows.known_rows import KnownRows, save_at_last_value
 from project.rows.resources import incremental_of
 
 APPEND = {"incremental": {"cursor_path": "u"}}
@@ -318,3 +322,66 @@ def test_the_cursor_follows_accepted_rows_across_chunks_and_resources(store, mon
     good = sorted((row["id"],) for own in rows.values() for row in own if row["id"])
     assert sorted(store.sql("select id from t")) == good
     assert len(store.rejects("t")) == 60 - len(good)
+
+
+NOON = datetime(2024, 6, 1, 12, tzinfo=UTC)
+# A value, and the same as its column gives it after a change of type.
+RETYPED = {
+    "scale": (Decimal("1.500000000"), "1.5"),
+    "places": ("1.50", Decimal("1.500000000")),
+    "float": (5, 5.0),
+    "digits": (12, "12"),
+    "truth": (True, 1),
+    "day": (date(2024, 6, 1), datetime(2024, 6, 1)),
+    "zone": (NOON, "2024-06-01 14:00:00+02:00"),
+    "document": ({"a": [1.5]}, '{"a": [1.50]}'),
+}
+
+
+@pytest.mark.parametrize("merges", [False, True])
+def test_a_row_has_one_digest_in_any_type_and_other_rows_have_others(merges):
+    def digest(value, key=None):
+        return Identity(key, lambda row: row, merges).of({"v": value})
+
+    others = [7, "007", "7a", 7.5, "", "x", 2**70, 2**70 + 1, "2024-13-01", "[", NOON]
+    assert len({digest(value).digest for value in others}) == len(others)
+    assert digest("1.1", "v").key != digest("1.10", "v").key
+    assert digest(12, "v").key == digest("12", "v").key
+    if merges:
+        assert digest("1.1").digest != digest("1.10").digest
+    else:
+        assert [
+            n for n, (one, other) in RETYPED.items() if digest(one)[0] != digest(other)[0]
+        ] == []
+
+
+@pytest.mark.slow
+def test_a_row_is_appended_once_whatever_happens_to_its_columns_types(store):
+    days = {"last": 1, "lagging": 1, "early": 90_000}
+    tables = dict.fromkeys(days, APPEND) | {
+        "lagging": {"incremental": {"cursor_path": "u", "lag": 9}}
+    }
+    for run in (0, 1, 0):
+        values = {name: pair[run] for name, pair in RETYPED.items() if name != "document"}
+        data = {name: [{"u": NOON + timedelta(n), **values}] * 2 for name, n in days.items()}
+        store.load(data, **tables)
+    assert [store.sql(f"select count(*) from {name}") for name in days] == [[(2,)]] * 3
+
+
+def test_digests_of_earlier_releases_and_of_dlt_are_understood_and_dlts_are_written():
+    row = {"u": 1, "n": 5.0, "id": "12", "note": None}
+    stored = [
+        digest_dedup_value(row),
+        digest_dedup_value(row, True),
+        digest_dedup_value({**row, "_line": 3}),
+        digest_dedup_value({"u": 1, "n": 5, "id": "12"}),
+    ]
+    mark = Identity(None, lambda row: row, False).of({**row, "_dlt_line": 3})
+    state = {"unique_hashes": stored}
+    known = KnownRows.at_last_value(state)
+    assert [known.take(mark) for _ in range(5)] == [True] * 4 + [False]
+    known.add_at_last_value(mark, is_for_dlt=True)
+    save_at_last_value(state, known.added)
+    assert state["unique_hashes"] == stored[:1]
+    retyped = Identity(None, lambda row: row, False).of({"u": "1", "n": 5, "id": 12})
+    assert KnownRows.at_last_value(state).take(retyped)

@@ -140,7 +140,7 @@ class Load:
         live = dlt.current.source_state()
         live.clear()
         live.update(plan.state.stored())
-        reading.known_rows.put_away(reading.local_files)
+        reading.digest_table.put_away(reading.local_files)
         operations = combined(target.operations)
         package = dlt.current.load_package_state()["state"]
         LoadPlan(operations, keys_are_unique=True).save(package, target.before)

@@ -1,11 +1,11 @@
 """Takes the place of dlt's incremental filter, and keeps its state in the same form.
 
 Unlike dlt's, it compares times as instants, sees an update that keeps its cursor value, and is
-not moved by a rejected row.
+not moved by a rejected row. Nor is it moved by an *early* row, one dated in the future, since it
+would then pass over every row until that time.
 """
 
 import operator
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -14,13 +14,20 @@ import pyarrow.compute as pc
 from dlt.extract.incremental import Incremental
 
 from project.environment.patches.lag import apply_lag
-from project.rows.batch import Batch, DictBatch
+from project.rows.batch import Batch
 from project.rows.convert import comparable
-from project.rows.cursor_field import CursorField, column_ranks, rank_of
-from project.rows.early import EarlyRows, horizon
+from project.rows.cursor_field import CursorField, column_ranks, horizon, rank_of
 from project.rows.identity import Identity
+from project.rows.known_rows import (
+    AT_LAST_VALUE,
+    EARLY_ROWS,
+    LAG_WINDOW,
+    KnownRows,
+    in_order,
+    save_at_last_value,
+)
 from project.rows.values import Row, Values, as_list, take
-from project.rows.window import LAG_WINDOW, Window
+from project.rows.window import Window
 
 # Past this many rows at one cursor value, merging them again is cheaper than knowing them.
 MAX_REMEMBERED = 10_000
@@ -57,10 +64,9 @@ class Cursor:
         self._window = None
         if incremental.lag and disposition == "append" and self._end is None:
             self._window = Window(incremental, self._state, self._highest)
-            self._start = self._window.start(self._start)
+            self._start = self._window.clamp(self._start)
         else:
-            Window.forget(self._state)
-        self._early = EarlyRows(self._state, self._start, self._merges)
+            self._state.pop(LAG_WINDOW, None)  # This run loads rows that it would not know of.
         self._horizon = self._find_horizon(self._top)
         key = incremental.primary_key
         self._remembers = not (
@@ -70,14 +76,19 @@ class Cursor:
             or self._end is not None
             or (key is not None and not key)
         )
-        self._known = Counter(self._state["unique_hashes"])
-        window: Any = self._state.get(LAG_WINDOW, {})
-        in_window = [digest for _, digest in window.get("rows", ())]
-        self._identity = Identity(key, hide, self._merges, self._known, in_window)
+        self._identity = Identity(key, hide, self._merges)
         self._changed_keys: set[str] = set()
-        # Digests of the rows at the top value, and of those with no value, by their key.
-        self._at_top: dict[Any, str] = {}
-        self._without_value: dict[Any, str] = {}
+        early = [
+            [value, digest]
+            for value, digest in self._state.get(EARLY_ROWS, ())
+            if self._start is None or comparable(value) >= self._start
+        ]
+        self._early, self._early_ranks = KnownRows(early), {comparable(v) for v, _ in early}
+        self._in_window = KnownRows(self._state.get(LAG_WINDOW, {}).get("rows", ()))
+        # The stored list has the rows with no value too. It gains them apart from those at the
+        # top, which are forgotten whenever that moves.
+        self._at_top, self._without_value = KnownRows.at_last_value(self._state), KnownRows()
+        self._has_forgotten = False
 
     def select(self, batch: Batch) -> tuple[Batch, Values]:
         """The rows that are within the cursor's range and new, and their places in its order."""
@@ -93,7 +104,7 @@ class Cursor:
         if (
             self._start is None
             and self._end is None
-            and not self._early.ranks
+            and not self._early_ranks
             and None not in ranks
         ):
             return None, ranks
@@ -138,27 +149,36 @@ class Cursor:
         if moved or top == self._top:
             rows = batch.take([position for position, rank in enumerate(ranks) if rank == top])
             if moved:
-                self._top, self._at_top = top, {}
+                self._top = top
+                self._at_top.forget_added()
                 self.last_value = self._field.first(rows)
                 self._reach(top, rows)
             self._remember(rows, self._at_top)
         if self._window:
             self._window.move_to(self.last_value)
-            inside = self._window.positions(all_ranks)
-            self._add_to_window(whole.take(inside))
+            inside = [n for n, rank in enumerate(as_list(all_ranks)) if self._window.covers(rank)]
+            if len(rows := whole.take(inside)):
+                for value, row in zip(as_list(self._field.values(rows)), rows.rows(), strict=True):
+                    self._in_window.add(value, self._identity.of_content(row).digest)
 
     def save(self) -> None:
-        self._early.save(MAX_REMEMBERED if self._merges else None)
-        if self._window:
-            self._window.save()
-        seen = Counter([*self._at_top.values(), *self._without_value.values()])
-        moved = self.last_value != self._first_value
+        state, moved = self._state, self.last_value != self._first_value
+        # A merged row that has not come again may have changed, and may change back.
+        early = [*self._early.met, *self._early.added, *([] if self._merges else self._early.unmet)]
+        state.pop(EARLY_ROWS, None)
+        if early and not (self._merges and len(early) > MAX_REMEMBERED):
+            state[EARLY_ROWS] = in_order(early)
+        if window := self._window:
+            rows = [*self._in_window.met, *self._in_window.added, *self._in_window.unmet]
+            inside = in_order(row for row in rows if window.covers(row[0]))
+            state[LAG_WINDOW] = {"start": window.start, "rows": inside}
+        seen = [*self._at_top.added, *self._without_value.added]
         if moved:
-            self._state["start_value"] = self._first_value
-        elif not (self._merges and seen):
-            seen |= Counter(self._state["unique_hashes"])
-        self._state["last_value"] = self.last_value
-        self._state["unique_hashes"] = sorted(seen.elements())
+            state["start_value"] = self._first_value
+        elif not (self._merges and (seen or self._has_forgotten)):
+            seen += self._at_top.unmet
+        state["last_value"] = self.last_value
+        save_at_last_value(state, seen)
 
     def _find_horizon(self, sample: Any) -> Any:
         follows_time = self._highest is max and self._end is None
@@ -179,7 +199,7 @@ class Cursor:
         is_early = [r is not None and comparable(r) > self._horizon for r in as_list(ranks)]
         early = batch.take([n for n, found in enumerate(is_early) if found]).rows()
         for value, row in zip(map(self._field.of, early), early, strict=True):
-            self._early.add(value, self._identity.of(row)[1])
+            self._early.add(value, self._identity.of(row).digest)
         self.early_rows += len(early)
         rest = [n for n, found in enumerate(is_early) if not found]
         return batch.take(rest), take(ranks, rest)
@@ -191,14 +211,9 @@ class Cursor:
         except TypeError:  # `advance` has a message for values of two kinds.
             return
 
-    def _add_to_window(self, batch: Batch) -> None:
-        if self._window and len(batch):
-            digests = list(map(self._identity.of_content, batch.rows()))
-            self._window.add(self._field.values(batch), digests)
-
     def _all_inside(self, values: Values) -> bool:
         """Spares most Arrow batches a look at each row."""
-        if isinstance(values, list) or values.null_count or self._early.ranks:
+        if isinstance(values, list) or values.null_count or self._early_ranks:
             return False
         kinds = (pa.types.is_integer, pa.types.is_decimal, pa.types.is_timestamp, pa.types.is_date)
         if not any(is_kind(values.type) for is_kind in kinds):
@@ -220,31 +235,30 @@ class Cursor:
                     return None
                 incremental.start_out_of_range |= self._guides_source
                 return False
-            if rank in self._early.ranks or (self._window and self._window.may_hold(rank)):
+            if rank in self._early_ranks or (self._window and self._window.may_hold(rank)):
                 return None
         except TypeError:  # A model may yet reject the row; if not, `advance` stops.
             return True
         return True
 
     def _is_new(self, row: Row, rank: Any) -> bool:
-        is_early = rank is not None and rank in self._early.ranks
-        if is_early and self._early.take(self._field.of(row), self._identity.of(row)[1]):
+        if rank in self._early_ranks and self._early.take(self._identity.of(row)):
             return False
         if self._window and rank is not None and self._window.may_hold(rank):
-            return not self._window.take(self._identity.of_content(row))
-        if not self._remembers or not self._known:
+            return not self._in_window.take(self._identity.of_content(row))
+        if not self._remembers or not self._state[AT_LAST_VALUE]:
             return True
-        key, digest = self._identity.of(row)
-        if key in self._changed_keys or not self._known[digest]:
-            if self._merges and key is not None:
-                self._changed_keys.add(key)
+        mark = self._identity.of(row)
+        is_unique = self._merges or mark.key is not None
+        if mark.key in self._changed_keys or not self._at_top.take(mark, is_unique):
+            if self._merges and mark.key is not None:
+                self._changed_keys.add(mark.key)
             return True
-        if key is None and not self._merges:
-            self._known[digest] -= 1
         if rank is None or rank == self._top:
-            self._remember(DictBatch([row]), self._without_value if rank is None else self._at_top)
-        if rank is not None:
-            self._add_to_window(DictBatch([row]))  # Loaded before the cursor had a lag.
+            known = self._without_value if rank is None else self._at_top
+            known.add_at_last_value(mark, not self._merges)
+        if self._window and rank is not None:  # It was loaded before the cursor had a lag.
+            self._in_window.add(self._field.of(row), self._identity.of_content(row).digest)
         return False
 
     def _advance_without_value(self, batch: Batch) -> None:
@@ -252,14 +266,15 @@ class Cursor:
             raise self._field.missing(batch.head(1).rows()[0], self.last_value == self._first_value)
         self._remember(batch, self._without_value)
 
-    def _remember(self, batch: Batch, digests: dict[Any, str]) -> None:
-        if self._remembers and not (self._merges and len(digests) + len(batch) > MAX_REMEMBERED):
+    def _remember(self, batch: Batch, known: KnownRows) -> None:
+        is_too_many = self._merges and known.count_added + len(batch) > MAX_REMEMBERED
+        if self._remembers and not is_too_many:
             for row in batch.rows():
-                key, digest = self._identity.of(row)
-                digests[len(digests) if key is None else key] = digest
+                known.add_at_last_value(self._identity.of(row), not self._merges)
         else:
             # An older version of a row must not be taken for the one that is stored.
-            digests.clear()
+            known.forget_added()
+            self._has_forgotten = True
 
 
 def _start_of(cursor: Any, state: Any) -> Any:

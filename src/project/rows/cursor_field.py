@@ -1,7 +1,9 @@
 """Finds a cursor's values in a batch, ranks them, and says what is wrong with them."""
 
 import re
+import time
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import pyarrow as pa
@@ -13,8 +15,11 @@ from project.rows.batch import Batch, DictBatch
 from project.rows.convert import comparable
 from project.rows.identity import spelling
 from project.rows.values import Row, Values, as_list, plain
+from project.unix_time import NAMED_LIKE_A_TIME, unit_of
 
 DAY_OR_MONTH_FIRST = re.compile(r"\d\d?([-/.])\d\d?\1(\d{4}|(?<=/)\d\d)\b")
+# More than any two time zones are apart.
+ZONE_MARGIN = timedelta(days=2)
 _NULL_HINT = (
     "If rows may lack it, set `on_cursor_value_missing: include` under `incremental` to load "
     "them, or `exclude` to skip them."
@@ -73,6 +78,15 @@ class CursorField:
     def _error(self, problem: str, hint: str) -> RunError:
         name, path = self._incremental.resource_name, self._incremental.cursor_path
         return RunError(f"resource '{name}': the values of the cursor '{path}' {problem}", hint)
+
+
+def horizon(cursor_path: str, sample: Any) -> Any:
+    """The last rank that is not in the future, if ranks like `sample` are times."""
+    if isinstance(sample, datetime):
+        return datetime.now(UTC) + ZONE_MARGIN
+    if NAMED_LIKE_A_TIME.search(cursor_path) and (unit := unit_of(sample)):
+        return int(time.time() + ZONE_MARGIN.total_seconds()) * unit
+    return None
 
 
 def rank_of(value: Any) -> Any:

@@ -1,71 +1,92 @@
-"""The digests by which a cursor knows a row again, in the form that dlt stores."""
+"""The digest by which a cursor knows a row again, whatever happens to its columns' types."""
 
+import json
+import re
 from collections.abc import Callable, Collection
-from typing import Any
+from contextlib import suppress
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any, NamedTuple
 
-from dlt.extract.utils import digest_dedup_value, has_legacy_dedup_hashes
-
-from project.rows.keys import by_value
+from project.rows.convert import ISO_DAY
+from project.rows.keys import by_value, digest_of, without_nulls
 from project.rows.naming import fold
-from project.rows.values import LINE, Row, to_json
+from project.rows.values import LINE, Row
+
+# With a zero in front, as in `007`, digits are a code.
+NUMERAL = re.compile(r"-?(0|[1-9]\d{0,99})(\.\d+)?([eE][-+]?\d{1,3})?", re.ASCII)
+TRUTHS = {"true": 1, "false": 0}
+
+
+class Mark(NamedTuple):
+    """`given` is what `digest` stands for, as the source gave it: the row, or its key."""
+
+    digest: str
+    given: Any
+    # The digest of the row's key, if it has one.
+    key: str | None = None
 
 
 class Identity:
-    """`key` is the cursor's. `known`: the digests at its boundary; `others`: in its lag window."""
+    """`key` is the cursor's primary key."""
 
-    def __init__(
-        self,
-        key: Any,
-        hide: Callable[[Row], Row],
-        merges: bool,
-        known: Collection[str],
-        others: Collection[str],
-    ) -> None:
+    def __init__(self, key: Any, hide: Callable[[Row], Row], merges: bool) -> None:
         self._key, self._hide, self._merges = key, hide, merges
-        self._stored = {*known, *others}
-        self._legacy = has_legacy_dedup_hashes(known)
 
-    def of(self, row: Row) -> tuple[str | None, str]:
-        """A row's key, and the digest by which a later run knows the row."""
+    def of(self, row: Row) -> Mark:
+        """An appended row is known by its key, if it has one. A merged row may change under it."""
         row = self._hide(row)
         names = self._key(row) if callable(self._key) else self._key or []
         parts = [row.get(spelling(n, row)) for n in ([names] if isinstance(names, str) else names)]
         if not parts or None in parts:
-            return None, self._digest(row)
-        key = self._digest(parts[0] if isinstance(names, str) else parts)
-        return key, self._digest(row) if self._merges else key
+            return self._of_content(row, None)
+        given = parts[0] if isinstance(names, str) else parts
+        key = digest_of(_untyped(given, is_key=True))
+        return self._of_content(row, key) if self._merges else Mark(key, given, key)
 
-    def of_content(self, row: Row) -> str:
-        return self._digest(self._hide(row))
+    def of_content(self, row: Row) -> Mark:
+        return self._of_content(self._hide(row), None)
 
-    def _digest(self, value: Any) -> str:
-        """The same for 5 and 5.0, and for a null field and an absent one. Stored digests of the
-        value as it came, which plain dlt takes, or with its nulls, hold too."""
-        if isinstance(value, dict) and LINE in value:
-            # A row is the same on another line. Format 1 stored its digest with `_line`.
-            value = dict(value)
-            placed = {"_line": value.pop(LINE), **value}
-            if self._stored and (with_line := self._hash(placed)) in self._stored:
-                return with_line
-        if self._stored and (as_given := self._hash(value)) in self._stored:
-            return as_given
-        value = by_value(value)
-        filled = _without_nulls(value)
-        if self._stored and filled != value and (with_nulls := self._hash(value)) in self._stored:
-            return with_nulls
-        return self._hash(filled)
-
-    def _hash(self, value: Any) -> str:
-        try:
-            return digest_dedup_value(value, self._legacy)
-        except TypeError:  # dlt's JSON has no long integers
-            return digest_dedup_value(to_json(value), self._legacy)
+    def _of_content(self, row: Row, key: str | None) -> Mark:
+        """A row is the same on another line of its file, and with a field that is new and null."""
+        filled = without_nulls({field: value for field, value in row.items() if field != LINE})
+        # To merge a row again does no harm, but to miss that '1.1' has become '1.10' would.
+        return Mark(digest_of(by_value(filled) if self._merges else _untyped(filled)), row, key)
 
 
-def _without_nulls(value: Any) -> Any:
+def _untyped(value: Any, is_key: bool = False) -> Any:
+    """One form for a value in any column that can hold it: 5, 5.0 and '5.00' all give 5.
+
+    Of keys, '1.10' and '1.1' stay two, since the second row would never be loaded.
+    """
+    if isinstance(value, str):
+        meant = _meaning(value)
+        if meant is value:
+            return value
+        untyped = _untyped(meant)
+        return value if is_key and isinstance(meant, Decimal) and str(untyped) != value else untyped
     if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return list(map(_without_nulls, value)) if isinstance(value, list) else value
+        return {field: _untyped(item, is_key) for field, item in value.items()}
+    if isinstance(value, list):
+        return [_untyped(item, is_key) for item in value]
+    if isinstance(value, datetime) and value.utcoffset():
+        with suppress(OverflowError):
+            value = value.astimezone(UTC)
+    return int(value) if isinstance(value, bool) else by_value(value)
+
+
+def _meaning(text: str) -> Any:
+    """The value that a text column would spell so, or else the text."""
+    if NUMERAL.fullmatch(text):
+        return Decimal(text)
+    try:
+        if ISO_DAY.match(text):
+            return datetime.fromisoformat(text)
+        if text.startswith(("{", "[")):
+            return without_nulls(json.loads(text, parse_float=Decimal))
+    except (ValueError, ArithmeticError, RecursionError):
+        return text
+    return TRUTHS.get(text, text)
 
 
 def spelling(name: str, fields: Collection[str]) -> str:

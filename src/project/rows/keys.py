@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from dlt.common import json
 from dlt.common.normalizers.json.helpers import get_row_hash
 from dlt.common.utils import uniq_id_base64
+from dlt.extract.utils import digest_dedup_value
 
 from project import duck
 from project.rows.columns import Column
@@ -48,6 +49,20 @@ def _hash(row: Row) -> str:
         return get_row_hash(json.loadb(json.typed_dumpb(row)))
     except TypeError:  # dlt's JSON has no long integers
         return get_row_hash({"row": to_json(row)})
+
+
+def digest_of(value: Any, is_long: bool = False) -> str:
+    """As dlt's cursor takes it. Before version 1.29, that took the long one."""
+    try:
+        return digest_dedup_value(value, is_long)
+    except TypeError:  # dlt's JSON has no long integers
+        return digest_dedup_value(to_json(value), is_long)
+
+
+def without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(without_nulls, value)) if isinstance(value, list) else value
 
 
 def by_value(value: Any) -> Any:

@@ -1,102 +1,108 @@
-"""Keeps a cursor's long lists of digests in a table, so that the state stays small.
+"""The loaded rows that a source will give again, by their digests.
 
-A cursor that appends must know every row at its last value, which may be a whole day's. dlt stores
-the state anew with each load; the table gains only the digests that are new.
+A cursor keeps three such lists in its state: the rows at its last value or with none, those within
+`lag`, and those dated in the future.
 """
 
-from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator, Sized
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 
-import dlt
-import pyarrow as pa
-from dlt.common import json
-from dlt.common.utils import uniq_id
+from project.rows.identity import Mark
+from project.rows.keys import digest_of
+from project.rows.state.migration import earlier_digests
+from project.rows.values import LINE
 
-from project.errors import RunError
-from project.rows import package
-from project.rows.batch import ColumnBatch
-from project.rows.early import EARLY_ROWS
-from project.rows.local_files import LocalFiles
-from project.rows.plan import Listed
-from project.rows.table import ArrivingTable, Reject
-from project.rows.target import Target
-from project.rows.values import as_list
-from project.rows.window import LAG_WINDOW
-
-NAME = "_dlt_cursor_rows"
+# Keys of a cursor's state. The first is dlt's; the second gives our digest for each of dlt's.
+AT_LAST_VALUE, OWN_DIGESTS = "unique_hashes", "own_hashes"
+EARLY_ROWS, LAG_WINDOW = "early_rows", "lag_window"
+# A longer list moves to a table.
 MOST_IN_STATE = 10_000
-MOST_PARTS = 50
-# Beside an emptied list in the state: the parts of the table that hold it, with their sizes.
-KEPT = "{}_kept"
-Parts = dict[str, int]
-# A list's resource, cursor and key.
-Place = tuple[str, str, str]
+
+# A label and a digest. The label is the row's cursor value, or at the last value dlt's digest.
+Entry = list[Any]
 
 
 class KnownRows:
-    def __init__(self, target: Target, reject: Reject) -> None:
-        self._target, self._reject = target, reject
-        self._owner = f"{target.pipeline.pipeline_name}/{target.schema.name}/"
-        self._recalled: dict[Place, tuple[Parts, Counter[str]]] = {}
-        self._table: ArrivingTable | None = None
+    """One list, during one load."""
 
-    def recall(self, resources: Collection[str]) -> None:
-        """Put the lists of these resources back into the state, for their cursors to read."""
-        for place, holder in _lists():
-            resource, _, key = place
-            if resource in resources and (parts := holder.pop(KEPT.format(key), None)):
-                found = self._target.stored.scan(NAME, ["entry"], Listed("part", list(parts)))
-                entries = [entry for (batch,) in found for entry in as_list(batch)]
-                if len(entries) != sum(parts.values()):
-                    raise RunError(
-                        f"table '{NAME}' has lost rows by which the cursor of '{resource}' knows "
-                        "what it has loaded, so rows would be added twice",
-                        "Put them back, or run once with --full-refresh.",
-                    )
-                holder[key] = [json.typed_loads(e) if e[0] == "[" else e for e in entries]
-                self._recalled[place] = parts, Counter(entries)
+    def __init__(self, stored: Iterable[Entry] = ()) -> None:
+        # By digest: the labels of the stored rows that have not come again so far.
+        self._awaited: dict[str, list[Any]] = {}
+        for label, digest in stored:
+            self._awaited.setdefault(digest, []).append(label)
+        self._lengths = set(map(len, self._awaited))
+        self._taken: set[str] = set()
+        # The stored rows that have come again, under today's digests.
+        self.met: list[Entry] = []
+        self._added: dict[object, Entry] = {}
 
-    def put_away(self, local_files: LocalFiles) -> None:
-        """Once nothing else changes the state."""
-        target = self._target
-        if not target.stored.can_delete(NAME):
-            return
-        # Those that this load began with stay for one more run, since it may yet be taken back.
-        needed = {part for parts, _ in self._recalled.values() for part in parts}
-        for place, holder in _lists():
-            key = place[2]
-            if len(holder.get(key, ())) > MOST_IN_STATE:
-                holder[key], holder[KEPT.format(key)] = [], self._keep(place, holder[key])
-            needed.update(holder.get(KEPT.format(key), ()))
-        if NAME in target.before and not target.cleared:
-            stored = target.stored.count_by(NAME, "part").keys() - needed
-            target.delete(NAME, "part", sorted(p for p in stored if p.startswith(self._owner)))
-        if self._table:
-            package.write(self._table, local_files)
+    @classmethod
+    def at_last_value(cls, state: Any) -> "KnownRows":
+        own = dict(state.get(OWN_DIGESTS, ()))
+        return cls([dlts, own.get(dlts, dlts)] for dlts in state[AT_LAST_VALUE])
 
-    def _keep(self, place: Place, rows: list[Any]) -> Parts:
-        entries = Counter(row if isinstance(row, str) else json.typed_dumps(row) for row in rows)
-        parts, stored = self._recalled.get(place, ({}, Counter()))
-        if not stored <= entries or len(parts) >= MOST_PARTS:
-            parts, stored = {}, Counter()
-        if not (new := list((entries - stored).elements())):
-            return parts
-        part = self._owner + uniq_id(8)
-        if not self._table:
-            self._table = ArrivingTable.for_bookkeeping(
-                NAME, ["part", "entry"], self._target, self._reject
-            )
-        columns = {"part": pa.repeat(part, len(new)), "entry": pa.array(new)}
-        self._table.add(ColumnBatch(columns.items(), len(new)))
-        return {**parts, part: len(new)}
+    @property
+    def unmet(self) -> list[Entry]:
+        return [[label, digest] for digest, labels in self._awaited.items() for label in labels]
+
+    @property
+    def added(self) -> list[Entry]:
+        return list(self._added.values())
+
+    @property
+    def count_added(self) -> int:
+        return len(self._added)
+
+    def take(self, mark: Mark, is_unique: bool = False) -> bool:
+        """Whether an earlier run loaded this row. A stored row stands for one of several equal
+        ones, or for all of them if the table holds such a row only once."""
+        if is_unique and mark.digest in self._taken:
+            return True
+        for digest in chain([mark.digest], earlier_digests(mark.given, self._lengths)):
+            if labels := self._awaited.get(digest):
+                self.met.append([labels.pop(), mark.digest])
+                self._taken.add(mark.digest)
+                return True
+        return False
+
+    def add(self, label: Any, digest: str, key: str | None = None) -> None:
+        """It takes the place of a row that was added with the same key."""
+        self._added[key or len(self._added)] = [label, digest]
+
+    def add_at_last_value(self, mark: Mark, is_for_dlt: bool) -> None:
+        """With `is_for_dlt`, a plain dlt script that takes the pipeline over knows it too."""
+        label, given = mark.digest, mark.given
+        if is_for_dlt and not is_long(self._added):
+            is_row = isinstance(given, dict)
+            label = digest_of({k: v for k, v in given.items() if k != LINE} if is_row else given)
+        self.add(label, mark.digest, mark.key)
+
+    def forget_added(self) -> None:
+        self._added.clear()
 
 
-def _lists() -> Iterator[tuple[Place, dict[str, Any]]]:
-    """Each list of digests in the source's state, with the mapping that holds it."""
-    for resource, state in dlt.current.source_state().get("resources", {}).items():
-        cursors = state.get("incremental")
-        for path, cursor in cursors.items() if isinstance(cursors, dict) else ():
-            yield (resource, path, "unique_hashes"), cursor
-            yield (resource, path, EARLY_ROWS), cursor
-            yield (resource, path, "rows"), cursor.get(LAG_WINDOW, {})
+def in_order(entries: Iterable[Entry]) -> list[Entry]:
+    """So that the same rows leave the state as it was."""
+    return sorted(entries, key=itemgetter(1))
+
+
+def save_at_last_value(state: Any, entries: list[Entry]) -> None:
+    if is_long(entries):  # dlt does not read the table that they move to.
+        entries = [[digest, digest] for _, digest in entries]
+    state[AT_LAST_VALUE] = sorted(dlts for dlts, _ in entries)
+    state.pop(OWN_DIGESTS, None)
+    if own := {dlts: digest for dlts, digest in entries if dlts != digest}:
+        state[OWN_DIGESTS] = sorted(map(list, own.items()))
+
+
+def is_long(entries: Sized) -> bool:
+    return len(entries) > MOST_IN_STATE
+
+
+def lists_of(state: Any) -> Iterator[tuple[str, dict[str, Any]]]:
+    """For each list of a cursor's state: its key, and the mapping that holds it."""
+    yield AT_LAST_VALUE, state
+    yield EARLY_ROWS, state
+    yield "rows", state.get(LAG_WINDOW, {})

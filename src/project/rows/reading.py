@@ -13,9 +13,9 @@ from dlt.extract.pipe_iterator import PipeIterator
 
 from project.outcome import TableCounts
 from project.rows import package
+from project.rows.digest_table import DigestTable
 from project.rows.exposure import check_hidden
 from project.rows.file_orders import FileOrders, Guesses
-from project.rows.known_rows import KnownRows
 from project.rows.local_files import LocalFiles
 from project.rows.orders import Orders, Stop
 from project.rows.rejects import Rejects
@@ -61,7 +61,7 @@ class Reading:
         self.target, self.settings = target, settings
         self.rejects = Rejects(target)
         self.local_files = LocalFiles(target)
-        self.known_rows = KnownRows(target, self.rejects.add)
+        self.digest_table = DigestTable(target, self.rejects.add)
         self.files = FileOrders(target, guesses)
         # The root tables that got rows, or are to be emptied.
         self.tables: dict[str, ArrivingTable] = {}
@@ -83,7 +83,7 @@ class Reading:
     def read(self) -> None:
         source, orders = self.settings.source, self.target.orders
         self.rejects.follow_cleared()
-        self.known_rows.recall(orders.specs)
+        self.digest_table.recall(orders.specs)
         for resource in dict.fromkeys(source.resources.extracted):
             if replaces(resource):
                 self.target.state.rewind(resource.name)

@@ -10,7 +10,7 @@ from project.load.decide.whole_reads import doublings, needs_every_row
 from project.load.facts import Facts
 from project.load.request import Request, cannot_take_back, refusal
 from project.rows.convert import comparable
-from project.rows.early import horizon
+from project.rows.cursor_field import horizon
 from project.rows.orders import Stop
 from project.rows.spec import SourceSpec, TableSpec
 from project.rows.state.model import State

@@ -4,8 +4,13 @@ Format 1 kept a few loose keys in a source's state, and format 2 some more. Neit
 number. A plain dlt script leaves none of them, and its state opens in the same way.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Set
 from typing import Any
+
+from dlt.extract.utils import LEGACY_DEDUP_HASH_LEN
+
+from project.rows.keys import by_value, digest_of, without_nulls
+from project.rows.values import LINE
 
 FORMAT = 3
 # Our one key in a source's state.
@@ -45,6 +50,23 @@ def upgraded(source: dict[str, Any]) -> dict[str, Any]:
         "slot": source.pop("_slot", None),
     }
     return source
+
+
+def earlier_digests(given: Any, lengths: Set[int]) -> Iterator[str]:
+    """The digests that a row or a key may be stored under, if the stored ones have these lengths.
+
+    A digest cannot be migrated without its row, so that happens when the row comes again.
+    """
+    forms = []
+    if isinstance(given, dict) and LINE in given:
+        given = dict(given)
+        forms.append({"_line": given.pop(LINE), **given})  # Format 1, for a row of a file.
+    forms.append(given)  # Format 1, and plain dlt.
+    forms.append(valued := by_value(given))  # Format 2, which at first kept nulls.
+    if (filled := without_nulls(valued)) != valued:
+        forms.append(filled)
+    for length in lengths:
+        yield from (digest_of(form, length == LEGACY_DEDUP_HASH_LEN) for form in forms)
 
 
 def operations_of(package: Mapping[str, Any]) -> list[dict[str, Any]]:
