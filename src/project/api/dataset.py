@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from project.api.lake import Lake
+    from project.run.drop import Dropped
 
 
 REJECTED = "_rejected"
@@ -231,12 +232,12 @@ class Dataset:
         )
         return self.project.run_step("pipeline", f"save_{self.name}", work, typical=False)
 
-    def drop(self) -> None:
-        """Remove every table, and the state of the pipelines that load them."""
-        from project.run.clean import drop_dataset
+    def drop(self, *, dry_run: bool = False) -> "Dropped":
+        """Remove what the project made here, and its pipelines' state. Returns what that is."""
+        from project.run.drop import drop_dataset
 
         with self.project.active():
-            drop_dataset(self.project.context, self.name, self.destination)
+            return drop_dataset(self.project.context, self.name, self.destination, dry_run)
 
 
 def _visible(reader: Reader) -> list[str]:

@@ -14,11 +14,10 @@ from typing import Any, ClassVar, Generic, cast
 
 import dlt
 from dlt.common.destination import AnyDestination, DestinationCapabilitiesContext
-from dlt.common.destination.client import DestinationClientConfiguration
+from dlt.common.destination.client import DestinationClientConfiguration, WithStateSync
 from dlt.common.destination.reference import DestinationReference
 from dlt.common.normalizers.naming import NamingConvention, snake_case
 from dlt.common.storages import FilesystemConfiguration
-from dlt.destinations.exceptions import DatabaseException
 from dlt.destinations.job_client_impl import SqlJobClientBase
 from dlt.destinations.sql_client import WithSqlClient
 from typing_extensions import TypeVar
@@ -31,13 +30,14 @@ from project.backends.connection import Connection, address
 from project.backends.dbt_target import DbtTarget
 from project.backends.declaration import Declaration
 from project.backends.discovery import built_in_types
-from project.backends.draft import Draft, Relation
+from project.backends.draft import Draft
 from project.backends.readers.base import Reader
 from project.backends.readers.sql_client import SqlClientReader
+from project.backends.removal import Remover
 from project.backends.shelf import Shelf, TableShelf
 from project.backends.snapshots import Snapshots
 from project.environment.patches.destinations import Factory, for_dataset, resolve_once
-from project.errors import ProjectError, RunError, UsageError, missing_extra, suggest
+from project.errors import ProjectError, UsageError, missing_extra, suggest
 
 SQLITE_IN_USE = "database is locked"
 
@@ -61,6 +61,7 @@ class Backend(Generic[Config]):
     # A pattern of the names that the database keeps for itself.
     reserved_datasets = ""
     reader_class: ClassVar[type[SqlClientReader]] = SqlClientReader
+    remover_class: ClassVar[type[Remover[Any]]] = Remover
     # Whether it stands in for the destination during `run --atomic`, so that nothing is final.
     is_draft = False
 
@@ -286,28 +287,17 @@ class Backend(Generic[Config]):
         takes_sql = issubclass(self.destination().client_class, WithSqlClient)
         return TableShelf(self.destination) if takes_sql and not self.is_local else None
 
-    def drop_dataset(self, dataset: str) -> None:
-        with dlt.dataset(
-            self.destination(), self.schema_name(dataset)
-        ).destination_client as client:
-            if client.is_storage_initialized():
-                client.drop_storage()
-
-    def drop_table(self, relation: Relation) -> None:
-        """Drop a table or a view that dbt made, and nothing that depends on it."""
-        with self.reader(relation.schema) as reader:
-            is_view, name = relation.name in reader.views(), reader.qualified(relation.name)
-        errors = []
-        with self.declared.active():
-            found = dlt.dataset(self.destination(), relation.schema).destination_client
-            with cast(SqlJobClientBase, found).sql_client as client:
-                for kind in ["view"] if is_view else ["table", "materialized view"]:
-                    try:
-                        client.execute_sql(f"drop {kind} {name}")
-                        return
-                    except DatabaseException as error:
-                        errors.append(str(error).partition("HINT")[0].strip())
-        raise RunError(f"{relation} cannot be dropped: {errors[0]}")
+    def remover(self, schema: str) -> Remover[Any] | None:
+        """None if the destination only takes rows, and keeps nothing that could be dropped."""
+        kind = self.destination().client_class
+        if issubclass(kind, SqlJobClientBase):
+            return self.remover_class(self, schema)
+        if issubclass(kind, WithStateSync):
+            raise UsageError(
+                f"{self.what} cannot tell which of its tables the project made",
+                "Drop each pipeline's with: project pipeline NAME drop",
+            )
+        return None
 
     def snapshots(self, dataset: str) -> Snapshots:
         raise UsageError(

@@ -25,14 +25,16 @@ from project.backends.base import Backend
 from project.backends.commit.committer import Committer
 from project.backends.connection import Connection
 from project.backends.dbt_target import DbtTarget
-from project.backends.draft import Draft, Relation
+from project.backends.draft import Draft
 from project.backends.duckdb import RESERVED_IN_MEMORY
 from project.backends.readers.base import Reader
+from project.backends.removal import Remover
 from project.backends.shelf import FolderShelf, Shelf
 from project.backends.tables.access import as_views
 from project.backends.tables.client import TablesClient
 from project.backends.tables.committer import TableByTable
 from project.backends.tables.placement import Placement
+from project.backends.tables.removal import FolderRemover
 from project.backends.tables.table import StoredTable
 from project.backends.tables.views import ViewReader
 from project.backends.tables.workspace import WorkspaceDraft, workspace
@@ -56,6 +58,7 @@ UNREADABLE = re.compile(RESERVED_IN_MEMORY, re.IGNORECASE)
 class Filesystem(Backend[FilesystemDestinationClientConfiguration]):
     table_format: ClassVar[TTableFormat | None] = None
     extensions: ClassVar[tuple[str, ...]] = ()
+    remover_class: ClassVar[type[Remover[Any]]] = FolderRemover
     lease: Lease | None = None
 
     @property
@@ -189,8 +192,10 @@ class Filesystem(Backend[FilesystemDestinationClientConfiguration]):
             tables |= {table: own.table(table) for table in own.schema.tables}
         return tables
 
-    def drop_table(self, relation: Relation) -> None:
-        self.stored_tables(relation.schema)[relation.name].drop()
+    def remover(self, schema: str) -> Remover[Any] | None:
+        if self.protocol == "hf":
+            return super().remover(schema)
+        return self.remover_class(self, schema)
 
     def connect(self, file: Path | str = ":memory:") -> duckdb.DuckDBPyConnection:
         return open_in_duckdb(self.configuration(), self.needed_extensions, file, **DUCKDB_SETTINGS)

@@ -10,6 +10,7 @@ from project.backends.access.postgres import connect
 from project.backends.base import SQLITE_IN_USE
 from project.backends.filesystem import Filesystem
 from project.backends.tables.placement import Placement
+from project.backends.tables.removal import CatalogRemover
 from project.environment.config import dig, merge
 from project.errors import ProjectError, RunError, suggest
 
@@ -26,6 +27,7 @@ class Iceberg(Filesystem):
     extra = ("iceberg", "pyiceberg")
     extras_to_share = ("postgres", "s3")
     table_format = "iceberg"
+    remover_class: ClassVar[type[CatalogRemover]] = CatalogRemover
     extensions = ("avro", "iceberg")
     own_keys: ClassVar[tuple[str, ...]] = (
         "catalog_type",

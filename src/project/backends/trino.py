@@ -1,6 +1,7 @@
 """Iceberg tables that dlt loads, and that dbt and queries work on through a Trino cluster."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Collection, Iterator
 from contextlib import (
     AbstractContextManager,
     ExitStack,
@@ -10,6 +11,7 @@ from contextlib import (
     suppress,
 )
 from functools import cache, partial
+from itertools import filterfalse
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -20,15 +22,58 @@ from project.backends.draft import Draft, Relation
 from project.backends.iceberg import Iceberg
 from project.backends.readers.base import BATCH_ROWS, Reader
 from project.backends.readers.cursor import CursorReader, Result
+from project.backends.removal import Removal
+from project.backends.tables.client import TablesClient
+from project.backends.tables.removal import CatalogRemover
+from project.backends.tables.table import StoredTable
 from project.errors import ProjectError, RunError, UsageError, suggest
 
 if TYPE_CHECKING:
     from trino import dbapi
 
+LOADS_COPY = "_dlt_loads_copy"
 SERVER_KEYS = ("host", "port", "catalog", "user", "password", "jwt_token", "http_scheme", "cert")
 
 
+class TrinoRemover(CatalogRemover):
+    """dlt's tables are dropped as Iceberg's are, and the models by Trino, which made them."""
+
+    backend: "Trino"
+
+    def names(self, reader: Reader) -> list[str]:
+        """Trino names a table's folder for the table and a UUID."""
+        folders = re.compile(rf".*-[0-9a-f]{{32}}|{LOADS_COPY}")
+        return [*filterfalse(folders.fullmatch, super().names(reader)), *self.views(reader)]
+
+    def views(self, reader: Reader) -> Collection[str]:
+        if not self.backend.has_views:
+            return ()
+        with self.backend.reader(self.schema) as trino:
+            return trino.views()
+
+    def apply(self, removal: Removal) -> None:
+        if "_dlt_loads" in removal.tables or any(r.table == "_dlt_loads" for r in removal.rows):
+            _loads_copy(self.client).drop()  # The next build makes it again.
+        super().apply(removal)
+
+    def _drop_table(self, name: str, removal: Removal) -> None:
+        if Relation(self.schema, name).key not in {model.key for model in removal.models}:
+            super()._drop_table(name, removal)
+            return
+        with self.backend.reader(self.schema) as trino:
+            assert isinstance(trino, TrinoReader)
+            kind = "view" if name in removal.views else "table"
+            trino.execute(f"drop {kind} {trino.qualified(name)}")
+
+
+def _loads_copy(client: TablesClient) -> StoredTable:
+    copy = client.table(LOADS_COPY)
+    copy.name = "_dlt_loads"  # In the catalog; its folder keeps the other name.
+    return copy
+
+
 class Trino(Iceberg):
+    remover_class = TrinoRemover
     extra = ("trino", "trino")
     own_keys = (*Iceberg.own_keys, "server")
 
@@ -67,12 +112,6 @@ class Trino(Iceberg):
         """Trino stores none in a SQL catalog."""
         return self.catalog().get("uri", "").startswith("http")
 
-    def drop_table(self, relation: Relation) -> None:
-        with self.reader(relation.schema) as reader:
-            assert isinstance(reader, TrinoReader)
-            kind = "view" if relation.name in reader.views() else "table"
-            reader.execute(f"drop {kind} {reader.qualified(relation.name)}")
-
     def connection(self, dataset: str) -> Connection:
         public = {
             key: self.server[key] for key in ("host", "port", "http_scheme", "catalog", "user")
@@ -110,8 +149,7 @@ class Trino(Iceberg):
         """Incremental models ask `_dlt_loads`, which dlt keeps as JSON that Trino cannot see."""
         with super().reader(dataset) as reader:
             if "_dlt_loads" in reader.tables():
-                copy = self.client(reader.schema).table("_dlt_loads_copy")
-                copy.name = "_dlt_loads"  # In the catalog; its folder keeps the other name.
+                copy = _loads_copy(self.client(reader.schema))
                 copy.commit(reader.query("from _dlt_loads"), replace=True)
 
     @contextmanager

@@ -18,6 +18,7 @@ from project.cli.output import (
 
 if TYPE_CHECKING:
     from project.api.dataset import Dataset, Relation
+    from project.run.drop import Dropped
 
 format_option = click.option(
     "--format", "style", type=click.Choice(["table", "json", "csv"]), help="Default: table."
@@ -123,8 +124,22 @@ def rejected(table: str | None, limit: int | None) -> None:
 @dataset.command()
 @yes_option
 def drop(yes: bool) -> None:
-    """Remove the dataset's tables, and the cursors of its pipelines."""
+    """Remove the tables that the project made there, and the cursors of its pipelines."""
     found = named()
-    confirm(f"Drop dataset '{found.name}' from destination '{found.destination}'?", yes)
-    found.drop()
-    print_result(f"Dropped dataset '{found.name}'.", {"dropped": found.name})
+    if not yes:
+        listed = _listed(found.drop(dry_run=True), "go", "lose the project's rows")
+        question = f"Drop dataset '{found.name}' from destination '{found.destination}'?"
+        confirm("\n".join([*listed, question]), yes)
+    dropped = found.drop()
+    listed = _listed(dropped, "went", "lost the project's rows")
+    done = "\n".join([f"Dropped dataset '{found.name}'.", *listed])
+    print_result(done, {"dropped": found.name, **vars(dropped)})
+
+
+def _listed(dropped: "Dropped", goes: str, is_shared: str) -> list[str]:
+    lines = [f"These {goes}: {', '.join(dropped.tables) or 'no tables'}"]
+    if dropped.shared:
+        lines.append(f"These are shared, and {is_shared}: {', '.join(dropped.shared)}")
+    if dropped.kept:
+        lines.append(f"These stay, since the project did not make them: {', '.join(dropped.kept)}")
+    return lines

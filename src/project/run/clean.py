@@ -1,9 +1,8 @@
-"""Removing things: a profile's working files, and a dataset."""
+"""Removing a profile's working files."""
 
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import quote
 
@@ -15,10 +14,6 @@ from project.load.commands import repair
 from project.load.dlt_pipelines import build_pipeline
 from project.manifest import Manifest
 from project.manifest.loading import resolve
-from project.outcome import Outcome
-from project.run.history import History
-from project.run.history.health import writers
-from project.run.sharing import record
 
 # What runs put in a data folder. One that is not named for its profile may hold the user's too.
 OURS = ("pipelines", "local", "locks", "stops", "dbt_scratch", "history.*", "report.html")
@@ -69,8 +64,11 @@ def refuse_unsafe(manifest: Manifest) -> None:
 
 
 @contextmanager
-def forget_loads(context: Context, dataset: str, destination: str) -> Iterator[None]:
-    """Keep the dataset's writers out, and have them start again from the destination's state."""
+def forget_loads(context: Context, dataset: str, destination: str) -> Iterator[list[str]]:
+    """Keep the dataset's writers out, and have them start again from the destination's state.
+
+    Gives their names.
+    """
     pipelines = [
         name
         for name, entity in context.manifest.pipelines.items()
@@ -81,24 +79,8 @@ def forget_loads(context: Context, dataset: str, destination: str) -> Iterator[N
             stored_as = context.manifest.pipelines[name].pipeline_name or name
             locks.enter_context(pipeline_lock(context, stored_as))
         locks.enter_context(backend(context, destination).lock())
-        # First, so that no crash leaves cursors that are ahead of the tables.
+        yield pipelines
+        # Only now, so that a refusal keeps the pending loads. After a crash, a run would see that
+        # its state is not the destination's.
         for name in pipelines:
             shutil.rmtree(build_pipeline(context, name).working_dir)
-        yield
-
-
-def drop_dataset(context: Context, dataset: str, destination: str) -> None:
-    manifest, home, began = context.manifest, backend(context, destination), datetime.now(UTC)
-    with forget_loads(context, dataset, destination):
-        home.drop_dataset(dataset)
-        home.note_run(dataset, "drop", began)
-
-    # For `status`: each step that wrote the dataset has now lost its tables.
-    history, change = History(manifest), f"dropped dataset {dataset}"
-    lost = [
-        Outcome(kind, name, dataset=dataset, schema_changes=[change])
-        for kind, name in writers(manifest, dataset)
-        if manifest.destination_for((kind, name), dataset) == destination
-        if (kind, name) in manifest.graph() or history.last_success(kind, name)
-    ]
-    record(context, lost, f"dataset {dataset} drop", typical=False)

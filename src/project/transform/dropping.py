@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Mapping, Sequence
 
+from project.backends.removal import Removal
 from project.errors import UsageError, suggest
 from project.outcome import Memory, Need
 from project.transform.dbt.build import Options, parse
@@ -33,4 +34,7 @@ def drop(step: Transformation, last: Memory, names: Sequence[str]) -> None:
                 suggest(name, known) if known else "It has no such table.",
             )
         for name in sorted(set(names), key=list(known).index, reverse=True):  # Readers first.
-            step.home.drop_table(known[name])
+            if remover := step.home.remover(known[name].schema):
+                with step.home.reader(remover.schema) as reader:
+                    views = remover.views(reader)
+                remover.apply(Removal([known[name].name], views, models=[known[name]]))

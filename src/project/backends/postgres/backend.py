@@ -16,6 +16,7 @@ from project.backends.postgres.dependents import InTheWay
 from project.backends.postgres.draft import PostgresDraft
 from project.backends.postgres.engine import PostgresEngine
 from project.backends.postgres.reader import PostgresReader
+from project.backends.postgres.removal import PostgresRemover
 from project.environment.patches.destinations import Factory, variant
 from project.environment.patches.postgres_clients import poolable
 from project.rows.limits import Limits
@@ -37,6 +38,7 @@ LIMITS = Limits(
 class Postgres(Backend[PostgresClientConfiguration]):
     reserved_datasets = RESERVED_DATASETS
     extra = ("postgres", "psycopg2")
+    remover_class = PostgresRemover
 
     def factory(self) -> Factory:
         loading = atomic(poolable(super().factory()), PostgresEngine)

@@ -16,6 +16,7 @@ from project.backends.postgres.backend import RESERVED_DATASETS as POSTGRES_DATA
 from project.backends.readers.sqlalchemy import SqlAlchemyReader
 from project.backends.sqlalchemy import mysql
 from project.backends.sqlalchemy.client import Client
+from project.backends.sqlalchemy.removal import SqlAlchemyRemover
 from project.environment.patches.destinations import Factory, variant
 from project.rows.limits import Limits
 
@@ -54,6 +55,7 @@ class AnyClient(Client):
 class SqlAlchemy(Backend):
     in_use_signs = (SQLITE_IN_USE,)
     reader_class = SqlAlchemyReader
+    remover_class = SqlAlchemyRemover
 
     def complete(self, arguments: dict[str, Any]) -> dict[str, Any]:
         url = arguments.get("credentials")

@@ -279,10 +279,3 @@ class TablesClient(CatalogClient):
         super().update_stored_schema(self.schema.dlt_table_names(), {})
         super().complete_load(load_id)
         journal.finish(intent)
-
-    def drop_dataset(self) -> None:
-        if self.capabilities.preferred_table_format == "iceberg":
-            from project.backends.tables.iceberg import drop_namespace
-
-            drop_namespace(self)
-        super().drop_dataset()

@@ -35,7 +35,7 @@ from pyiceberg.typedef import EMPTY_DICT
 
 from project.backends.access.extensions import install
 from project.backends.commit.chain import having
-from project.backends.tables.placement import CatalogClient, Placed, moved, placed_tables
+from project.backends.tables.placement import Placed, moved
 from project.backends.tables.table import LOAD_ID, History, matching, stream
 from project.rows.parquet_files import DICTIONARY_BYTES
 from project.sql import literal
@@ -71,15 +71,6 @@ def open_catalog(
         access = without_none(config.credentials.to_pyiceberg_fileio_config())
         catalog.properties = {**access, **catalog.properties}
     return catalog
-
-
-def drop_namespace(client: CatalogClient) -> None:
-    for name in placed_tables(client):
-        Iceberg(client, {"name": name}).drop()
-    with suppress(NoSuchNamespaceError):
-        for *_, name in client.catalog.list_tables(client.dataset_name):
-            Iceberg(client, {"name": name}).drop()
-        client.catalog.drop_namespace(client.dataset_name)
 
 
 class Iceberg(Placed):

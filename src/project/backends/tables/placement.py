@@ -100,12 +100,6 @@ class Placed(StoredTable):
             self.fs.rm(self.usual, recursive=True)
 
 
-def placed_tables(client: FilesystemClient) -> list[str]:
-    """Those that dropping the dataset's folder would leave behind."""
-    files = map(Path, client.fs_client.find(client.dataset_path, maxdepth=2))
-    return [file.parent.name for file in files if file.name == POINTER]
-
-
 def moved(file: Path, root: Path) -> Path:
     """A table's file in the lake at `root`, which may be a copy of the one that wrote the path."""
     found = re.fullmatch(r"(.*)/((?:metadata|data)/.*)", file.as_posix())

@@ -18,11 +18,11 @@ KINDS = ("model", "seed", "snapshot")
 def find(build: Build, draft: Draft, readers: Readers) -> None:
     """Add to the project's needs those that are still there, unless a pipeline now loads them."""
     used = {node.relation.key for node in build.graph.values() if node.relation}
-    gone = [("present", *each) for each in _made_before(build.last) if each.key not in used]
+    gone = [("present", *each) for each in made_before(build.last) if each.key not in used]
     stamps = stamping.in_destination(draft, readers, gone, {})
     for need in (need for need in gone if stamps[stamping.key(need)] != stamping.ABSENT):
         _, schema, name = need
-        if not any(name in tables for tables in stored_schemas(readers(schema)).values()):
+        if not any(name in tables for tables in stored_schemas(readers(schema).records()).values()):
             build.needs[PROJECT].append(need)
             build.stamps[stamping.key(need)] = stamps[stamping.key(need)]
 
@@ -33,7 +33,7 @@ def listed(needs: Mapping[str, list[Need]]) -> list[Relation]:
 
 def made(build: Build) -> list[tuple[str, str]]:
     """What the transformation has made and is still there, each after what it reads."""
-    before = {relation.key for relation in _made_before(build.last)}
+    before = {relation.key for relation in made_before(build.last)}
     nodes = [node for node in build.graph.values() if node.kind in KINDS]
     own = [
         n.relation for n in nodes if n.relation and (n.id in build.ids or n.relation.key in before)
@@ -41,7 +41,7 @@ def made(build: Build) -> list[tuple[str, str]]:
     return [*own, *listed(build.needs)]
 
 
-def _made_before(last: Memory) -> list[Relation]:
+def made_before(last: Memory) -> list[Relation]:
     if last.made is not None:
         return [Relation(*each) for each in last.made]
     # An earlier release kept the project's own tables among its sources'.
