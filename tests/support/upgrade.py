@@ -1,25 +1,27 @@
-"""A shop's data day by day. As a script, it stores the first days with the released code."""
+"""A shop's data day by day, of which a release stores the first days."""
 
-import gc
 import json
-import sys
-from pathlib import Path
-from unittest.mock import patch
 
 from support.backends import Shop
-
-import project
+from support.projects import Folder
+from support.releases import no_commit, state_keys
 
 SOURCE = """
     import json
     from pathlib import Path
 
     import dlt
-    from pydantic import BaseModel
+    from pydantic import BaseModel, field_validator
 
     class Payment(BaseModel):
         id: int
         cents: int
+
+        @field_validator("cents")
+        @classmethod
+        def is_positive(cls, cents):
+            assert cents > 0
+            return cents
 
     @dlt.source
     def source():
@@ -31,7 +33,7 @@ MERGE = {"write_disposition": "merge", "primary_key": "id"}
 TABLES = {
     "events": APPEND | {"incremental": {"cursor_path": "seenAt"}},
     "visits": APPEND | {"incremental": {"cursor_path": "day", "lag": 2}},
-    "people": MERGE | {"incremental": {"cursor_path": "day"}, "hash": ["email"]},
+    "people": MERGE | {"incremental": {"cursor_path": "day"}, "hash": ["email"], "drop": ["pin"]},
     "payments": MERGE | {"validate": "shop.Payment", "max_rejected": "100%"},
     "plans": {"write_disposition": {"disposition": "merge", "strategy": "scd2"}},
     "prices": {"write_disposition": "replace"},
@@ -58,6 +60,8 @@ def create(root, destination, **options):
 def advance(shop, day):
     """The sources as they are on `day`. They give every earlier row again."""
     days = range(1, day + 1)
+    # Only the state knows that this hidden field is no slip of the pen.
+    pin = {"pin": "1234"} if day == 1 else {}
     shop.give(
         # Each day brings one more row at the cursor's last value, and one past it.
         events=[
@@ -72,7 +76,7 @@ def advance(shop, day):
         ],
         visits=[{"day": n, "note": "", "paid": n == 1} for n in days],
         people=[
-            {"id": 0, "day": day, "email": "ann@example.com", "pets": [f"cat {day}"]},
+            {"id": 0, "day": day, "email": "ann@example.com", "pets": [f"cat {day}"]} | pin,
             *({"id": n, "day": n, "email": "bo@example.com", "pets": ["dog"]} for n in days),
         ],
         payments=[{"id": 0, "cents": "n/a"}, *({"id": n, "cents": 100 * n} for n in days)],
@@ -96,26 +100,32 @@ def everything(shop):
     return found
 
 
-def store(root, destination):
-    """Days 1 and 2 are loaded. Day 3 is extracted, and left pending."""
-    from project.steps.load.packages import Packages  # Where the release has it.
-
+def store(release, root, destination):
+    """Days 1 and 2 are loaded. A limited run loads day 3, and a whole one is left pending."""
     shop = create(root, destination)
     advance(shop, 1)
     shop.ok("run", "shop")
     advance(shop, 2)
     shop.ok("run")
     advance(shop, 3)
-    with patch.object(Packages, "load", side_effect=ConnectionError("the line went dead")):
-        assert shop.cli("run").exit_code == 1
-    found = {"code": project.__file__, "stored": everything(shop)}
+    shop.ok("pipeline", "shop", "run", "--limit", 100)
+    with no_commit(release):
+        for name in DATASETS:
+            assert shop.cli("pipeline", name, "run").exit_code == 1
+    packages = shop.root.rglob("load/normalized/*/load_package_state.json")
+    states = [json.loads(file.read_bytes()) for file in packages]
+    orders = {key for state in states for key, value in state.items() if value}
+    found = {"stored": everything(shop), "keys": [*state_keys(shop), *orders]}
     if destination["type"] == "ducklake":
         found["snapshots"] = shop.ok("dataset", "raw", "snapshots", "--json").json
     return found
 
 
-if __name__ == "__main__":
-    root, destination, report = sys.argv[1:]
-    gc.set_threshold(500_000, 50, 100)
-    found = store(root, json.loads(destination))
-    Path(report).write_text(json.dumps(found), encoding="utf-8")
+def store_marts(root, edits=None):
+    """Builds a project's marts, and leaves a preview of the edited models waiting."""
+    folder = Folder(root)
+    folder.ok("run")
+    if edits:
+        for model, sql in edits.items():
+            folder.write(f"transformations/t/models/{model}.sql", sql)
+        folder.api().preview()

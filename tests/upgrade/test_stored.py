@@ -1,48 +1,23 @@
-"""What the last release stored opens whole, and loading carries on from it.
+"""What each release stored opens whole, and loading carries on from it."""
 
-RELEASED_SRC names a copy of that release's `src`, as .ci/run makes one.
-"""
-
-import json
-import os
 import shutil
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
 from decimal import Decimal
-from pathlib import Path
 
 import pytest
 from support import upgrade
-from support.programs import MODULES, extra, give_up
-from support.projects import REPOSITORY
-
-import project
+from support.programs import MODULES, extra
+from support.releases import FIRST, RELEASES
 
 pytestmark = pytest.mark.slow
 
-
-@pytest.fixture
-def released():
-    if not (folder := os.getenv("RELEASED_SRC")):
-        give_up("RELEASED_SRC does not name the src folder of the last release")
-    return Path(folder).resolve()
-
-
-def store_with(released, root, destination):
-    report = root.with_name("report.json")
-    done = subprocess.run(
-        [sys.executable, "-P", "-m", "support.upgrade", root, json.dumps(destination), report],
-        env=os.environ | {"PYTHONPATH": f"{released}{os.pathsep}{REPOSITORY / 'tests'}"},
-        capture_output=True,
-        encoding="utf-8",
-    )
-    assert done.returncode == 0, done.stderr
-    found = json.loads(report.read_bytes())
-    assert Path(found["code"]).is_relative_to(released)
-    assert not Path(project.__file__).is_relative_to(released)
-    return found
+# Of the rows that no later day changes.
+FIRST_LOADS = (
+    "select _dlt_load_id from raw.events where n = 1",
+    "select _dlt_load_id from raw.people where id = 1",
+    "select _dlt_load_id from filed.orders where order_no = 1",
+)
 
 
 def assert_has_each_row_once(shop, day):
@@ -83,16 +58,19 @@ def inlined_rows(shop):
 
 
 @pytest.mark.parametrize("kind", ["duckdb", "ducklake", "delta", "iceberg"])
-def test_stored_data_opens_whole_and_loading_carries_on(released, tmp_path, kind):
+@pytest.mark.parametrize("release", RELEASES)
+def test_stored_data_opens_whole_and_loading_carries_on(stored_by, tmp_path, release, kind):
     if kind in MODULES:
         extra(kind)
     root, destination = tmp_path / "shop", {"type": kind}
-    old = store_with(released, root, destination)
+    old = stored_by(release, upgrade.store, release, root, destination)
+    # The pending loads replace the limited run's copies, and delete a changed file's rows.
+    assert {"overlaps", "deleted_rows", "project_rows"} <= set(old["keys"])
     # The release detected this encoding. Naming it is the step that the changelog asks for.
     shop = upgrade.create(root, destination, encoding="cp1252")
     working = root / "_data" / "dev" / "pipelines"
     assert len(list(working.glob("*/load/normalized/*"))) == len(upgrade.DATASETS)
-    assert kind != "ducklake" or inlined_rows(shop)
+    assert (release, kind) != (FIRST, "ducklake") or inlined_rows(shop)
 
     now, history = upgrade.everything(shop), old["stored"].pop("history")
     assert {table: now.get(table) for table in old["stored"]} == old["stored"]
@@ -100,14 +78,16 @@ def test_stored_data_opens_whole_and_loading_carries_on(released, tmp_path, kind
     for then, read in zip(history, now["history"], strict=True):
         assert_kept(then, read)
 
+    first_loads = shop.select(*FIRST_LOADS)
     upgrade.advance(shop, 4)
     assert shop.ok("run").output.count("left by an earlier run") == len(upgrade.DATASETS)
     assert_has_each_row_once(shop, 4)
+    assert shop.select(*FIRST_LOADS) == first_loads
     assert len(shop.ok("history", "--json").json) > len(history)
 
     if kind == "ducklake":
         snapshots = shop.ok("dataset", "raw", "snapshots", "--json").json
-        assert_kept(old["snapshots"], snapshots[:2])
+        assert_kept(old["snapshots"], snapshots[:3])
         first = snapshots[0]["snapshot"]
         query = ("dataset", "raw", "query", "select n from events order by n", "--json")
         assert shop.ok(*query, "--at", first).json == [{"n": 1}, {"n": 2}]
