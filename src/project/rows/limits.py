@@ -15,6 +15,7 @@ from pyarrow import types
 from project.errors import RunError
 from project.rows import nested
 from project.rows.batch import Batch
+from project.rows.numerals import fits_double
 
 MAX_NESTING = 100
 # A table's name is part of its files' names, which may have 255 bytes.
@@ -229,8 +230,10 @@ def as_number(value: Decimal) -> int | float:
 
 
 def _inexact_as_double(array: pa.Array) -> pa.Array:
-    values = array.to_pylist()
-    return pa.array([bool(v) and Decimal(repr(as_number(v))) != v for v in values], pa.bool_())
+    def is_inexact(value: Decimal | None) -> bool:
+        return value is not None and isinstance(as_number(value), float) and not fits_double(value)
+
+    return pa.array(map(is_inexact, array.to_pylist()), pa.bool_())
 
 
 def _has_length(kind: pa.DataType) -> bool:
