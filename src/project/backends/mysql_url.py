@@ -31,16 +31,16 @@ def for_driver(url: sa.URL, owner: str) -> sa.URL:
         hint = f"Use one of: {', '.join(TLS_MODES)}."
         raise UsageError(f"{owner}: its URL has the unknown ssl-mode '{mode}'", hint)
     if mode.startswith("VERIFY") and not query.keys() & {"ssl_ca", "ssl_capath"}:
-        from requests.certs import where
+        from requests.utils import DEFAULT_CA_BUNDLE_PATH
 
-        query["ssl_ca"] = where()  # With no authority, PyMySQL would check nothing.
-    url = url.set(query=query | TLS_MODES[mode])
+        query["ssl_ca"] = DEFAULT_CA_BUNDLE_PATH  # With no authority, PyMySQL would check nothing.
+    url = url.set(query={**query, **TLS_MODES[mode]})
     _check_options(url, owner)
     return url
 
 
 def _check_options(url: sa.URL, owner: str) -> None:
-    import pymysql
+    import pymysql  # type: ignore[import-untyped]
 
     known = inspect.signature(pymysql.Connection).parameters
     for option in url.get_dialect()().create_connect_args(url)[1]:

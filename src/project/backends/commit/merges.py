@@ -28,7 +28,7 @@ def is_current(sql: SqlClient, root: PreparedTableSchema) -> str:
     end, caps = hinted(sql, root, "x-valid-to"), sql.capabilities
     if not (mark := utils.get_active_record_timestamp(as_stated(root))):
         return f"{{row}}{end} IS NULL"
-    spell = caps.format_datetime_literal or format_datetime_literal
+    spell = caps.get("format_datetime_literal") or format_datetime_literal
     return f"{{row}}{end} = {spell(mark, caps.timestamp_precision)}"
 
 

@@ -1,9 +1,10 @@
 """Any database that SQLAlchemy knows, SQLite among them."""
 
 import re
-from typing import Any
+from typing import Any, cast
 
 import dlt
+import sqlalchemy as sa
 from dlt.common.configuration import configspec
 from dlt.common.destination import DestinationCapabilitiesContext
 from dlt.destinations.impl.sqlalchemy.configuration import SqlalchemyClientConfiguration
@@ -36,7 +37,7 @@ class Configuration(SqlalchemyClientConfiguration):
     def on_resolved(self) -> None:
         super().on_resolved()
         if (login := self.credentials).get_backend_name() in MYSQL and not login.is_external_engine:
-            url = for_driver(login.to_url(), f"destination '{self.destination_name}'")
+            url = for_driver(cast(sa.URL, login.to_url()), f"destination '{self.destination_name}'")
             login.drivername, login.query = url.drivername, dict(url.query)
 
 

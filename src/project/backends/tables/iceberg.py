@@ -153,11 +153,13 @@ class Iceberg(Placed):
         if snapshot is None:
             table.delete()
             return
+        branch = {"ref-name": "main", "type": "branch", "snapshot-id": snapshot}
         updates = (
-            SetCurrentSchemaUpdate(schema_id=schema),
-            SetSnapshotRefUpdate(ref_name="main", type="branch", snapshot_id=snapshot),
+            SetCurrentSchemaUpdate.model_validate({"schema-id": schema}),
+            SetSnapshotRefUpdate.model_validate(branch),
         )
-        unchanged = AssertRefSnapshotId(ref="main", snapshot_id=table.metadata.current_snapshot_id)
+        now = {"ref": "main", "snapshot-id": table.metadata.current_snapshot_id}
+        unchanged = AssertRefSnapshotId.model_validate(now)
         table.catalog.commit_table(table, (unchanged,), updates)
 
     def commit(

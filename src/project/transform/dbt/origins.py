@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 from project.backends.readers.base import Readers
 from project.transform.column_lineage import Inputs, Place, Query, follow
@@ -52,7 +53,7 @@ class Origins:
     def _needs(self, node: Node) -> Iterable[Sequence[str]]:
         """Jinja that has to ask the database gets only so far, so its last build tells too."""
         trace = self.traces[node.id]
-        return trace.needs if trace.statements else [*trace.needs, *node.needs]
+        return chain(trace.needs, () if trace.statements else node.needs)
 
     def _follow(self, node: Node) -> Query | None:
         try:

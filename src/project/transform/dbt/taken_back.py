@@ -333,7 +333,7 @@ class Shape:
 
     def copies(self, source: Relation) -> dict[str, str]:
         """The model's name for each column of the source that it holds as it is."""
-        found = {}
+        found: dict[str, str] = {}
         for name in sorted(self.outputs.keys() & self.stored.fields, key=self.key.__contains__):
             made = self.outputs[name]
             if made.is_copy and not made.is_partial and len(made.columns) == 1:
