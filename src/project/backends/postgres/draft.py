@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import closing, contextmanager
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Protocol
 
@@ -44,6 +44,15 @@ class PostgresDraft(Draft):
     @property
     def home(self) -> str:
         return f"{DRAFTS}{self.id}"
+
+    @cached_property
+    def _url(self) -> str:
+        return self.backend.url
+
+    @cached_property
+    def _zone(self) -> str:
+        """That of dbt's session, since publishing may compute a materialized view again."""
+        return self.backend.dbt_target("").env["PGTZ"]
 
     def begin(self, token: str) -> None:
         self.discard()
@@ -104,7 +113,7 @@ class PostgresDraft(Draft):
         self.backend.declared.wait(publish)
 
     def _run_outside_transaction(self, statements: list[str]) -> None:
-        with closing(connect(self.backend.url, self.backend.what)) as connection:
+        with closing(connect(self._url, self.backend.what)) as connection:
             connection.autocommit = True
             for statement in statements:
                 try:
@@ -138,12 +147,10 @@ class PostgresDraft(Draft):
 
     @contextmanager
     def _transaction(self, *, commits: bool = True) -> Iterator[Shadow]:
-        with closing(connect(self.backend.url, self.backend.what)) as connection:
+        with closing(connect(self._url, self.backend.what)) as connection:
             try:
                 cursor = connection.cursor()
-                # A materialized view may be computed here, as it was in dbt's session.
-                zone = self.backend.dbt_target("").env["PGTZ"]
-                cursor.execute(f"set local timezone = %s; {ALONE}", [zone])
+                cursor.execute(f"set local timezone = %s; {ALONE}", [self._zone])
                 yield Shadow(cursor, self.home)
                 if commits:
                     connection.commit()
