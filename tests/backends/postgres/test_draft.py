@@ -358,14 +358,19 @@ def test_two_drafts_keep_apart_and_one_publishes_a_part_through_a_pooler(pgbounc
     url, table = pgbouncer.url, "drop table marts.model; create table marts.model as select {} as n"
     pgbouncer.execute(
         "create schema marts; grant usage on schema marts to public;"
+        "alter default privileges in schema marts grant select on tables to public;"
         "create table marts.model as select 1 as n; create table marts.log as select 1 as n"
     )
     send(url, [table.format(2), "commit"], preview := draft_of(url, tmp_path, name="preview"))
     failures = "create schema audit; create view audit.failures as table marts.model"
     logging = "insert into marts.log table marts.model; create table audit.made (id serial)"
     send(url, [table.format(3), failures, logging, "commit"], failed := draft_of(url, tmp_path))
-    open_to_all = "select nspname from pg_namespace where has_schema_privilege('pg_monitor', oid,"
-    assert pgbouncer.execute(f"{open_to_all} 'usage') and nspname ~ 'marts|_pro'") == [("marts",)]
+    readable = pgbouncer.execute(
+        "select schemaname, tablename from pg_tables where schemaname !~ '^(pg_|information)'"
+        " and has_schema_privilege('pg_monitor', schemaname, 'usage') and has_table_privilege("
+        " 'pg_monitor', format('%I.%I', schemaname, tablename), 'select') order by 2"
+    )
+    assert readable == [("marts", "log"), ("marts", "model")]
 
     part = [Relation("audit", "failures"), Relation("audit", "made"), Relation("marts", "log")]
     failed.publish_part([*part, Relation("marts", "absent")], {part[0]})
