@@ -99,6 +99,8 @@ class Outcome:
     # The models that a failure kept from being published.
     held_back: list[str] = field(default_factory=list)
     memory: Memory | None = None
+    # The loaded tables that the source no longer gives, until that is accepted.
+    missing: list[str] = field(default_factory=list)
 
     @property
     def all_nodes(self) -> list[NodeResult]:

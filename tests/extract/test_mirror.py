@@ -223,7 +223,10 @@ def test_columns_come_and_go(shop):
         create table settings (name varchar(9)); insert into settings values ('a')
     """)
     notes = "\n".join(shop.load().notes)
-    assert shop.rows("select segment, n from t order by id") == [("v1", 7), ("v2", 7)]
+    assert shop.rows("select v, segment, n from t order by id") == [
+        ("v1", "v1", 7),
+        ("v2", "v2", 7),
+    ]
     assert shop.rows("select id, v from shrinks where id <> 2 order by id") == [
         (1, "v1"),
         (3, None),

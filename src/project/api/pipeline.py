@@ -12,6 +12,7 @@ from project.load.commands.backfill import backfill
 from project.load.trace import TraceStep
 from project.masking import masked
 from project.outcome import Outcome
+from project.run.lineage.readers import knowing_readers
 
 if TYPE_CHECKING:
     from project.environment.context import Context
@@ -46,7 +47,12 @@ class Loads:
             accept_changes=accept_changes,
         )
         return self.project.run_step(
-            "pipeline", self.name, work, verb="backfill", typical=False, check=check
+            "pipeline",
+            self.name,
+            knowing_readers(work),
+            verb="backfill",
+            typical=False,
+            check=check,
         )
 
     def verify(self, *resources: str, mend: bool = False) -> "list[Verdict]":
@@ -55,9 +61,10 @@ class Loads:
 
         with self.project.active():
             verdicts = verify.verify(self.project.context, self.name, resources)
-        if not (mend and (differing := [each.resource for each in verdicts if each.differs])):
+        differing = [each.resource for each in verdicts if each.differs and not each.absence]
+        if not (mend and differing):
             return verdicts
-        work = partial(verify.mend, resources=differing)
+        work = knowing_readers(partial(verify.mend, resources=differing))
         self.project.run_step("pipeline", self.name, work, verb="verify --mend", typical=False)
         return self.verify(*resources)
 

@@ -88,6 +88,7 @@ class Project(Building):
         check: bool = True,
     ) -> Outcome:
         from project.load.pipeline import load
+        from project.run.lineage.readers import knowing_readers
 
         self.manifest.entity("pipeline", name)
         work = partial(
@@ -98,7 +99,7 @@ class Project(Building):
             accept_changes=accept_changes,
         )
         typical = not (resources or limit or full_refresh)
-        return self.run_step("pipeline", name, work, typical=typical, check=check)
+        return self.run_step("pipeline", name, knowing_readers(work), typical=typical, check=check)
 
     def pipeline(self, name: str) -> "dlt.Pipeline":
         """The dlt pipeline itself. Rows that you run through it skip this package's guards."""

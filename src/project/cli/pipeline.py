@@ -95,7 +95,9 @@ def verify(resources: list[str], mend: bool) -> None:
     loads = named()
     with progress():
         verdicts = loads.verify(*resources, mend=mend)
-    differing = ",".join(verdict.resource for verdict in verdicts if verdict.differs)
+    absences = [verdict.absence for verdict in verdicts if verdict.absence]
+    differing = ",".join(each.resource for each in verdicts if each.differs and not each.absence)
+    is_equal = not (differing or absences)
     command = f"project pipeline {loads.name}"
     refresh = f"{command} run --full-refresh --resources {shlex.quote(differing)}"
     mends = [f"{command} verify --mend", refresh]
@@ -109,17 +111,18 @@ def verify(resources: list[str], mend: bool) -> None:
             lines.append(
                 f"{verdict.table}, {kind}: {', '.join(shown)}{more}".translate(CONTROL_CHARACTERS)
             )
+    lines += absences
     if differing:
         lines += [
             "The destination differs from the source. Mend it with one of:",
             f"    {mends[0]}   # read those tables again, and keep their history",
             f"    {mends[1]}   # start them anew",
         ]
-    else:
+    elif is_equal:
         lines.append("The destination equals the source.")
-    document = {"equal": not differing, "tables": tables, "mend": mends[0] if differing else None}
+    document = {"equal": is_equal, "tables": tables, "mend": mends[0] if differing else None}
     print_result("\n".join(lines), document)
-    click.get_current_context().exit(int(bool(differing)))
+    click.get_current_context().exit(int(not is_equal))
 
 
 @pipeline.command()

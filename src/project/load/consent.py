@@ -36,16 +36,19 @@ class Consent:
 
     def show(self, stops: Sequence[Stop]) -> ProjectError:
         """The error to end the run with."""
-        if self._record:
-            self._record.parent.mkdir(parents=True, exist_ok=True)
-            shown = self._shown | {mask(stop.subject) for stop in stops}
-            draft = self._record.with_suffix(".new")
-            draft.write_text(json.dumps(sorted(shown)), encoding="utf-8")
-            draft.replace(self._record)
+        self._note(self._shown | {mask(stop.subject) for stop in stops})
         errors = [stop.error for stop in stops]
         return errors[0] if len(errors) == 1 else Mistakes(errors)
 
-    def spend(self) -> None:
-        """After a load that went through."""
-        if self._record:
+    def spend(self, warnings: Sequence[Stop] = ()) -> None:
+        """After a load that went through, and that showed these."""
+        self._note({mask(stop.subject) for stop in warnings})
+
+    def _note(self, shown: set[str]) -> None:
+        if self._record and shown:
+            self._record.parent.mkdir(parents=True, exist_ok=True)
+            draft = self._record.with_suffix(".new")
+            draft.write_text(json.dumps(sorted(shown)), encoding="utf-8")
+            draft.replace(self._record)
+        elif self._record:
             self._record.unlink(missing_ok=True)

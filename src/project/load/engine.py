@@ -25,6 +25,8 @@ from project.rows.extraction import in_extract_step
 from project.rows.file_orders import Guesses
 from project.rows.hints import PIPELINES, SOURCE, with_ours
 from project.rows.naming import Names
+from project.rows.orders import Stop
+from project.rows.outlook import Outlook
 from project.rows.plan import LoadPlan, combined
 from project.rows.reading import Reading
 from project.rows.settings import Settings
@@ -39,6 +41,9 @@ class Extracted:
     notes: list[str]
     # The reasons that the source gave for ending with work left.
     early_stops: list[str]
+    # The stops that only warn, and the stored tables that the source no longer gives.
+    warnings: list[Stop]
+    missing: list[str]
 
 
 @dataclass(frozen=True)
@@ -78,31 +83,37 @@ class Load:
     def _steps(self, settings: Settings, stored: StoredRows, spool: Spool) -> Extracted:
         request, consent, session = self.request, self.consent, self.built.session
         schema = settings.source.schema
-        source = settings.source_spec(Names(schema), self.built.left_out)
+        names, left_out = Names(schema), self.built.left_out
+        source = settings.source_spec(names, left_out)
 
         facts = observe(self.pipeline, schema, stored)
         decisions = decide(source, facts, request)
-        stops = consent.withheld([*decisions.stops, *session.stops(decisions.orders)])
+        orders, readers = decisions.orders, request.readers or (lambda table, column: [])
+        command = f"project pipeline {request.pipeline}"
+        outlook = Outlook(orders, stored, settings, names, self.contract, readers, command)
+        clashes = settings.name_clashes(names, orders.stored, left_out)
+        stops = consent.withheld([*clashes, *decisions.stops, *session.stops(outlook)])
+        is_stopped = not all(stop.only_warns for stop in stops)
         # Where it costs no more than a run, read on, to show the user every reason at once.
-        if stops and not (session.is_harmless and all(stop.can_accept for stop in stops)):
+        if is_stopped and not (session.is_harmless and all(stop.can_accept for stop in stops)):
             raise consent.show(stops)
 
-        target = Target(self.pipeline, spool, self.contract, stored, decisions.orders)
-        reading = Reading(target, settings, self.guesses)
+        target = Target(self.pipeline, spool, self.contract, stored, orders)
+        reading = Reading(target, outlook, {stop.subject for stop in stops}, self.guesses)
         with reading.local_files:
             try:
                 arrived = self._read(reading)
                 plan = settle(source, facts, request, decisions, arrived)
             except Exception:
-                if stops:  # They may well be the cause.
+                if is_stopped:  # They may well be the cause.
                     raise consent.show(stops) from None
                 raise
-            if stops := [*stops, *consent.withheld(plan.stops)]:
-                raise consent.show(stops)
+            if (later := consent.withheld(plan.stops)) or is_stopped:
+                raise consent.show([*stops, *later])
             tables = self._write(reading, decisions, plan)
-        notes = [*decisions.notes, *target.notes, *plan.notes]
+        notes = [*decisions.notes, *target.notes, *plan.notes, *(str(s.error) for s in stops)]
         reasons = [reason for _, reason in arrived.early_stops]
-        return Extracted(tables, list(dict.fromkeys(notes)), reasons)
+        return Extracted(tables, list(dict.fromkeys(notes)), reasons, stops, target.missing)
 
     def _read(self, reading: Reading) -> Arrived:
         reasons: list[tuple[str | None, str]] = []

@@ -67,7 +67,7 @@ class Loader:
         self._announce("extracting")
         try:
             built, extracted = self._in_turn(partial(self._extract, build, request))
-            self.consent.spend()
+            self.consent.spend(extracted.warnings)
             self._commit()
         finally:
             self.packages.sweep()
@@ -75,6 +75,7 @@ class Loader:
             built.session.published()
         for table, counts in extracted.tables.items():
             _add(self.outcome.tables.setdefault(table, TableCounts()), counts)
+        self.outcome.missing = extracted.missing
         accepted = [f"accepted: {subject}" for subject in self.consent.unseen]
         self.outcome.notes = list(dict.fromkeys([*self.outcome.notes, *extracted.notes, *accepted]))
         self.outcome.schema_changes += changes(before, column_types(self.pipeline))

@@ -28,6 +28,7 @@ from project.load.trace import trace_steps
 from project.load.turns import Turn
 from project.outcome import Outcome
 from project.rows.options import TableOptions
+from project.rows.outlook import Readers
 from project.rows.resources import incremental_of
 
 # `progress: log` works without it.
@@ -44,6 +45,7 @@ def load(
     full_refresh: bool = False,
     accept_changes: bool = False,
     reads_unlocked: bool = False,
+    readers: Readers | None = None,
 ) -> None:
     """With `reads_unlocked`, other runs can use the destination while the source is read."""
     if full_refresh and limit is not None:
@@ -55,11 +57,11 @@ def load(
         refresh = refresh if limit is None else None
         loader.run(
             lambda: pipeline_source(context, loader.pipeline, name, resources, bool(refresh)),
-            replace(request_for(context, name), extent=Extent(limit), refresh=refresh),
+            replace(request_for(context, name, readers), extent=Extent(limit), refresh=refresh),
         )
 
 
-def request_for(context: Context, name: str) -> Request:
+def request_for(context: Context, name: str, readers: Readers | None = None) -> Request:
     """That of a plain run."""
     manifest, entity = context.manifest, context.manifest.pipelines[name]
     peers = {
@@ -68,7 +70,9 @@ def request_for(context: Context, name: str) -> Request:
         if other != name
         and (peer.dataset_name, peer.destination) == (entity.dataset_name, entity.destination)
     }
-    return Request(name, peers=peers, locate=Declaration(context, entity.source).locate)
+    return Request(
+        name, peers=peers, locate=Declaration(context, entity.source).locate, readers=readers
+    )
 
 
 def write(

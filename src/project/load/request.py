@@ -8,6 +8,7 @@ from dlt.common.pipeline import TRefreshMode
 
 from project.errors import Location, UsageError
 from project.rows.orders import Stop
+from project.rows.outlook import Readers
 from project.rows.spec import TableSpec
 from project.rows.state.model import Backfill
 
@@ -39,6 +40,8 @@ class Request:
     peers: Mapping[str, str] = field(default_factory=dict)
     # Finds a table's setting in dlt.yml.
     locate: Callable[[TableSpec, str], Location | None] = lambda spec, setting: None
+    # None if the project has no model.
+    readers: Readers | None = None
 
     @property
     def command(self) -> str:

@@ -80,7 +80,9 @@ class Column:
     is_fixed: bool = False
     # By chunk, the values as they came: a text that looked like a time may yet stay a text.
     parts: dict[int, Callable[[], Values]] = field(default_factory=dict)
-    # By chunk, what they were converted to, which holds until the column widens.
+    # By chunk: stored values that its rows keep, in place of any that came. In the final type.
+    carried: dict[int, Callable[[], Values]] = field(default_factory=dict)
+    # By chunk, what the parts were converted to, which holds until the column widens.
     _converted: dict[int, tuple[ColumnType, Callable[[], Values]]] = field(default_factory=dict)
 
     def arrow_type(self, column_type: ColumnType | None = None) -> pa.DataType:
@@ -118,6 +120,8 @@ class Column:
             self._converted[chunk] = self.type, read
 
     def read(self, chunk: int, size: int) -> pa.Array:
+        if chunk in self.carried:
+            return self.carried[chunk]()
         if chunk not in self.parts:
             return pa.nulls(size, self.arrow_type())
         if chunk in self._converted and self._converted[chunk][0] == self.type:

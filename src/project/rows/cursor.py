@@ -7,7 +7,7 @@ would then pass over every row until that time.
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -49,7 +49,7 @@ class Cursor:
     ) -> None:
         self.incremental, self._field = incremental, CursorField(incremental, hides_values)
         self._merges = disposition == "merge"  # Then a row that is loaded twice does no harm.
-        self._state: Any = state or incremental.get_state()
+        self._state = cast(Any, state or incremental.get_state())
         self._guides_source = not state
         self._highest = max if incremental.last_value_func is max else min
         self._beyond = operator.gt if self._highest is max else operator.lt

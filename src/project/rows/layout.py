@@ -101,9 +101,6 @@ class Layout:
         """Take on the hints of a resource, or the `fixed` ones of the manifest."""
         if not fixed and not self._is_nested:
             self._parent = table.get("parent")
-            self.target.names.spelled(
-                self.table, table.get("resource"), table.get("name") or self.table
-            )
             if self.hints.get("parent") and not self._parent:
                 raise shared_by_two(self.table)
         columns = {self.name(key): hints for key, hints in table["columns"].items()}
@@ -163,8 +160,6 @@ class Layout:
     def final_table(self) -> TableHints:
         """Asked for once, when the table is written."""
         tables = self.target.schema.tables
-        if self.hints.get("write_disposition") == "merge":
-            self.target.names.check_merge(self.table)
         parent = self.hints.get("parent")
         # Hints for a list within an object name that object as the parent, which is no table.
         is_known = not parent or (parent in tables and has_table_seen_data(tables[parent]))

@@ -79,6 +79,8 @@ class _TableFiles:
 
     def still_fit(self) -> bool:
         now = RowGroups(self._table)
+        if any(column.carried for column in now.columns.values()):
+            return False
         return (now.types, now.schema) == (self._groups.types, self._groups.schema)
 
     def take_over(self) -> None:

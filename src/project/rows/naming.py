@@ -105,8 +105,6 @@ class Names:
         if capabilities:
             is_exact = capabilities.has_case_sensitive_identifiers
             self._fold_case = capabilities.casefold_identifier if is_exact else str.lower
-        # For each table of the load, the resources that write it and how each spells it.
-        self._spellings: dict[str, dict[str | None, str]] = {}
         self.written: set[str] = set()
         self.plain = self.naming = schema.naming
         is_default = type(schema.naming) in (snake_case.NamingConvention, NamingConvention)
@@ -130,18 +128,6 @@ class Names:
             return name
         in_use = any(column.partition("__")[0] == name for column in stored)
         return name if in_use else self.aside(name)
-
-    def spelled(self, table: str, resource: str | None, spelling: str) -> None:
-        self._spellings.setdefault(table, {}).setdefault(resource, spelling)
-
-    def check_merge(self, table: str) -> None:
-        """`Orders` and `orders` are two tables at their source, whose keys may well be equal."""
-        first, *others = dict.fromkeys(self._spellings.get(table, {}).values()) or [table]
-        if others:
-            raise UsageError(
-                f"'{first}' and '{others[0]}' would both be merged into table '{table}'",
-                "Give each a `table_name` under `tables`: the same one, if they are one table.",
-            )
 
     def check_case(self, where: str, names: Iterable[str]) -> None:
         """A configured convention may keep apart what the destination takes for one name."""

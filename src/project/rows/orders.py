@@ -19,6 +19,8 @@ class Stop(NamedTuple):
     subject: str
     error: ProjectError
     can_accept: bool = True
+    # The load goes on, and every run reports it until it is accepted.
+    only_warns: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Reads all of a source into tables and checks them. It writes them only when it is told to."""
 
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Set
 from typing import Any
 
 from dlt.common.configuration.container import Container
@@ -17,12 +17,12 @@ from project.rows.digest_table import DigestTable
 from project.rows.exposure import check_hidden
 from project.rows.file_orders import FileOrders, Guesses
 from project.rows.local_files import LocalFiles
-from project.rows.orders import Orders, Stop
+from project.rows.orders import Stop
+from project.rows.outlook import Outlook
 from project.rows.rejects import Rejects
 from project.rows.removals import count_removals
 from project.rows.resource_reader import ResourceReader
 from project.rows.resources import in_turns, replaces
-from project.rows.settings import Settings
 from project.rows.spec import Writing
 from project.rows.table import ArrivingTable
 from project.rows.table_input import TableInput
@@ -36,7 +36,7 @@ class Session:
     # Whether reading uses nothing up and leaves nothing behind, as a queue or a quota would.
     is_harmless = False
 
-    def stops(self, orders: Orders) -> Iterable[Stop]:
+    def stops(self, outlook: Outlook) -> Iterable[Stop]:
         """What the source itself shows to be wrong, before any row is read. Changes nothing."""
         return ()
 
@@ -57,8 +57,13 @@ class Session:
 
 
 class Reading:
-    def __init__(self, target: Target, settings: Settings, guesses: Guesses | None) -> None:
-        self.target, self.settings = target, settings
+    """`unaccepted` has the subjects of the stops that stand."""
+
+    def __init__(
+        self, target: Target, outlook: Outlook, unaccepted: Set[str], guesses: Guesses | None
+    ) -> None:
+        self.target, self.outlook, self.unaccepted = target, outlook, unaccepted
+        self.settings = settings = outlook.settings
         self.rejects = Rejects(target)
         self.local_files = LocalFiles(target)
         self.digest_table = DigestTable(target, self.rejects.add)
@@ -115,6 +120,7 @@ class Reading:
     def check(self) -> None:
         """The checks that need all of a table's rows."""
         inputs, target = self.inputs, self.target
+        target.stops += self.settings.name_clashes(target.names, target.before)
         for table_input in inputs:
             table_input.finish()
             if table_input.validator and (unchanged := table_input.validator.unchanged):

@@ -1,7 +1,7 @@
 """The entries under `tables`: which resource or table each is for, and what each table's
 settings come to."""
 
-from collections.abc import Collection, Iterable, Mapping, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import partial
@@ -18,6 +18,7 @@ from project.rows.fingerprint import fingerprint, of_model
 from project.rows.models import walk
 from project.rows.naming import Names, fold, spell
 from project.rows.options import TableOptions
+from project.rows.orders import Stop
 from project.rows.privacy import Privacy
 from project.rows.resources import HINTS, feeds_of, fixed_hints, incremental_of, states_disposition
 from project.rows.spec import Origin, ResourceSpec, SourceSpec, TableSpec, Writing
@@ -54,7 +55,12 @@ class Settings:
         self.resources = list(
             dict.fromkeys([*source.resources.values(), *source.resources.extracted])
         )
-        self._of_resource = {r: self._find(r.name, r.table_name) for r in self.resources}
+        # By resource: its table, as dlt.yml or the source spells it.
+        self._homes = {
+            r.name: self._entries.get(r.name, {}).get("table_name") or r.table_name
+            for r in self.resources
+        }
+        self._of_resource = {r: self._find_for(r, r.name, r.table_name) for r in self.resources}
         self._models: dict[DltResource, type[BaseModel]] = {}
         self._defaults: set[DltResource] = set()
         self._named_by_rows: set[str] = set()
@@ -94,6 +100,24 @@ class Settings:
             )
         return SourceSpec(resources, self.feeds, left_out)
 
+    def name_clashes(
+        self, names: Names, stored: Collection[str], left_out: Set[str] = frozenset()
+    ) -> Iterator[Stop]:
+        """`OrderItems` and `order_items` are two tables at their source, and would be one here."""
+        written = (r for r in self.resources if r.selected or r.name in left_out)
+        given = {str(r.table_name) for r in written if not r.has_dynamic_table_name}
+        spellings: dict[str, list[str]] = {}
+        for name in sorted(given | self._named_by_rows):
+            spellings.setdefault(names.table(name, stored), []).append(name)
+        for table, (first, *others) in spellings.items():
+            if others:
+                error = UsageError(
+                    f"'{first}' and '{others[0]}' would both be stored as table '{table}'",
+                    "Give one another `table_name` under `tables`, and there its own `hash` and "
+                    "`drop`. If they are one table, give both the same.",
+                )
+                yield Stop(error.message, error, can_accept=False)
+
     def check_tables(self, stored: Iterable[str]) -> None:
         """Stop before a misspelt table goes without its key, its model or its hiding."""
         known = {resource.name for resource in self._of_resource} | self._named_by_rows
@@ -110,7 +134,7 @@ class Settings:
                 )
 
     def _entry(self, resource: DltResource, named: str | None) -> Entry:
-        names = dict.fromkeys([*self._of_resource[resource], *self._find(named)])
+        names = dict.fromkeys([*self._of_resource[resource], *self._find_for(resource, named)])
         options = _joined(self._entries[name] for name in names)
         hints = _dlts_hints(options)
         hints.pop("incremental", None)
@@ -184,6 +208,15 @@ class Settings:
     def _nesting(self, resource: DltResource) -> int | None:
         own = resource.max_table_nesting
         return self.source.max_table_nesting if own is None else own
+
+    def _find_for(self, resource: DltResource, *names: object) -> list[str]:
+        """Not the entry of another resource that is spelled like it and fills another table."""
+        home = self._homes[resource.name]
+        return [
+            name
+            for name in self._find(*names)
+            if spell(name) != spell(resource.name) or self._homes.get(name, home) == home
+        ]
 
     def _find(self, *names: object) -> list[str]:
         wanted = {spell(name) for name in names if isinstance(name, str)}

@@ -71,6 +71,8 @@ class Target:
         self.operations: list[Operation] = []
         self.stops: list[Stop] = []
         self.notes: list[str] = []
+        # The stored tables that the source no longer gives, until the user accepts that.
+        self.missing: list[str] = []
         # The root tables that hide fields.
         self.hiding: set[str] = set()
 
@@ -103,16 +105,8 @@ class Target:
                 self.schema.tables[str(table["name"])] = deepcopy(table)
 
     def contract(self, of_table: TSchemaContract | None) -> dict[str, str | None]:
-        """The table's modes, else the source's; the dataset's where those are stricter."""
         of_source = self.schema.settings.get("schema_contract")
-        return {
-            entity: max(
-                _mode(of_table, entity) or _mode(of_source, entity),
-                _mode(self._dataset_contract, entity),
-                key=_STRICTNESS.index,
-            )
-            for entity in ("tables", "columns", "data_type")
-        }
+        return contract_modes(of_table, of_source, self._dataset_contract)
 
     def stored_table(self, name: str, parent: str | None) -> TTableSchema:
         table = deepcopy(self.schema.tables.get(name)) or new_table(name, parent or "")
@@ -130,6 +124,22 @@ class Target:
                 hints = {} if column.get("data_type") == "timestamp" else column
                 table["columns"][self.schema.naming.normalize_path(found)] = hints
         return table
+
+
+def contract_modes(
+    of_table: TSchemaContract | None,
+    of_source: TSchemaContract | None,
+    of_dataset: TSchemaContract | None,
+) -> dict[str, str | None]:
+    """The table's modes, else the source's; the dataset's where those are stricter."""
+    return {
+        entity: max(
+            _mode(of_table, entity) or _mode(of_source, entity),
+            _mode(of_dataset, entity),
+            key=_STRICTNESS.index,
+        )
+        for entity in ("tables", "columns", "data_type")
+    }
 
 
 def _mode(contract: TSchemaContract | None, entity: str) -> str | None:

@@ -15,6 +15,7 @@ from project.manifest.resolved import Step
 from project.masking import mask
 from project.outcome import Kind, Outcome
 from project.run.history import History
+from project.run.lineage.readers import knowing_readers
 from project.run.schedule import Schedule
 
 log = logging.getLogger("project")
@@ -78,7 +79,7 @@ class Runner:
             from project.load.pipeline import load
 
             accepts, unlocked = self.accept_changes, self.shares_destination
-            work = partial(load, accept_changes=accepts, reads_unlocked=unlocked)
+            work = knowing_readers(partial(load, accept_changes=accepts, reads_unlocked=unlocked))
         return run_step(context, kind, name, work)
 
 

@@ -31,4 +31,10 @@ def test_a_column_dropped_from_a_database_with_no_new_rows(make_project, monkeyp
         db.executescript("insert into Orders values (1, 2);")
         folder.ok("run", "app")
         db.executescript("alter table Orders drop column NetPrice;")
-    assert folder.ok("run", "app").stdout.count("net_price affects marts.sums.total") == 1
+    assert "It is read by marts.sums" in folder.cli("run", "app").output
+    assert (
+        folder.ok("run", "app", "--accept-changes").stdout.count(
+            "net_price affects marts.sums.total"
+        )
+        == 1
+    )

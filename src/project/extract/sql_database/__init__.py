@@ -1,6 +1,7 @@
 """`type: sql_database` and `sql_database.sql_table`: dlt's SQL source, one resource a table."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from functools import partial
 from inspect import unwrap
 from typing import Any, Literal, get_type_hints
@@ -14,6 +15,7 @@ from project.environment.patches.resources import UNSTATED
 from project.extract.declaration import Declaration, SourceType
 from project.extract.hints import with_hints
 from project.extract.origins import mapping
+from project.extract.sql_database.absences import Scope
 from project.extract.sql_database.connection import URL_PARTS, find_url, make_database, make_engine
 from project.extract.sql_database.database import Database
 from project.extract.sql_database.loader import RowLoader
@@ -64,24 +66,42 @@ def build(declared: Declaration) -> DltSource:
         raise declared.error(("changes",), message, "Leave it out, and give the tables a cursor.")
     shared = {key: value for key, value in arguments.items() if key in PER_TABLE}
     reflected = reflect(declared, database, arguments)
-    entries: dict[str, dict[str, Any]] = defaultdict(dict)
-    for name, written in declared.entity.tables.items():
-        entries[fold(name)] |= written
+    names = {table.name for table in reflected}
+    entries: dict[str, list[str]] = defaultdict(list)
+    for name in declared.entity.tables:
+        entries[fold(name)].append(name)
+    scope = _scope(database, arguments, names, entries.keys())
+    reflected = [table for table in reflected if table.name not in scope.denied]
     tables = {}
     for table in reflected:
-        own, entry = _own_settings(declared, given, table.name), entries[fold(table.name)]
+        own, entry = _own_settings(declared, given, table.name), dict[str, Any]()
+        for name in entries[fold(table.name)]:
+            if name == table.name or name not in names:  # Not that of a table spelled like it.
+                entry |= declared.entity.tables[name]
         tables[table.name] = _table(declared, database, table, shared, own, entry)
     lacked = [table.lacked_cursor for table in tables.values()]
     if all(lacked):
         check_columns(declared, reflected[0], {"incremental": {"cursor_path": lacked[0]}})
-    for table in tables.values():
-        has_key = table.reflected.primary_key or table.arguments.get("primary_key")
-        if has_key and (follows_log or table.deletes in ("mark", "ignore")):
-            table.arguments.setdefault("write_disposition", "merge")
+    for each in tables.values():
+        has_key = each.reflected.primary_key or each.arguments.get("primary_key")
+        if has_key and (follows_log or each.deletes in ("mark", "ignore")):
+            each.arguments.setdefault("write_disposition", "merge")
     slots = _slots(declared, database)
     declared.without_cursor = {name for name, table in tables.items() if table.lacked_cursor}
-    declared.session = Mirror(tables, slots, follows_log)
+    declared.session = Mirror(tables, scope, slots, follows_log)
     return declared.source_of([_resource(table) for table in tables.values()])
+
+
+def _scope(
+    database: Database, arguments: dict[str, Any], names: set[str], with_entries: Collection[str]
+) -> Scope:
+    """A table that dlt.yml names is read in any case, and the server says why it cannot be."""
+    if arguments.get("table") or arguments.get("table_names"):
+        return Scope(is_listed=True, has_views=True)
+    with database.explaining():
+        unreadable = names.intersection(database.unreadable(arguments.get("schema")))
+    denied = {name for name in unreadable if fold(name) not in with_entries}
+    return Scope(False, bool(arguments.get("include_views")), denied if denied < names else set())
 
 
 def slots_of(declared: Declaration) -> Slots:
@@ -180,11 +200,13 @@ def _resource(table: SourceTable) -> DltResource:
     )
 
 
-def _deciding(entry: dict[str, Any], resource: DltResource, _: DltSource) -> dict[str, Any]:
+def _deciding(entry: dict[str, Any], resource: DltResource, source: DltSource) -> dict[str, Any]:
     settings = entry | mapping(entry.get(resource.name))
     found = {key: settings.get(key) for key in OF_A_SQL_TABLE}
     for name, table in mapping(entry.get("tables")).items():
-        if fold(name) == fold(resource.name):
+        if name == resource.name or (
+            fold(name) == fold(resource.name) and name not in source.resources
+        ):
             found |= {key: mapping(table).get(key) for key in ("where", "query")}
     return found | {"changes": "log" if entry.get("changes") == "log" else None}
 

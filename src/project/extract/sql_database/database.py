@@ -168,6 +168,10 @@ class Database:
         """The schema and name of each table whose rows include those of tables that inherit it."""
         return ()
 
+    def unreadable(self, schema: str | None) -> Collection[str]:
+        """The tables that it lists, though the account may read none of their columns."""
+        return ()
+
     def version(self, table: str) -> list[int] | None:
         """Another one after any change to the snapshot's rows. None if the database cannot tell."""
         return None

@@ -2,24 +2,27 @@
 
 import json
 import logging
-import shlex
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Iterator
+from copy import deepcopy
 
-from dlt.common.schema.typing import TColumnSchema, TTableSchemaColumns
+from dlt.common.schema.typing import TColumnSchema
 from dlt.extract.state import resource_state
 
-from project.errors import ProjectError, RunError, UsageError
+from project.errors import ProjectError, RunError
 from project.extract.sql_database import differences
+from project.extract.sql_database.absences import Scope, absences, unread_copies
 from project.extract.sql_database.copies import Copy
 from project.extract.sql_database.digest import Digest
+from project.extract.sql_database.drift import Drift
 from project.extract.sql_database.log import LOG, Log
+from project.extract.sql_database.orphans import keep_values
 from project.extract.sql_database.reading import Snapshot
 from project.extract.sql_database.slot import Slot, Slots
 from project.extract.sql_database.table import SourceTable
 from project.rows.hints import FOREIGN_KEYS, Link, with_ours
 from project.rows.naming import fold
 from project.rows.orders import Stop
+from project.rows.outlook import Outlook
 from project.rows.reading import Reading
 from project.rows.state.model import MirrorState
 
@@ -29,15 +32,24 @@ log = logging.getLogger("project")
 class Mirror(Snapshot):
     """Tables in `again` are read from their start."""
 
-    def __init__(self, tables: dict[str, SourceTable], slots: Slots, follows_log: bool) -> None:
+    def __init__(
+        self, tables: dict[str, SourceTable], scope: Scope, slots: Slots, follows_log: bool
+    ) -> None:
         super().__init__(tables)
-        self._slots, self._follows_log = slots, follows_log
+        self.scope, self._slots, self._follows_log = scope, slots, follows_log
         self.is_harmless = not follows_log  # A slot holds back the server's log.
         self.again: Collection[str] = ()
         self._log: Log | None = None
         self._former_slot: Slot | None = None
         self._rewound: set[str] = set()
         self._relaxed: list[TColumnSchema] = []
+
+    def stops(self, outlook: Outlook) -> Iterator[Stop]:
+        for absence in absences(self.tables, self.scope, outlook):
+            yield absence.stop(outlook)
+        for name, table in self.tables.items():
+            if name in outlook.orders.specs:
+                yield from Drift(table, outlook).stops()
 
     def begin(self, reading: Reading) -> None:
         self._is_regular = reading.target.orders.moves_cursors
@@ -47,17 +59,15 @@ class Mirror(Snapshot):
 
     def complete(self, reading: Reading) -> None:
         super().complete(reading)
-        self._refuse_repeated_keys()
+        self._target.stops += self._repeated_keys()
         for name, copy in self.copies.items():
-            self._name_gone_columns(name, copy)
             if copy.source.deletes == "mark" and copy.deletes != "mark":
                 self._note(name, "marks no deleted rows, since it is not merged on a key")
             seen = self._seen[name]
             before, seen.digest = seen.digest, None
             if self._is_regular:
                 self._reconcile(name, copy, before)
-                seen.columns, seen.deletes = copy.source.all_columns, copy.deletes
-                seen.declared = copy.source.declared
+                seen.columns, seen.deletes = copy.source.columns, copy.deletes
         self.close()
 
     def checked(self, reading: Reading) -> None:
@@ -65,6 +75,8 @@ class Mirror(Snapshot):
         for hints in self._relaxed:
             hints["nullable"] = False
         for name, copy in self.copies.items():
+            seen = self._seen[name]
+            seen.orphans = keep_values(copy, seen.orphans)
             counts = copy.table.counts
             counts.loaded -= copy.marked
             counts.deleted += copy.marked + copy.removed
@@ -89,21 +101,11 @@ class Mirror(Snapshot):
     def _before_snapshot(self) -> None:
         state = self._target.state
         self._seen = state.mirrors
-        for name in self._selected:
-            table, stored = self.tables[name], self._stored_columns(name)
-            if not stored:
-                self._seen.pop(name, None)
-                resource_state(name).pop(LOG, None)
-            if table.lacked_cursor and name not in self._seen:
-                self._note(name, f"has no column '{table.lacked_cursor}', so it is read whole")
-            if name not in self._seen:
-                self._seen[name] = self._inferred(name, stored)
-            self._follow_columns(name, stored)
+        for name, table in self._selected.items():
+            self._follow_columns(name, Drift(table, self._reading.outlook))
+        self._note_unread_tables()
         if not self._is_regular:
             return
-        for name in sorted(self._seen.keys() - self.tables.keys()):
-            del self._seen[name]
-            self._target.notes.append(f"{name} is no longer read from the source; its rows stay")
         pipeline = self._target.pipeline
         slot = self._slots.of(pipeline.pipeline_name, pipeline.destination.destination_name)
         if state.slot and (state.slot != slot.name or not self._follows_log):
@@ -116,51 +118,55 @@ class Mirror(Snapshot):
     def _takes_whole_tables(self) -> bool:
         return self._is_regular and super()._takes_whole_tables()
 
-    def _inferred(self, name: str, stored: TTableSchemaColumns) -> MirrorState:
-        """For a table with no record: the source's columns, but those that its rows lack."""
-        spec, columns = self._specs[name], dict(self.tables[name].all_columns)
-        if stored and not spec.model:
-            known = set(map(fold, [*stored, *spec.drop]))
-            columns = {field: kind for field, kind in columns.items() if fold(field) in known}
-        if (local := self._in_local_time(name)) and spec.appends:
-            return MirrorState(columns, local_times=local)
-        return MirrorState({field: kind for field, kind in columns.items() if field not in local})
+    def _note_unread_tables(self) -> None:
+        outlook, target = self._reading.outlook, self._target
+        unread = unread_copies(self.tables, outlook)
+        standing = {
+            each.resource: each
+            for each in absences(self.tables, self.scope, outlook)
+            if each.subject in self._reading.unaccepted
+        }
+        target.missing += (each.table for each in standing.values() if each.table)
+        for name in sorted({*self._seen, *self.scope.denied} - {*self.tables, *standing}):
+            self._seen.setdefault(name, MirrorState()).is_given_up = True
+            if name in unread:
+                target.notes.append(f"{name} is no longer read from the source; its rows stay")
+            elif name not in {*target.state.specs, *self.scope.denied}:  # Its copy was dropped.
+                del self._seen[name]
 
-    def _follow_columns(self, name: str, stored: TTableSchemaColumns) -> None:
+    def _follow_columns(self, name: str, drift: Drift) -> None:
         """The old rows of a keyed table get the values of a new column by being read again."""
-        table, spec, seen = self.tables[name], self._specs[name], self._seen[name]
+        table, spec, stored, new = (
+            self.tables[name],
+            self._specs[name],
+            drift.stored,
+            drift.new_fields,
+        )
+        seen = self._seen[name] = deepcopy(drift.record)
+        seen.is_given_up, seen.has_views = False, self.scope.has_views
+        seen.orphans = sorted({*seen.orphans, *drift.orphans})
+        if not stored:
+            resource_state(name).pop(LOG, None)
+        if table.lacked_cursor and not drift.is_recorded:
+            self._note(name, f"has no column '{table.lacked_cursor}', so it is read whole")
+        if drift.gone_fields and self._is_regular:
+            self._target.notes.append(f"{spec.table}: {drift.gone_text}")
         for hints in self._target.schema.tables.get(spec.table, {}).get("columns", {}).values():
             is_required = not hints.get("nullable", True) and not hints.get("primary_key")
             if is_required and hints.get("name") not in self._target.own:
                 hints["nullable"] = True  # It may have gone from the source.
                 self._relaxed.append(hints)
-        altered = _altered(dict(seen.declared), dict(table.declared))
-        new = [
-            field
-            for field, kind in table.all_columns.items()
-            if field in table.rows.c and (seen.columns.get(field) != kind or field in altered)
-        ]
-        if any(mode.startswith(("columns", "all")) for mode in spec.discards):
-            new = []
-        is_keyed = spec.writing.primary_key and not spec.writing.loses
-        lacked = set(spec.writing.primary_key) - set(map(fold, stored))
-        if is_keyed and stored and (unknown := [f for f in new if fold(f) in lacked]):
-            raise UsageError(
-                f"table '{spec.table}' has '{unknown[0]}' in its key, and its stored rows lack "
-                "that column, so each would be there twice",
-                f"Run once with --full-refresh --resources {shlex.quote(name)}",
-            )
         can_replace = not spec.appends or (
             spec.cursor and self._target.stored.abilities.takes_rows_back
         )
-        is_wanted = name in self.again or (new and is_keyed)
+        is_wanted = name in self.again or (new and drift.is_keyed)
         if self._is_regular and stored and is_wanted and can_replace and resource_state(name):
             self._reading.rewind(name)
             self._rewound.add(name)
             cause = f" for the column {', '.join(map(repr, new))}" if new else ""
             self._note(name, f"was read again{cause}")
 
-    def _refuse_repeated_keys(self) -> None:
+    def _repeated_keys(self) -> Iterator[Stop]:
         """A table has the rows of its heirs too, and its key does not hold among those."""
         keyed = {
             name: copy
@@ -182,25 +188,13 @@ class Mirror(Snapshot):
                     "query": f"select * from only {only}".replace("%%", "%"),
                     "primary_key": key,
                 }
-                raise RunError(
+                error = RunError(
                     f"table '{name}' and the tables that inherit it have rows with the same key "
                     f"({', '.join(key)}), so one would replace the other",
                     "To read its own rows alone, and its heirs as tables of their own, set: "
                     f"tables: {json.dumps({name: entry}, ensure_ascii=False)}",
                 )
-
-    def _name_gone_columns(self, name: str, copy: Copy) -> None:
-        gone = [f for f in self._seen[name].columns if f not in copy.source.all_columns]
-        if not gone or not self._is_regular:
-            return
-        cause = f"the source no longer has the column {', '.join(map(repr, gone))}"
-        if copy.layout.contract["columns"] == "freeze":
-            error = RunError(
-                f"table '{copy.table.name}': {cause}, and the contract freezes columns",
-                "If the change is wanted, run once with --accept-changes.",
-            )
-            self._target.stops.append(Stop(f"table '{copy.table.name}': {cause}", error))
-        self._target.notes.append(f"{copy.table.name}: {cause}")
+                yield Stop(error.message, error, can_accept=False)
 
     def _reconcile(self, name: str, copy: Copy, before: list[int] | None) -> None:
         appends = copy.table.disposition == "append"
@@ -258,10 +252,3 @@ class Mirror(Snapshot):
 
     def _note(self, name: str, text: str) -> None:
         self._target.notes.append(f"{self._specs[name].table} {text}")
-
-
-def _altered(before: dict[str, Any], now: dict[str, Any]) -> set[str]:
-    """The columns with another type, or in another place, as when one has taken another's name."""
-    was = [(name, kind) for name, kind in before.items() if name in now]
-    kept = [(name, kind) for name, kind in now.items() if name in before]
-    return {new[0] for old, new in zip(was, kept, strict=True) if old != new}

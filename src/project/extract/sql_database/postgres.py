@@ -38,6 +38,11 @@ INHERITED = """(
     where relkind = 'r' and c.oid in (select inhparent from pg_inherits)
     and (schema is not null or pg_table_is_visible(c.oid))
 ) as inherited"""
+UNREADABLE = """
+select relname from pg_class c join pg_namespace n on n.oid = relnamespace
+where relkind in ('r', 'p', 'v', 'm', 'f') and not has_any_column_privilege(c.oid, 'select')
+and coalesce(nspname = :schema, pg_table_is_visible(c.oid) and nspname <> 'pg_catalog')
+"""
 
 
 class Postgres(Database):
@@ -73,6 +78,11 @@ class Postgres(Database):
     def inherited(self) -> Collection[tuple[str | None, str]]:
         found = self.first(sa.select(sa.text(INHERITED)))[0]
         return {(schema, name) for schema, name in json.loads(found or "[]")}
+
+    def unreadable(self, schema: str | None) -> Collection[str]:
+        with self.engine.connect() as connection:
+            connection.execute(local_settings(NO_TIMEOUTS))
+            return set(connection.scalars(sa.text(UNREADABLE), {"schema": schema}))
 
     def _type_of(self, described: Sequence[Any], connection: sa.Connection) -> Type:
         spelled = connection.scalar(sa.select(sa.func.format_type(described[1], None)))

@@ -8,9 +8,9 @@ from dlt.common.schema.typing import TTableSchemaColumns
 from dlt.extract import DltResource
 
 from project.extract.sql_database.copies import Copy
+from project.extract.sql_database.drift import in_local_time, stored_columns
 from project.extract.sql_database.table import SourceTable
-from project.extract.sql_database.types import AsText, LocalMoment, Moment
-from project.rows.columns import type_of
+from project.extract.sql_database.types import AsText, LocalMoment
 from project.rows.limits import Limits
 from project.rows.naming import fold
 from project.rows.reading import Reading, Session
@@ -37,7 +37,9 @@ class Snapshot(Session):
         for name in self._selected:
             # Its cursor and its rows are in the server's zone, and they cannot be read again.
             is_bound = self._specs[name].appends and self._specs[name].cursor
-            for field in self._in_local_time(name) if is_bound else ():
+            record = self._target.state.mirrors.get(name)
+            local = in_local_time(self.tables[name], self._stored_columns(name), record)
+            for field in local if is_bound else ():
                 self.tables[name].rows.c[field].type = LocalMoment()
                 cast(Any, resources[name].columns)[field]["timezone"] = False
         spare = Path(reading.target.pipeline.working_dir, SPARE)
@@ -77,7 +79,7 @@ class Snapshot(Session):
 
     def _hides(self) -> bool:
         return any(
-            spec.hash or spec.drop or spec.model or len(table.rows.c) < len(table.all_columns)
+            spec.hash or spec.drop or spec.model or len(table.rows.c) < len(table.columns)
             for spec, table in ((self._specs[name], self.tables[name]) for name in self._selected)
         )
 
@@ -86,20 +88,7 @@ class Snapshot(Session):
         return self._reading.settings.spec(resource, table)
 
     def _stored_columns(self, name: str) -> TTableSchemaColumns:
-        table = self._specs[name].table
-        stored = {} if table in self._target.cleared else self._target.before.get(table, {})
-        return {key: hints for key, hints in stored.get("columns", {}).items() if type_of(hints)}
-
-    def _in_local_time(self, name: str) -> list[str]:
-        """The TIMESTAMP columns of MySQL that are stored as its clock showed, as dlt does."""
-        stored = self._stored_columns(name)
-        if (seen := self._target.state.mirrors.get(name)) is not None:
-            return [f for f in seen.local_times if stored and f in self.tables[name].rows.c]
-        naive = {fold(column) for column in stored if stored[column].get("timezone") is False}
-        zoned = (
-            c for c in self.tables[name].rows.c if isinstance(c.type, Moment) and c.type.timezone
-        )
-        return [column.name for column in zoned if fold(column.name) in naive]
+        return stored_columns(self._target.orders, self._specs[name].table)
 
     def _fit_types(self, table: SourceTable, resource: DltResource) -> None:
         columns = self._stored_columns(table.name)

@@ -54,8 +54,10 @@ class SourceTable:
 
     def __post_init__(self) -> None:
         self.name = self.reflected.name
-        self.all_columns = {c.name: type(c.type).__name__ for c in self.reflected.c}
-        self.declared: list[Any] = [[c.name, c.info.get(DECLARED)] for c in self.reflected.c]
+        # All that the source has, each with its declared type or else SQLAlchemy's class for it.
+        self.columns: list[tuple[str, str | None]] = [
+            (c.name, c.info.get(DECLARED) or type(c.type).__name__) for c in self.reflected.c
+        ]
         self.foreign_keys = list(_foreign_keys(self.reflected))
         self.rows: sa.FromClause = self.reflected
 

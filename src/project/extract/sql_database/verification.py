@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 import pyarrow.compute as pc
 
 from project.errors import UsageError
+from project.extract.sql_database.absences import Scope, absences
 from project.extract.sql_database.copies import Copy
 from project.extract.sql_database.reading import Snapshot
+from project.extract.sql_database.table import SourceTable
 from project.rows.comparison import Comparison, compare
 from project.rows.reading import Reading
 from project.rows.values import Row, as_list
@@ -29,10 +31,12 @@ class Verdict:
     extra: int = 0
     changed: int = 0
     keys: dict[str, list[Row]] = field(default_factory=dict)
+    # If the source no longer gives the table: that, and what settles it.
+    absence: str | None = None
 
     @property
     def differs(self) -> bool:
-        return bool(self.missing or self.extra or self.changed)
+        return bool(self.missing or self.extra or self.changed or self.absence)
 
 
 class Compared(UsageError):
@@ -44,6 +48,12 @@ class Compared(UsageError):
 
 
 class Verification(Snapshot):
+    """With no `scope`, only the chosen tables are looked at."""
+
+    def __init__(self, tables: dict[str, SourceTable], scope: Scope | None) -> None:
+        super().__init__(tables)
+        self._scope = scope
+
     def complete(self, reading: Reading) -> None:
         super().complete(reading)
         for table in reading.tables.values():
@@ -52,7 +62,13 @@ class Verification(Snapshot):
     def checked(self, reading: Reading) -> None:
         if not reading.target.stored.loads:
             raise UsageError("the destination shows no load to compare with", "Run the pipeline.")
-        raise Compared([_verdict(name, copy) for name, copy in self.copies.items()])
+        verdicts = [_verdict(name, copy) for name, copy in self.copies.items()]
+        for each in absences(self.tables, self._scope, reading.outlook) if self._scope else ():
+            load_id, table = reading.target.own.load_id, each.table or each.resource
+            rows = reading.target.stored.count_by(table, load_id).total() if each.table else 0
+            why = str(each.stop(reading.outlook).error)
+            verdicts.append(Verdict(table, each.resource, 0, 0, rows, absence=why))
+        raise Compared(verdicts)
 
     def _before_snapshot(self) -> None:
         for name in self._selected:

@@ -21,6 +21,7 @@ from project.extract import Built
 from project.load.pipeline import loading, pipeline_source, request_for
 from project.load.request import Extent
 from project.outcome import Outcome
+from project.rows.outlook import Readers
 from project.rows.resources import incremental_of, replaces
 from project.rows.state.model import Backfill, State
 
@@ -41,10 +42,11 @@ def backfill(
     chunk: str | None = None,
     resources: Sequence[str] | None = None,
     accept_changes: bool = False,
+    readers: Readers | None = None,
 ) -> None:
     chunks = list(pairwise(boundaries(start, end, chunk)))
     asked: list[str | list[str] | None] = [start, end, chunk, sorted(resources or ())]
-    request = request_for(context, name)
+    request = request_for(context, name, readers)
     with loading(context, outcome, name, accept_changes=accept_changes) as loader:
         states = list(map(State.of, loader.pipeline.state.get("sources", {}).values()))
         begun = (state.backfill for state in states if state.backfill)

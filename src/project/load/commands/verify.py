@@ -13,6 +13,7 @@ from project.extract.sql_database.verification import Compared, Verdict, Verific
 from project.load.loader import Loader
 from project.load.pipeline import loading, locked, opened, pipeline_source, request_for
 from project.outcome import Outcome
+from project.rows.outlook import Readers
 
 
 def verify(context: Context, name: str, resources: Sequence[str] | None = None) -> list[Verdict]:
@@ -30,7 +31,8 @@ def verify(context: Context, name: str, resources: Sequence[str] | None = None) 
             cause = "has a pending load" if packages.pending() else "has loaded nothing yet"
             raise RunError(f"pipeline '{name}' {cause}", f"Run: project pipeline {name} run")
         built = pipeline_source(context, packages.pipeline, name, resources)
-        built.session = Verification(cast(Mirror, built.session).tables)
+        mirror = cast(Mirror, built.session)
+        built.session = Verification(mirror.tables, None if resources else mirror.scope)
         loader = Loader(packages, Outcome("pipeline", name), entity.dataset_name)
         # The decisions say which rows are other pipelines', and stop at an edit as a run would.
         try:
@@ -41,7 +43,9 @@ def verify(context: Context, name: str, resources: Sequence[str] | None = None) 
     return cast(Compared, done).verdicts
 
 
-def mend(context: Context, outcome: Outcome, name: str, resources: Sequence[str]) -> None:
+def mend(
+    context: Context, outcome: Outcome, name: str, resources: Sequence[str], readers: Readers | None
+) -> None:
     """A run in which these tables are read from their start."""
 
     def source() -> Built:
@@ -50,4 +54,4 @@ def mend(context: Context, outcome: Outcome, name: str, resources: Sequence[str]
         return built
 
     with loading(context, outcome, name) as loader:
-        loader.run(source, request_for(context, name))
+        loader.run(source, request_for(context, name, readers))

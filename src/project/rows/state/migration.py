@@ -46,10 +46,17 @@ def upgraded(source: dict[str, Any]) -> dict[str, Any]:
         "hidden": hidden,
         "backfill": source.pop("_backfill", None) or None,
         "begun_files": source.pop("_begun_files", {}),
-        "mirrors": source.pop("_database_tables", {}),
+        "mirrors": {n: _mirror(m) for n, m in source.pop("_database_tables", {}).items()},
         "slot": source.pop("_slot", None),
     }
     return source
+
+
+def _mirror(record: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 had each column's class in SQLAlchemy and, after a regular run, its declaration."""
+    classes, declared = record.get("columns", {}), record.pop("declared", [])
+    columns = [(field, kind or classes.get(field)) for field, kind in declared]
+    return record | {"columns": columns or [(field, None) for field in classes]}
 
 
 def earlier_digests(given: Any, lengths: Set[int]) -> Iterator[str]:

@@ -44,12 +44,18 @@ class HiddenFields:
 class MirrorState:
     """A database's table as the last run saw it."""
 
-    columns: dict[str, str] = field(default_factory=dict)
-    declared: list[Any] = field(default_factory=list)
+    # In their order, each with its type if that is known.
+    columns: list[tuple[str, str | None]] = field(default_factory=list)
     deletes: str | None = None
     digest: list[int] | None = None
     version: list[int] | None = None
     local_times: list[str] = field(default_factory=list)
+    # The stored columns that the source no longer has. Their values are kept.
+    orphans: list[str] = field(default_factory=list)
+    # Whether dlt.yml asked for views too.
+    has_views: bool = False
+    # It is not read any more, and the user knows.
+    is_given_up: bool = False
 
 
 @dataclass

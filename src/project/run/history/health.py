@@ -16,13 +16,13 @@ from project.run.history.store import History
 class Check:
     kind: str
     name: str
-    status: Literal["ok", "failed", "dropped", "stale", "never run"]
+    status: Literal["ok", "failed", "dropped", "missing", "stale", "never run"]
     last_run: datetime | None = None
     detail: str = ""
 
     @property
     def is_problem(self) -> bool:
-        return self.status in ("failed", "dropped", "stale")
+        return self.status in ("failed", "dropped", "missing", "stale")
 
 
 def check_health(history: History) -> list[Check]:
@@ -43,9 +43,26 @@ def _step(history: History, kind: str, name: str) -> Check:
     last = history.last(kind, name, "ok", "unchanged", "failed")
     if last and last.status == "failed":
         return Check(kind, name, "failed", last.started_at, last.error or "")
-    if drop := history.standing_drop(kind, name):
+    if drop := _lasting_drop(history, kind, name):
         return _dropped(kind, name, drop)
+    if last and (missing := set(last.missing) - _tables_of(history.standing_drop(kind, name))):
+        detail = f"the source no longer gives {', '.join(sorted(missing))}"
+        return Check(kind, name, "missing", last.started_at, detail)
     return Check(kind, name, "ok", last.started_at) if last else Check(kind, name, "never run")
+
+
+def _lasting_drop(history: History, kind: str, name: str) -> Outcome | None:
+    """A drop of tables that the source no longer gives leaves nothing to be loaded."""
+    drop = history.standing_drop(kind, name)
+    last = history.last(kind, name, "ok") if drop else None
+    is_settled = last and (tables := _tables_of(drop)) and tables <= set(last.missing)
+    return None if is_settled else drop
+
+
+def _tables_of(drop: Outcome | None) -> set[str]:
+    return {
+        change.removeprefix("dropped table ") for change in (drop.schema_changes if drop else ())
+    }
 
 
 def _dropped(kind: str, name: str, drop: Outcome) -> Check:
@@ -59,7 +76,7 @@ def _dataset(history: History, name: str, limit: timedelta) -> Check:
     allowed = f"freshness is {precisedelta(limit)}"
     if not runs:
         return Check("dataset", name, "stale", None, f"never loaded; {allowed}")
-    drops = {step: drop for step in runs if (drop := history.standing_drop(*step))}
+    drops = {step: drop for step in runs if (drop := _lasting_drop(history, *step))}
     ends = [r.started_at + timedelta(seconds=r.seconds) for s, r in runs.items() if s not in drops]
     if not ends:
         return _dropped("dataset", name, next(iter(drops.values())))

@@ -25,9 +25,10 @@ log = logging.getLogger("project")
 DbtNode = dict[str, Any]
 
 
-def add_models(graph: Lineage, context: Context, name: str) -> None:
+def add_models(graph: Lineage, context: Context, name: str, compiles: bool) -> None:
     step = Transformation(context, name)
-    manifest = _as_built(step.work_dir / "target") or _compile(step)
+    built = None if compiles else _as_built(step.work_dir / "target")
+    manifest = built or _compile(step)
     # A cache's tables are the datasets' own, which the lineage has already.
     with nullcontext(None) if step.cache else step.draft().published() as readers:
         Models(graph, manifest, _locator(graph, step), readers).add()
@@ -97,8 +98,15 @@ class Models:
             name = identifier(source["source_name"], source["name"])
             sql = sql.replace(source["relation_name"], name)
         dialect = self.manifest["metadata"]["adapter_type"]
+
+        def columns_of(table: Place) -> list[str] | None:
+            # Plain SQL may count the rows of a table that dbt does not know of.
+            if self.readers and table in self.graph.columns:
+                self.graph.link(table, self.place(node))
+            return self.columns(table)
+
         try:
-            query = follow(sql, dialect, self.locate, self.columns, stored)
+            query = follow(sql, dialect, self.locate, columns_of, stored)
         except Exception:  # sqlglot's errors on SQL that it does not know are of every kind.
             log.debug("%s cannot be followed", node["name"], exc_info=True)
             return None
@@ -109,8 +117,8 @@ class Models:
 
 def link_model(graph: Lineage, table: Place, query: Query | None) -> None:
     outputs, stored = query.outputs if query else {}, graph.columns[table]
-    for inputs in [*outputs.values(), query.conditions] if query else ():
-        for column in inputs.columns:  # Plain SQL reads tables that dbt does not know of.
+    for used in [*outputs.values(), query.conditions] if query else ():
+        for column in used.columns:  # Plain SQL reads tables that dbt does not know of.
             graph.link(column.rows, table)
     read = sorted(parent for parent in graph.parents[table] if not parent.column)
     graph.columns[table] = [name for name in dict.fromkeys([*stored, *outputs]) if name != "*"]

@@ -19,8 +19,13 @@ from project.run.lineage.models import add_models
 from project.transform.column_lineage import Place
 
 
-def survey(context: Context, gone: Iterable[Place] = ()) -> tuple[Lineage, dict[str, str]]:
-    """The lineage, and why each dataset or transformation that it lacks could not be read."""
+def survey(
+    context: Context, gone: Iterable[Place] = (), compiles: bool = False
+) -> tuple[Lineage, dict[str, str]]:
+    """The lineage, and why each dataset or transformation that it lacks could not be read.
+
+    With `compiles`, it is that of the models as they are now, and not as they were last built.
+    """
     manifest, graph, unread = context.manifest, Lineage(), {}
     for dataset in manifest.homes:
         try:
@@ -40,7 +45,7 @@ def survey(context: Context, gone: Iterable[Place] = ()) -> tuple[Lineage, dict[
             _add_opaque(graph, read, made, f"transformation '{name}' is Python")
         elif read or made or not manifest.reads(name):
             try:
-                add_models(graph, context, name)
+                add_models(graph, context, name, compiles)
             except ProjectError as error:
                 unread[f"transformation '{name}'"] = error.message
                 _add_opaque(graph, read, made, f"transformation '{name}' does not compile")
