@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
+from functools import cached_property
 
 from dlt.destinations.impl.postgres.configuration import PostgresClientConfiguration
 
@@ -51,13 +52,18 @@ class Postgres(Backend[PostgresClientConfiguration]):
         code = str(getattr(error, "pgcode", ""))
         return code.startswith(("54", "23505")) or super().is_refusal(error)
 
+    @cached_property
+    def _resolved(self) -> PostgresClientConfiguration:
+        """A build connects a dozen times, and dlt is slow to resolve it."""
+        return self.configuration()
+
     @property
     def url(self) -> str:
-        return self.configuration().credentials.to_native_representation()
+        return self._resolved.credentials.to_native_representation()
 
     @property
     def location(self) -> str:
-        return f"postgresql://{self.configuration().data_location()}"
+        return f"postgresql://{self._resolved.data_location()}"
 
     def keep_others_out(self) -> AbstractContextManager[None]:
         return advisory_lock(self.declared, self.url, "database")
@@ -67,14 +73,14 @@ class Postgres(Backend[PostgresClientConfiguration]):
 
     def connection(self, dataset: str) -> Connection:
         install("postgres_scanner")
-        found, credentials = super().connection(dataset), self.configuration().credentials
+        found, credentials = super().connection(dataset), self._resolved.credentials
         place, name = literal(found.libpq(credentials)), self.name
         found.duckdb = [f"attach {place} as {identifier(name)} (type postgres, read_only)"]
         found.duckdb += [f"use {identifier(name, self.schema_name(dataset))}"]
         return found
 
     def dbt_target(self, schema: str) -> DbtTarget:
-        credentials, target = self.configuration().credentials, DbtTarget()
+        credentials, target = self._resolved.credentials, DbtTarget()
         query = credentials.get_query()
         target.output = {
             "type": "postgres",

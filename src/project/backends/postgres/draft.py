@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import closing, contextmanager
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 from typing import Protocol
 
@@ -45,11 +45,7 @@ class PostgresDraft(Draft):
     def home(self) -> str:
         return f"{DRAFTS}{self.id}"
 
-    @cached_property
-    def _url(self) -> str:
-        return self.backend.url
-
-    @cached_property
+    @property
     def _zone(self) -> str:
         """That of dbt's session, since publishing may compute a materialized view again."""
         return self.backend.dbt_target("").env["PGTZ"]
@@ -113,7 +109,7 @@ class PostgresDraft(Draft):
         self.backend.declared.wait(publish)
 
     def _run_outside_transaction(self, statements: list[str]) -> None:
-        with closing(connect(self._url, self.backend.what)) as connection:
+        with closing(connect(self.backend.url, self.backend.what)) as connection:
             connection.autocommit = True
             for statement in statements:
                 try:
@@ -147,7 +143,7 @@ class PostgresDraft(Draft):
 
     @contextmanager
     def _transaction(self, *, commits: bool = True) -> Iterator[Shadow]:
-        with closing(connect(self._url, self.backend.what)) as connection:
+        with closing(connect(self.backend.url, self.backend.what)) as connection:
             try:
                 cursor = connection.cursor()
                 cursor.execute(f"set local timezone = %s; {ALONE}", [self._zone])
