@@ -36,6 +36,8 @@ def check(case: Case, table: Arrival) -> Iterator[Stop]:
 
 def is_whole(case: Case, table: Arrival) -> bool:
     """With no cursor, a source may still give only what is new, as a queue does."""
+    if not case.request.pipeline:
+        return False
     if not case.is_complete or table.writing.loses == "table":
         return case.is_complete
     if case.is_continued(table):
