@@ -170,3 +170,23 @@ def test_a_record_of_format_2_has_its_types_once():
     mirrors = State.of({"_database_tables": stored}).mirrors
     assert mirrors["t"].columns == [("b", "NullType"), ("a", "INT")]
     assert mirrors["limited"].columns == [("a", None), ("b", None)]
+
+
+@only("sqlite")
+def test_a_column_that_comes_back_has_the_sources_values_again(shop):
+    create(shop, "t")
+    shop.declare()
+    for change in ("select 1", "alter table t drop price", "alter table t add price int default 7"):
+        shop.execute(change)
+        shop.load()
+    assert shop.rows("select price from t") == [(7,), (7,)]
+
+
+@only("postgres")
+def test_a_row_with_no_key_is_appended_once_while_its_numbers_widen(shop):
+    shop.execute("create table t (u int, n numeric)")
+    shop.declare("incremental: {cursor_path: u}")
+    for rows in ("(1, 1.50)", "(1, 0.1234567890123), (2, 1e30)", "(2, 7)", "(3, 7)"):
+        shop.execute(f"insert into t values {rows}")
+        shop.load()
+    assert shop.rows("select u from t order by u") == [(1,), (1,), (2,), (2,), (3,)]

@@ -52,11 +52,18 @@ class Drift:
         """The columns that had their values from the gone fields, and still hold some."""
         state, spec = self._outlook.orders.state, self._spec
         loaded = state.specs.get(spec.resource, {}).get(spec.table, spec)
-        if not self.gone_fields or loaded.origin != spec.origin:  # The user has edited it out.
+        is_edited_out = loaded.origin.get("query") != spec.origin.get("query")
+        if not self.gone_fields or is_edited_out:
             return []
-        # After `userId` has become `user_id`, the same column is filled.
-        left = self._columns_of(self.gone_fields) - self._columns_of(self.new_fields)
+        left = self._columns_of(self.gone_fields) - self.refilled
         return [column for column in self.stored if column in left and self._has_value(column)]
+
+    @cached_property
+    def refilled(self) -> set[str]:
+        """The columns of fields that have come: back again, or as `user_id` for `userId`."""
+        before = dict(self.record.columns)
+        come = [column.name for column in self._table.rows.c if column.name not in before]
+        return self._columns_of(come) if come and self.stored else set()
 
     @property
     def is_keyed(self) -> bool:

@@ -144,7 +144,7 @@ class Mirror(Snapshot):
         )
         seen = self._seen[name] = deepcopy(drift.record)
         seen.is_given_up, seen.has_views = False, self.scope.has_views
-        seen.orphans = sorted({*seen.orphans, *drift.orphans})
+        seen.orphans = sorted({*seen.orphans, *drift.orphans} - drift.refilled)
         if not stored:
             resource_state(name).pop(LOG, None)
         if table.lacked_cursor and not drift.is_recorded:
