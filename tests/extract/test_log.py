@@ -7,8 +7,8 @@ from support.databases import Shop, needs_the_log
 from support.servers import unique_name
 
 from project.errors import RunError
-from project.extract.sql_database import pgoutput
-from project.extract.sql_database.slot import Slot
+from project.extract.sql_database.log import pgoutput
+from project.extract.sql_database.log.slot import Slot
 from project.load.packages import Packages
 
 LIVE = "select id, v from {} where _deleted_at is null order by id"

@@ -12,9 +12,10 @@ import pytest
 from support.databases import KINDS, MYSQL, POSTGRES, Shop, only
 
 from project.extract import sql_database
-from project.extract.sql_database import differences, digest, mysql, sqlite_copy
-from project.extract.sql_database.reading import SPARE
-from project.extract.sql_database.table import SourceTable
+from project.extract.sql_database.mirror import differences, digest
+from project.extract.sql_database.mirror.snapshot import SPARE
+from project.extract.sql_database.reading import mysql, sqlite_copy
+from project.extract.sql_database.reading.table import SourceTable
 from project.rows.reading import Session
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("databases_stay_open")]

@@ -14,7 +14,7 @@ import pytest
 from support.api import serve
 from support.databases import MYSQL, POSTGRES, Shop, needs_the_log, only
 
-from project.extract.sql_database.table import SourceTable
+from project.extract.sql_database.reading.table import SourceTable
 
 pytestmark = pytest.mark.slow
 
@@ -180,7 +180,7 @@ def test_a_publication_without_generated_columns_gets_them_and_its_tables_carry_
     shop.declare(LOG)
     with monkeypatch.context() as patch:
         none = "publish_generated_columns = none"
-        patch.setattr("project.extract.sql_database.publication.WITH_GENERATED", none)
+        patch.setattr("project.extract.sql_database.log.publication.WITH_GENERATED", none)
         shop.load()
     shop.execute("update t set u = 3 where id = 1")
     assert shop.run("select u from t order by id") == ([(3,), (2,)], 1)

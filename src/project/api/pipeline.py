@@ -16,7 +16,7 @@ from project.run.lineage.readers import knowing_readers
 
 if TYPE_CHECKING:
     from project.environment.context import Context
-    from project.extract.sql_database.verification import Verdict
+    from project.extract.sql_database.mirror.verification import Verdict
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from project.extract.declaration import Declaration
 from project.rows.state.model import State
 
 if TYPE_CHECKING:
-    from project.extract.sql_database.slot import Slot
+    from project.extract.sql_database.log.slot import Slot
 
 
 def slot_of(context: Context, name: str, stored: str | None = None) -> "Slot | None":
@@ -39,7 +39,7 @@ def unblock_source(context: Context, name: str) -> None:
     """
     with suppress(ProjectError):
         if slot := slot_of(context, name):
-            from project.extract.sql_database.publication import Publication
+            from project.extract.sql_database.log.publication import Publication
 
             Publication(slot).unblock()
 

@@ -15,14 +15,19 @@ from project.environment.patches.resources import UNSTATED
 from project.extract.declaration import Declaration, SourceType
 from project.extract.hints import with_hints
 from project.extract.origins import mapping
-from project.extract.sql_database.absences import Scope
-from project.extract.sql_database.connection import URL_PARTS, find_url, make_database, make_engine
-from project.extract.sql_database.database import Database
-from project.extract.sql_database.loader import RowLoader
-from project.extract.sql_database.mirror import Mirror
-from project.extract.sql_database.reflection import check_columns, queries_of, reflect
-from project.extract.sql_database.slot import Slots
-from project.extract.sql_database.table import ROW_BY_ROW, SourceTable
+from project.extract.sql_database.log.slot import Slots
+from project.extract.sql_database.mirror.absences import Scope
+from project.extract.sql_database.mirror.session import Mirror
+from project.extract.sql_database.reading.connection import (
+    URL_PARTS,
+    find_url,
+    make_database,
+    make_engine,
+)
+from project.extract.sql_database.reading.database import Database
+from project.extract.sql_database.reading.loader import RowLoader
+from project.extract.sql_database.reading.reflection import check_columns, queries_of, reflect
+from project.extract.sql_database.reading.table import ROW_BY_ROW, SourceTable
 from project.rows.naming import fold
 
 TABLE_HINTS = ("incremental", "write_disposition", "primary_key", "merge_key")

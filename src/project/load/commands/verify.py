@@ -8,8 +8,8 @@ from project.environment.failures import causes
 from project.errors import RunError, UsageError
 from project.extract import Built
 from project.extract.declaration import Declaration
-from project.extract.sql_database.mirror import Mirror
-from project.extract.sql_database.verification import Compared, Verdict, Verification
+from project.extract.sql_database.mirror.session import Mirror
+from project.extract.sql_database.mirror.verification import Compared, Verdict, Verification
 from project.load.loader import Loader
 from project.load.pipeline import loading, locked, opened, pipeline_source, request_for
 from project.outcome import Outcome

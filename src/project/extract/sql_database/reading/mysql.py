@@ -12,9 +12,9 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
 
 from project.backends.access.extensions import connect_with, is_installed
-from project.extract.sql_database.attached import Attached
-from project.extract.sql_database.database import Database, Page, Query
-from project.extract.sql_database.types import (
+from project.extract.sql_database.reading.attached import Attached
+from project.extract.sql_database.reading.database import Database, Page, Query
+from project.extract.sql_database.reading.types import (
     Bits,
     Day,
     Duration,

@@ -16,9 +16,9 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from project.backends.access.extensions import connect_with
-from project.extract.sql_database.database import Database, Query, own_sql
-from project.extract.sql_database.sqlite import Sqlite, driver_of, usual_forms
-from project.extract.sql_database.types import Expression
+from project.extract.sql_database.reading.database import Database, Query, own_sql
+from project.extract.sql_database.reading.sqlite import Sqlite, driver_of, usual_forms
+from project.extract.sql_database.reading.types import Expression
 from project.rows.values import Row
 from project.sql import identifier, literal
 

@@ -11,11 +11,16 @@ import pyarrow as pa
 import sqlalchemy as sa
 from dlt.extract.state import reset_resource_state, resource_state
 
-from project.extract.sql_database import pgoutput
-from project.extract.sql_database.postgres import NO_TIMEOUTS, Spelled, array_of, local_settings
-from project.extract.sql_database.publication import IDENTITY, VIRTUAL, Publication
-from project.extract.sql_database.slot import Slot
-from project.extract.sql_database.table import SourceTable
+from project.extract.sql_database.log import pgoutput
+from project.extract.sql_database.log.publication import IDENTITY, VIRTUAL, Publication
+from project.extract.sql_database.log.slot import Slot
+from project.extract.sql_database.reading.postgres import (
+    NO_TIMEOUTS,
+    Spelled,
+    array_of,
+    local_settings,
+)
+from project.extract.sql_database.reading.table import SourceTable
 from project.rows.fingerprint import fingerprint
 from project.rows.items import batches
 from project.rows.naming import fold

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 import pyarrow as pa
 
 from project.errors import RunError
-from project.extract.sql_database import digest
-from project.extract.sql_database.copies import Copy, Keys
-from project.extract.sql_database.digest import Digest, Summand
-from project.extract.sql_database.types import Expression
+from project.extract.sql_database.mirror import digest
+from project.extract.sql_database.mirror.copies import Copy, Keys
+from project.extract.sql_database.mirror.digest import Digest, Summand
+from project.extract.sql_database.reading.types import Expression
 from project.rows.batch import ColumnBatch
 from project.rows.comparison import Comparison, compare
 from project.rows.orders import Stop

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 import pyarrow.compute as pc
 
 from project.errors import UsageError
-from project.extract.sql_database.absences import Scope, absences
-from project.extract.sql_database.copies import Copy
-from project.extract.sql_database.reading import Snapshot
-from project.extract.sql_database.table import SourceTable
+from project.extract.sql_database.mirror.absences import Scope, absences
+from project.extract.sql_database.mirror.copies import Copy
+from project.extract.sql_database.mirror.snapshot import Snapshot
+from project.extract.sql_database.reading.table import SourceTable
 from project.rows.comparison import Comparison, compare
 from project.rows.reading import Reading
 from project.rows.values import Row, as_list

@@ -7,8 +7,8 @@ from functools import cached_property
 from dlt.common.schema.typing import TTableSchemaColumns
 
 from project.errors import RunError, UsageError
-from project.extract.sql_database.table import SourceTable
-from project.extract.sql_database.types import Moment
+from project.extract.sql_database.reading.table import SourceTable
+from project.extract.sql_database.reading.types import Moment
 from project.rows.columns import type_of
 from project.rows.hints import FIELDS, with_ours
 from project.rows.models import fields_of

@@ -3,7 +3,7 @@
 A row that arrives takes the place of a stored one, so it is given that row's values first.
 """
 
-from project.extract.sql_database.copies import Copy
+from project.extract.sql_database.mirror.copies import Copy
 from project.rows.comparison import compare
 
 

@@ -14,9 +14,9 @@ from dlt.common.schema.typing import TColumnSchema
 
 from project.errors import UsageError
 from project.extract.marks import MARKS_DELETED
-from project.extract.sql_database.database import Page
-from project.extract.sql_database.table import SourceTable
-from project.extract.sql_database.types import Expression
+from project.extract.sql_database.reading.database import Page
+from project.extract.sql_database.reading.table import SourceTable
+from project.extract.sql_database.reading.types import Expression
 from project.rows.batch import Batch, ColumnBatch
 from project.rows.comparison import Comparison
 from project.rows.convert import comparable

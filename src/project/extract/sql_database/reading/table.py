@@ -13,8 +13,8 @@ from dlt.extract import Incremental
 from dlt.extract.items import DataItemWithMeta
 from sqlalchemy.exc import NoReferenceError
 
-from project.extract.sql_database.database import Database, Page, own_sql, subquery
-from project.extract.sql_database.types import DECLARED, Expression
+from project.extract.sql_database.reading.database import Database, Page, own_sql, subquery
+from project.extract.sql_database.reading.types import DECLARED, Expression
 from project.rows.values import BATCH_ROWS
 
 Deletes = Literal["mark", "remove", "ignore"]

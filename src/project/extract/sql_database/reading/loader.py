@@ -10,8 +10,8 @@ from dlt.extract import Incremental
 
 from project.environment.patches.table_loader import OpenTableLoader
 from project.errors import UsageError, suggest
-from project.extract.sql_database.attached import Attached
-from project.extract.sql_database.table import SourceTable
+from project.extract.sql_database.reading.attached import Attached
+from project.extract.sql_database.reading.table import SourceTable
 from project.rows.convert import ISO_DAY, comparable
 
 # More than any two time zones are apart.

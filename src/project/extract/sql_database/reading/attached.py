@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 
 from project.duck import scratch
-from project.extract.sql_database.database import (
+from project.extract.sql_database.reading.database import (
     COMPACT_JSON,
     ROWS_A_FETCH,
     Database,
@@ -19,7 +19,7 @@ from project.extract.sql_database.database import (
     Query,
     gathered,
 )
-from project.extract.sql_database.types import DECLARED, Double, Expression, Type
+from project.extract.sql_database.reading.types import DECLARED, Double, Expression, Type
 from project.rows.ahead import ahead
 from project.sql import identifier, literal
 

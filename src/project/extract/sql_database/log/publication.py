@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 
 from sqlalchemy.exc import DBAPIError
 
-from project.extract.sql_database.slot import Run, Slot, code_of
+from project.extract.sql_database.log.slot import Run, Slot, code_of
 from project.sql import identifier
 
 REFUSALS = {"42501": "only the owner may", "25006": "a read-only role cannot"}

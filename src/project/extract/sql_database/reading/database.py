@@ -16,7 +16,7 @@ from sqlalchemy.exc import DBAPIError
 
 from project.duck import scratch
 from project.errors import RunError
-from project.extract.sql_database.types import Expression, Type
+from project.extract.sql_database.reading.types import Expression, Type
 from project.masking import mask
 from project.rows.values import Row
 

@@ -13,11 +13,11 @@ from project.backends.mysql_url import for_driver
 from project.environment.context import Context
 from project.errors import UsageError, missing_extra, suggest
 from project.extract.declaration import Declaration
-from project.extract.sql_database.attached import DuckDbFile
-from project.extract.sql_database.database import Database
-from project.extract.sql_database.mysql import MySql
-from project.extract.sql_database.postgres import Postgres, ScannedPostgres
-from project.extract.sql_database.sqlite_copy import SqliteFile
+from project.extract.sql_database.reading.attached import DuckDbFile
+from project.extract.sql_database.reading.database import Database
+from project.extract.sql_database.reading.mysql import MySql
+from project.extract.sql_database.reading.postgres import Postgres, ScannedPostgres
+from project.extract.sql_database.reading.sqlite_copy import SqliteFile
 
 URL_PARTS = ("drivername", "username", "password", "host", "port", "database", "query")
 URL_EXAMPLE = "Write it like postgresql://user:password@host/db, or sqlite:///data/shop.db."

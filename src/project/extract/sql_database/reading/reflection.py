@@ -7,8 +7,8 @@ import sqlalchemy as sa
 
 from project.errors import suggest
 from project.extract.declaration import Declaration
-from project.extract.sql_database.database import Database
-from project.extract.sql_database.types import exact_type
+from project.extract.sql_database.reading.database import Database
+from project.extract.sql_database.reading.types import exact_type
 
 COLUMN_LISTS = ("included_columns", "excluded_columns")
 ALL_COLUMNS = "all_columns"

@@ -7,10 +7,10 @@ from typing import Any, cast
 from dlt.common.schema.typing import TTableSchemaColumns
 from dlt.extract import DltResource
 
-from project.extract.sql_database.copies import Copy
-from project.extract.sql_database.drift import in_local_time, stored_columns
-from project.extract.sql_database.table import SourceTable
-from project.extract.sql_database.types import AsText, LocalMoment
+from project.extract.sql_database.mirror.copies import Copy
+from project.extract.sql_database.mirror.drift import in_local_time, stored_columns
+from project.extract.sql_database.reading.table import SourceTable
+from project.extract.sql_database.reading.types import AsText, LocalMoment
 from project.rows.limits import Limits
 from project.rows.naming import fold
 from project.rows.reading import Reading, Session

@@ -11,8 +11,8 @@ import sqlalchemy as sa
 from sqlalchemy.exc import DBAPIError
 
 from project.errors import RunError
-from project.extract.sql_database.database import Database
-from project.extract.sql_database.postgres import EXACT_TEXT, NO_TIMEOUTS, local_settings
+from project.extract.sql_database.reading.database import Database
+from project.extract.sql_database.reading.postgres import EXACT_TEXT, NO_TIMEOUTS, local_settings
 from project.rows.fingerprint import fingerprint
 from project.sql import identifier
 

@@ -13,9 +13,9 @@ from dlt.common.utils import chunks
 from sqlalchemy.dialects import postgresql
 
 from project.backends.access.extensions import connect_with
-from project.extract.sql_database.attached import Attached
-from project.extract.sql_database.database import Database, Page, Query, own_sql
-from project.extract.sql_database.types import AsText, Expression, Type, postgres_type
+from project.extract.sql_database.reading.attached import Attached
+from project.extract.sql_database.reading.database import Database, Page, Query, own_sql
+from project.extract.sql_database.reading.types import AsText, Expression, Type, postgres_type
 from project.sql import literal
 
 USUAL_DECIMAL = (38, 9)

@@ -15,9 +15,9 @@ from typing import NamedTuple, TypeAlias
 import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 
-from project.extract.sql_database.attached import Attached
-from project.extract.sql_database.table import SourceTable
-from project.extract.sql_database.types import Expression, Type
+from project.extract.sql_database.reading.attached import Attached
+from project.extract.sql_database.reading.table import SourceTable
+from project.extract.sql_database.reading.types import Expression, Type
 from project.rows.items import batches
 
 PRIME = 2**31 - 1

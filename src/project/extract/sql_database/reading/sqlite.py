@@ -11,8 +11,14 @@ from typing import cast
 import pyarrow as pa
 import sqlalchemy as sa
 
-from project.extract.sql_database.database import ROWS_A_FETCH, Database, Page, Query, gathered
-from project.extract.sql_database.types import Expression, Type, Untyped
+from project.extract.sql_database.reading.database import (
+    ROWS_A_FETCH,
+    Database,
+    Page,
+    Query,
+    gathered,
+)
+from project.extract.sql_database.reading.types import Expression, Type, Untyped
 from project.rows.convert import convert
 from project.rows.values import Row, Values, as_list, whole
 

@@ -9,16 +9,16 @@ from dlt.common.schema.typing import TColumnSchema
 from dlt.extract.state import resource_state
 
 from project.errors import ProjectError, RunError
-from project.extract.sql_database import differences
-from project.extract.sql_database.absences import Scope, absences, unread_copies
-from project.extract.sql_database.copies import Copy
-from project.extract.sql_database.digest import Digest
-from project.extract.sql_database.drift import Drift
-from project.extract.sql_database.log import LOG, Log
-from project.extract.sql_database.orphans import keep_values
-from project.extract.sql_database.reading import Snapshot
-from project.extract.sql_database.slot import Slot, Slots
-from project.extract.sql_database.table import SourceTable
+from project.extract.sql_database.log.following import LOG, Log
+from project.extract.sql_database.log.slot import Slot, Slots
+from project.extract.sql_database.mirror import differences
+from project.extract.sql_database.mirror.absences import Scope, absences, unread_copies
+from project.extract.sql_database.mirror.copies import Copy
+from project.extract.sql_database.mirror.digest import Digest
+from project.extract.sql_database.mirror.drift import Drift
+from project.extract.sql_database.mirror.orphans import keep_values
+from project.extract.sql_database.mirror.snapshot import Snapshot
+from project.extract.sql_database.reading.table import SourceTable
 from project.rows.hints import FOREIGN_KEYS, Link, with_ours
 from project.rows.naming import fold
 from project.rows.orders import Stop

@@ -1,0 +1,1 @@
+"""PostgreSQL's write-ahead log, which says which keys have changed."""

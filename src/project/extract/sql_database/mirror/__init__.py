@@ -1,0 +1,1 @@
+"""Keeps the copies of a database's tables equal to it, and verifies that."""

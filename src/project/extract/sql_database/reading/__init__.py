@@ -1,0 +1,1 @@
+"""A source database: connecting, reflecting its tables, and reading their rows exactly."""
