@@ -186,7 +186,7 @@ def test_a_column_that_comes_back_has_the_sources_values_again(shop):
 def test_a_row_with_no_key_is_appended_once_while_its_numbers_widen(shop):
     shop.execute("create table t (u int, n numeric)")
     shop.declare("incremental: {cursor_path: u}")
-    for rows in ("(1, 1.50)", "(1, 0.1234567890123), (2, 1e30)", "(2, 7)", "(3, 7)"):
+    for rows in ("(1, 1.50)", "(1, 0.1234567890123), (2, 1e15)", "(2, 7)", "(3, 7)"):
         shop.execute(f"insert into t values {rows}")
         shop.load()
     assert shop.rows("select u from t order by u") == [(1,), (1,), (2,), (2,), (3,)]

@@ -148,3 +148,14 @@ def test_a_dataset_passes_between_a_plain_dlt_script_and_us(store, strategy):
         joined = f"{table} join {table}__tags on _dlt_parent_id = {table}._dlt_id"
         assert store.sql(f"select gr_e, pricex, value from {joined} order by 1") == expected
         assert store.sql(f"select count(*) from {table}__tags") == [(4,)]
+
+
+@pytest.mark.slow
+def test_rows_may_name_their_resources_table_but_not_two_that_would_be_one(store):
+    def rows(*names):
+        return lambda: (yield from (dlt.mark.with_table_name({"a": 1}, name) for name in names))
+
+    with pytest.raises(ProjectError, match="'OrderItems' and 'order_items' would both"):
+        store.load({"shop": rows("OrderItems", "order_items")})
+    store.load({"Events": rows("events")})
+    assert store.sql("select a from events") == [(1,)]

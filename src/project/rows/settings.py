@@ -63,7 +63,7 @@ class Settings:
         self._of_resource = {r: self._find_for(r, r.name, r.table_name) for r in self.resources}
         self._models: dict[DltResource, type[BaseModel]] = {}
         self._defaults: set[DltResource] = set()
-        self._named_by_rows: set[str] = set()
+        self._named_by_rows: dict[DltResource, set[str]] = {}
         self._specs: dict[tuple[DltResource, str], TableSpec] = {}
         # As they are now: a backfill narrows them.
         self._cursors: dict[DltResource, Incremental[Any]] = {}
@@ -79,7 +79,8 @@ class Settings:
 
     def entry(self, resource: DltResource, named: str | None) -> Entry:
         """For the table that rows have `named`, or for the resource's own."""
-        self._named_by_rows.update(filter(None, [named]))
+        if named:
+            self._named_by_rows.setdefault(resource, set()).add(named)
         return self._entry(resource, named)
 
     def spec(self, resource: DltResource, table: str) -> TableSpec:
@@ -104,10 +105,16 @@ class Settings:
         self, names: Names, stored: Collection[str], left_out: Set[str] = frozenset()
     ) -> Iterator[Stop]:
         """`OrderItems` and `order_items` are two tables at their source, and would be one here."""
-        written = (r for r in self.resources if r.selected or r.name in left_out)
-        given = {str(r.table_name) for r in written if not r.has_dynamic_table_name}
+        given = set[str]()
+        for resource in (r for r in self.resources if r.selected or r.name in left_out):
+            named = self._named_by_rows.get(resource, set())
+            given |= named
+            # A resource `Events` whose rows name the table `events` means its own.
+            own = None if resource.has_dynamic_table_name else str(resource.table_name)
+            if own and spell(own) not in map(spell, named):
+                given.add(own)
         spellings: dict[str, list[str]] = {}
-        for name in sorted(given | self._named_by_rows):
+        for name in sorted(given):
             spellings.setdefault(names.table(name, stored), []).append(name)
         for table, (first, *others) in spellings.items():
             if others:
@@ -120,7 +127,9 @@ class Settings:
 
     def check_tables(self, stored: Iterable[str]) -> None:
         """Stop before a misspelt table goes without its key, its model or its hiding."""
-        known = {resource.name for resource in self._of_resource} | self._named_by_rows
+        known = {resource.name for resource in self._of_resource}.union(
+            *self._named_by_rows.values()
+        )
         known |= {name for name in stored if "__" not in name and not name.startswith("_")}
         used = set(self._find(*known)).union(*self._of_resource.values())
         # A table that is named by its rows may just have had none.
