@@ -34,6 +34,10 @@ def destination(kind, folder):
             key, name = ("credentials", "db.duckdb") if kind == "duckdb" else ("bucket_url", "lake")
             yield {"type": kind, key: str(folder / "l'été 2024" / name)}
             return
+        if kind == "sqlite":
+            (folder / "l'été 2024").mkdir(parents=True, exist_ok=True)
+            yield {"type": "sqlalchemy", "credentials": f"sqlite:///{folder}/l'été 2024/lite.db"}
+            return
         if kind == "postgres":
             yield {"type": kind, "credentials": stack.enter_context(new_database()).url}
             return

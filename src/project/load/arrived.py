@@ -8,6 +8,7 @@ from project.rows.orders import Stop
 from project.rows.plan import Listed, Operation
 from project.rows.reading import Reading
 from project.rows.rejects import Rejects
+from project.rows.removals import count_live
 from project.rows.spec import Writing
 from project.rows.state.model import State
 from project.rows.table_input import TableInput
@@ -28,7 +29,7 @@ class Arrival:
         self.has_rows = bool(self._table.sizes)
         self.key, self.cursor = layout.having("primary_key"), layout.having("incremental")
         self.nested = [table.name for table in self._table.family() if table.sizes][1:]
-        self.has_tombstones = bool(layout.having("hard_delete"))
+        self.has_tombstones = bool(layout.having("hard_delete") and self.writing.strategy)
         self.columns = list(layout.columns)
         self.filled = {name for name, column in layout.columns.items() if column.parts}
         self.declared = {name for name, column in layout.columns.items() if column.declared}
@@ -36,9 +37,13 @@ class Arrival:
     def least_rows(self) -> dict[str, int]:
         """How many rows it and each nested table get, at least."""
         root, *nested = self._table.family()
-        if (winners := root.winners) is not None:
-            return {root.name: winners.true_count} | {table.name: 0 for table in nested}
-        return {table.name: sum(table.sizes) for table in (root, *nested)}
+        if self.has_tombstones and self.has_rows:
+            rows = count_live(root)
+        elif root.winners is not None:
+            rows = root.winners.true_count
+        else:
+            return {table.name: sum(table.sizes) for table in (root, *nested)}
+        return {root.name: rows} | {table.name: 0 for table in nested}
 
     def has_stored_rejects(self) -> bool:
         return self._rejects.lists(self.name)

@@ -33,6 +33,18 @@ def count_removals(table: ArrivingTable, files: FileOrders) -> None:
         table.counts.deleted += _deleted(table, key if is_keyed else [], is_whole, files)
 
 
+def count_live(table: ArrivingTable) -> int:
+    """How many of the rows that are loaded are no tombstones of a `hard_delete` column."""
+    flags = table.layout.having("hard_delete")
+    with compare(table, flags) as rows:
+        live = rows.column(f"select number from arriving where {_is_live(rows, table, flags)}")
+    return len(live) if table.winners is None else table.winners.take(live).true_count
+
+
+def _is_live(rows: Comparison, table: ArrivingTable, flags: list[str]) -> str:
+    return " and ".join(_is_unset(rows, table, flag) for flag in flags) or "true"
+
+
 def _deleted(table: ArrivingTable, key: list[str], is_whole: bool, files: FileOrders) -> int:
     merges = table.disposition == "merge" and bool(table.sizes)
     group = table.layout.having("merge_key") if merges else []
@@ -43,7 +55,7 @@ def _deleted(table: ArrivingTable, key: list[str], is_whole: bool, files: FileOr
     with compare(table, [*key, *group, *flags, *[FILE] * bool(replaced)]) as rows:
         of_files = Listed(FILE, replaced) if replaced else None
         rows.fetch(table.target.own_rows(table.name) or (None if group or flags else of_files))
-        live = " and ".join(_is_unset(rows, table, flag) for flag in flags) or "true"
+        live = _is_live(rows, table, flags)
         scopes = ["true"] * is_whole
         scopes += [_arrives(rows, columns) for columns in (group, key if flags else []) if columns]
         if replaced:

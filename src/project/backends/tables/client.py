@@ -28,6 +28,7 @@ from project.backends.tables.journal import FileJournal
 from project.backends.tables.placement import CatalogClient, Placement
 from project.backends.tables.plain import Plain
 from project.backends.tables.table import Load, StoredTable
+from project.environment.patches.load_steps import record_schema, stored_last
 from project.errors import RunError
 from project.rows.plan import DeleteCopies, DeleteRows, LoadPlan
 
@@ -213,7 +214,7 @@ class TablesClient(CatalogClient):
             [outline(change.table.hints for change in chain) for chain in chains],
             dropped=sorted(planned.dropped_tables),
             version=version,
-            adds_version=not self.get_stored_schema_by_hash(version),
+            adds_version=not stored_last(self),
         )
         replaced = {*planned.dropped_tables, *planned.emptied_tables}
         for chain in chains:
@@ -277,5 +278,6 @@ class TablesClient(CatalogClient):
         intent = self._commit_tables(journal, load, Container()[LoadPackageStateInjectableContext])
         self.confirm_lock()
         super().update_stored_schema(self.schema.dlt_table_names(), {})
+        record_schema(self)
         super().complete_load(load_id)
         journal.finish(intent)

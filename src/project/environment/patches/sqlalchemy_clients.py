@@ -3,13 +3,15 @@
 Tests: `tests/backends/test_row_identity.py` and `test_round_trip.py`, on SQLite and MariaDB.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import sqlalchemy as sa
 from dlt.common.destination import PreparedTableSchema
 from dlt.common.destination.client import FollowupJobRequest
-from dlt.common.schema.typing import TColumnSchema
+from dlt.common.exceptions import TerminalValueError
+from dlt.common.schema.typing import TColumnSchema, TTableSchemaColumns
 from dlt.destinations.impl.sqlalchemy.load_jobs import SqlalchemyParquetInsertJob
 from dlt.destinations.impl.sqlalchemy.merge_job import SqlalchemyMergeFollowupJob
 from dlt.destinations.impl.sqlalchemy.sqlalchemy_job_client import SqlalchemyJobClient
@@ -24,6 +26,21 @@ class OpenClient(SqlalchemyJobClient):
 
     def before_merge(self, chain: Sequence[PreparedTableSchema]) -> None:
         """Once the rows of a table and its nested ones are staged."""
+
+    def get_storage_tables(
+        self, table_names: Iterable[str]
+    ) -> Iterator[tuple[str, TTableSchemaColumns]]:
+        """dlt fails on a type that it would not have chosen, which counts as text here."""
+        metadata = sa.MetaData()
+        for name in table_names:
+            table = self.sql_client.reflect_table(name, metadata)
+            yield name, {c.name: self._hints(c) for c in (() if table is None else table.columns)}
+
+    def _hints(self, column: sa.Column[Any]) -> TColumnSchema:
+        hints: TColumnSchema = {"data_type": "text"}
+        with suppress(TerminalValueError):
+            hints = self.type_mapper.from_destination_type(column.type, None, None)
+        return {"name": column.name, "nullable": bool(column.nullable), **hints}
 
     def _to_column_object(
         self, schema_column: TColumnSchema, table: PreparedTableSchema

@@ -49,7 +49,7 @@ def decide(source: SourceSpec, facts: Facts, request: Request) -> Decisions:
     clearings, start = refresh(source, ownership, start, request)
     specs = {name: _specs_of(name, source, ownership, start) for name in source.extracted}
     selected = [spec for name in source.selected for spec in specs[name]]
-    ownership.meet_all(selected, start)
+    ownership.meet_all(selected)
     losses = find_losses(selected, source, ownership, start, clearings.keys(), request)
     clearings |= lost_bookkeeping(ownership)
     clearings |= {name: loss.clearing for name, loss in losses.items()}
@@ -57,7 +57,7 @@ def decide(source: SourceSpec, facts: Facts, request: Request) -> Decisions:
         clearings[name] = without_orphans(name, clearings.get(name, Clearing()), ownership)
     cleared = {name for clearing in clearings.values() for name in clearing.cleared}
 
-    tables = Review(source, ownership, start, cleared, request).decide(specs)
+    tables = Review(source, ownership, start, clearings, request).decide(specs)
     for each in tables.values():
         if each.remedy is Remedy.REBUILD:
             clearings[each.spec.table] = dropping(

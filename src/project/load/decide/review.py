@@ -1,11 +1,12 @@
 """Holds each table's settings against those that it was loaded under."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from dlt.common.schema.utils import has_table_seen_data
 
+from project.load.decide.clearing import Clearing
 from project.load.decide.edits import Edit, Effect, Remedy, edits, remedy
 from project.load.decide.unrecorded import inferred
 from project.load.decide.writers import Ownership
@@ -14,6 +15,8 @@ from project.rows.orders import Stop
 from project.rows.spec import SourceSpec, TableSpec
 from project.rows.state.model import State
 
+# Edits after which a table has other columns, or other constraints.
+RESHAPING = (Effect.LAYOUT, Effect.HIDING, Effect.IDENTITY)
 _DONE = {
     Remedy.RETRY: "gave its rejected rows another try",
     Remedy.READ_AGAIN: "was read again",
@@ -43,18 +46,18 @@ def can_filter(spec: TableSpec, state: State) -> bool:
 
 
 class Review:
-    """`cleared`: the tables that lose their rows in this load anyway."""
+    """`clearings`: by table, what this load takes out of it anyway."""
 
     def __init__(
         self,
         source: SourceSpec,
         ownership: Ownership,
         state: State,
-        cleared: Set[str],
+        clearings: Mapping[str, Clearing],
         request: Request,
     ) -> None:
         self._source, self._ownership, self._state = source, ownership, state
-        self._cleared, self._request = cleared, request
+        self._clearings, self._request = clearings, request
         self._with_state = state.resources()
 
     def decide(self, specs: Mapping[str, list[TableSpec]]) -> dict[tuple[str, str], TableDecision]:
@@ -74,11 +77,20 @@ class Review:
                     passed_on[resource] = replace(wider[0], cause=cause)
         return decisions
 
+    def _stays(self, spec: TableSpec) -> bool:
+        """Whether the load goes into a table that is there, with rows or with none."""
+        clearing = self._clearings.get(spec.table, Clearing())
+        table = clearing.restated.get(spec.table, self._ownership.tables.get(spec.table))
+        is_selected = self._source.resources[spec.resource].is_selected
+        return bool(table and is_selected and has_table_seen_data(table))
+
     def _has_rows(self, spec: TableSpec) -> bool:
-        table = self._ownership.tables.get(spec.table)
-        is_kept = self._source.resources[spec.resource].is_selected
-        is_kept &= spec.table not in self._cleared
-        return bool(table and is_kept and has_table_seen_data(table))
+        clearing = self._clearings.get(spec.table, Clearing())
+        return self._stays(spec) and spec.table not in clearing.cleared
+
+    def _may_drop(self, spec: TableSpec) -> bool:
+        is_alone = self._filled_by.get(spec.table, set()) <= {spec.resource}
+        return is_alone and not self._ownership.others(spec.table)
 
     def _previous(self, spec: TableSpec) -> TableSpec | None:
         """A resource that has gone to another table is compared with its last one."""
@@ -92,11 +104,11 @@ class Review:
         return spec if joins_another else inferred(self._state, table, spec)
 
     def _edits(self, spec: TableSpec, previous: TableSpec | None) -> list[Edit]:
-        has_rows, found = self._has_rows(spec), []
-        if has_rows and (cause := self._ownership.unaccounted.get(spec.table)):
+        found = []
+        if self._has_rows(spec) and (cause := self._ownership.unaccounted.get(spec.table)):
             found.append(Edit("source", cause, Effect.RANGE))
         if previous:
-            stored = self._ownership.stored_table(spec.table if has_rows else None)
+            stored = self._ownership.stored_table(spec.table if self._stays(spec) else None)
             has_files = bool(self._source.resources[spec.resource].origin.files)
             return [*found, *edits(previous, spec, stored, has_files)]
         parents = self._with_state.intersection(self._source.feeds.above(spec.resource))
@@ -110,6 +122,9 @@ class Review:
     ) -> TableDecision:
         has_rows, stops = self._has_rows(spec), self._new_default(spec)
         if not has_rows:
+            reshapes = any(edit.effect in RESHAPING for edit in found)
+            if reshapes and self._stays(spec) and self._may_drop(spec):
+                return TableDecision(spec, previous, False, Remedy.REBUILD)
             # No rows are at stake, unless the resource has them in tables that its rows name.
             is_read_again = found and not any(map(self._has_rows, own))
             chosen = Remedy.READ_AGAIN if is_read_again else Remedy.NONE
@@ -159,8 +174,7 @@ class Review:
             has_files=bool(listing),
             lacks_files=bool(listing and self._state.files(spec.resource) - listing()),
         )
-        is_alone = self._filled_by.get(spec.table, set()) <= {spec.resource}
-        may_drop = is_alone and not self._ownership.others(spec.table)
+        may_drop = self._may_drop(spec)
         if found is Remedy.RETRY and not can_filter(spec, self._state):
             found = Remedy.STOP
         if found is Remedy.REBUILD and not may_drop:

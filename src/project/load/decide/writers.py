@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from typing import Self
 
 from dlt.common.schema.typing import TTableSchema
@@ -56,6 +57,7 @@ class Ownership:
         self.stops: list[Stop] = []
         self.notes: list[str] = []
         self._others: dict[str, list[Writer]] = {}
+        self._states: dict[tuple[str, str], State] = {}
 
     def continued(self) -> Self:
         """A copy to go on from, with no stops and notes."""
@@ -122,9 +124,13 @@ class Ownership:
         self._note_former_names(state)
         homes = {name: source.resources[name].home(self.tables) for name in source.selected}
         is_known = all(self.is_signed(home) for home in homes.values() if home in self.tables)
-        if not self._request.pipeline or (is_known and state.specs):
+        if not self._request.pipeline:
             return state
         by_home = {home: resource for resource, home in homes.items()}
+        if successor := self._successor(by_home.keys()):
+            return self._take_over(successor, source, homes)
+        if is_known and state.specs:
+            return state
         for tables in self.facts.schemas.values():
             for name, table in tables.items():
                 resource = by_home.get(name) or table.get("resource")
@@ -152,15 +158,15 @@ class Ownership:
             for name in self.disown_foreign(names)
         ]
 
-    def meet_all(self, specs: Iterable[TableSpec], state: State) -> None:
+    def meet_all(self, specs: Iterable[TableSpec]) -> None:
         """Refuse to share a table where one writer would remove the other's rows."""
         specs = list(specs)
         names = {spec.table for spec in specs}
         self.refuse_foreign(names | {str(t["name"]) for name in names for t in self.family(name)})
         for spec in specs:
-            self._meet(spec, is_recorded=spec.resource in state.specs)
+            self._meet(spec)
 
-    def _meet(self, spec: TableSpec, is_recorded: bool) -> None:
+    def _meet(self, spec: TableSpec) -> None:
         name, is_ours = spec.table, self.is_signed(spec.table)
         for other in list(self.others(name)):
             theirs = Writing.of(other.table)
@@ -171,7 +177,7 @@ class Ownership:
                     self._others[name] = [each for each in self._others[name] if each is not other]
             elif other.schema != self.facts.schema:
                 # What plain dlt scripts have merged across sources goes on being merged so.
-                if is_ours and not is_recorded and not self._request.refresh:
+                if is_ours and SOURCE not in self.tables[name] and not self._request.refresh:
                     self.sharing_keys.add(name)
             elif not is_ours:
                 self.unaccounted[name] = f"{other.label} loads the same source into it"
@@ -192,19 +198,46 @@ class Ownership:
         return self.facts.stored.abilities.atomic or marks.isdisjoint(columns or ())
 
     def _find(self, name: str) -> list[Writer]:
-        found, peers = [], self._request.peers
-        for schema, tables in self.facts.schemas.items():
-            is_former = schema in self.former_names.get(name, [])
-            if is_former or name not in tables or not has_table_seen_data(tables[name]):
+        found = []
+        for schema in self.facts.schemas:
+            writer = self._writer(schema, name)
+            if not writer or schema in self.former_names.get(name, []):
                 continue
-            signed = with_ours(tables[name]).get(PIPELINES)
-            signed = signed or [pipeline for pipeline in peers if peers[pipeline] == schema]
-            declared = [pipeline for pipeline in signed if peers.get(pipeline) == schema]
-            if schema == self.facts.schema and self.is_signed(name) and not declared:
+            if schema == self.facts.schema and self.is_signed(name) and not writer.is_declared:
                 continue
-            if declared or self.facts.loads_of(name, [schema]):
-                found.append(Writer(schema, tables[name], declared or signed, bool(declared)))
+            if writer.is_declared or self.facts.loads_of(name, [schema, *self._formerly(writer)]):
+                found.append(writer)
         return found
+
+    def _writer(self, schema: str, name: str) -> Writer | None:
+        table, peers = self.facts.schemas[schema].get(name), self._request.peers
+        if not (table and has_table_seen_data(table)):
+            return None
+        signed = with_ours(table).get(PIPELINES)
+        signed = signed or [pipeline for pipeline in peers if peers[pipeline] == schema]
+        declared = [pipeline for pipeline in signed if peers.get(pipeline) == schema]
+        return Writer(schema, table, declared or signed, bool(declared))
+
+    def _state_of(self, writer: Writer) -> State:
+        key = writer.schema, next(iter(writer.pipelines), self.facts.pipeline)
+        if key not in self._states:
+            self._states[key] = self.facts.state(*key)
+        return self._states[key]
+
+    def _formerly(self, writer: Writer) -> list[str]:
+        """The schemas whose rows it has taken over."""
+        return self._state_of(writer).table(str(writer.table["name"])).former_names
+
+    def _successor(self, names: Collection[str | None]) -> Writer | None:
+        """One that has taken our tables over since our last load, as before a rename is undone."""
+        for schema in takewhile(self.facts.schema.__ne__, self.facts.schemas):
+            for name in filter(names.__contains__, self.facts.schemas[schema]):
+                writer = self._writer(schema, name)
+                if not writer or writer.is_declared:
+                    continue
+                if self.facts.schema in self._formerly(writer):
+                    return writer
+        return None
 
     def _is_former_self(self, writer: Writer, fingerprint: str) -> bool:
         if writer.is_declared:
@@ -230,8 +263,8 @@ class Ownership:
         return is_alike or is_refresh
 
     def _take_over(self, writer: Writer, source: SourceSpec, homes: dict[str, str | None]) -> State:
-        facts = self.facts
-        state = facts.state(writer.schema, next(iter(writer.pipelines), facts.pipeline))
+        facts, state = self.facts, self._state_of(writer).copy()
+        has_state = bool(state.stored())
         self._note_former_names(state)
         is_renamed = writer.schema in (facts.schema, *facts.schema_names) or SOURCE in writer.table
         for name, table in facts.schemas[writer.schema].items():
@@ -247,8 +280,7 @@ class Ownership:
                 self._restate(name, signed)
             if resource not in homes:
                 continue
-            # Without a signature, only the state tells whether the source is the same.
-            if SOURCE not in table and not state.stored():
+            if not has_state:
                 self.unaccounted[name] = "it was loaded by a pipeline of another name, or a script"
             elif table.get(SOURCE) not in (None, source.resources[resource].origin.source):
                 self.unaccounted[name] = f"it was loaded from another source, by {writer.label}"

@@ -30,7 +30,7 @@ class Case:
         for spec in new:
             self.specs[spec.resource].append(spec)
         self.ownership = decisions.ownership.continued()
-        self.ownership.meet_all(new, decisions.start)
+        self.ownership.meet_all(new)
         nested = {name for table in arrived.tables for name in table.nested}
         self.ownership.refuse_foreign(nested - self.orders.stored.keys())
 

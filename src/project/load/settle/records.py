@@ -22,7 +22,7 @@ def of_table(
     record = found[name]
     record.former_names = case.ownership.former_names.get(name, [])
     record.shares_keys |= shares_keys or name in case.ownership.sharing_keys
-    record.is_empty = not table.has_rows and (record.is_empty or _holds_only_this_load(case, table))
+    record.is_empty = not least[name] and (record.is_empty or _holds_only_this_load(case, table))
     record.loads_ahead = _loads_ahead(case, part, table)
     columns = copies.columns_then_and_now(case, table)
     if columns and table.spec.resource not in part.held:
@@ -91,8 +91,6 @@ def _least_rows(case: Case, table: Arrival, operations: list[Operation]) -> dict
     """Worked out with no count of the stored rows, and never too high."""
     stored = (str(each["name"]) for each in case.ownership.family(table.name))
     arriving = dict.fromkeys(stored, 0) | table.least_rows()
-    if table.has_tombstones:
-        arriving = dict.fromkeys(arriving, 0)
     before = {name: case.arrived.state.table(name).least_rows for name in arriving}
     if _holds_only_this_load(case, table):
         return arriving
@@ -101,5 +99,6 @@ def _least_rows(case: Case, table: Arrival, operations: list[Operation]) -> dict
     removes = any(isinstance(each, DeleteRows) for each in operations)
     if removes or table.has_tombstones or table.writing.loses == "group":
         return arriving
-    # A row that takes another's place may have shorter lists.
-    return arriving | {table.name: max(before[table.name], arriving[table.name])}
+    # A row that takes another's place may have shorter lists, and one that is skipped brings none.
+    nested = before if table.writing.strategy == "insert-only" else arriving
+    return nested | {table.name: max(before[table.name], arriving[table.name])}
