@@ -49,9 +49,10 @@ class Identity:
 
     def _of_content(self, row: Row, key: str | None) -> Mark:
         """A row is the same on another line of its file, and with a field that is new and null."""
-        filled = without_nulls({field: value for field, value in row.items() if field != LINE})
+        content = {field: value for field, value in row.items() if field != LINE}
         # To merge a row again does no harm, but to miss that '1.1' has become '1.10' would.
-        return Mark(digest_of(by_value(filled) if self._merges else _untyped(filled)), row, key)
+        form = by_value(without_nulls(content)) if self._merges else _untyped(content)
+        return Mark(digest_of(form), row, key)
 
 
 def _untyped(value: Any, is_key: bool = False) -> Any:
@@ -59,6 +60,8 @@ def _untyped(value: Any, is_key: bool = False) -> Any:
 
     Of keys, '1.10' and '1.1' stay two, since the second row would never be loaded.
     """
+    if isinstance(value, int):
+        return int(value)  # A truth is 0 or 1 in some databases.
     if isinstance(value, str):
         meant = _meaning(value)
         if meant is value:
@@ -66,27 +69,27 @@ def _untyped(value: Any, is_key: bool = False) -> Any:
         untyped = _untyped(meant)
         return value if is_key and isinstance(meant, Decimal) and str(untyped) != value else untyped
     if isinstance(value, dict):
-        return {field: _untyped(item, is_key) for field, item in value.items()}
+        return {name: _untyped(item, is_key) for name, item in value.items() if item is not None}
     if isinstance(value, list):
         return [_untyped(item, is_key) for item in value]
     if isinstance(value, datetime) and value.utcoffset():
         with suppress(OverflowError):
             value = value.astimezone(UTC)
-    return int(value) if isinstance(value, bool) else by_value(value)
+    return by_value(value)
 
 
 def _meaning(text: str) -> Any:
     """The value that a text column would spell so, or else the text."""
+    if text[:1].isalpha():
+        return TRUTHS.get(text, text)
     if NUMERAL.fullmatch(text):
         return Decimal(text)
-    try:
+    with suppress(ValueError, ArithmeticError, RecursionError):
         if ISO_DAY.match(text):
             return datetime.fromisoformat(text)
         if text.startswith(("{", "[")):
-            return without_nulls(json.loads(text, parse_float=Decimal))
-    except (ValueError, ArithmeticError, RecursionError):
-        return text
-    return TRUTHS.get(text, text)
+            return json.loads(text, parse_float=Decimal)
+    return text
 
 
 def spelling(name: str, fields: Collection[str]) -> str:

@@ -71,6 +71,8 @@ def by_value(value: Any) -> Any:
         return {key: by_value(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(by_value, value))
+    if type(value) is float and abs(value) < 2**53:
+        return int(value) if value.is_integer() else value
     if isinstance(value, float | Decimal):
         number = Decimal(str(value))
         if not number.is_finite() or number.adjusted() > 100:

@@ -66,9 +66,6 @@ def build(declared: Declaration) -> DltSource:
         raise declared.missing("table")
     database = _connect(declared, given, arguments)
     follows_log = arguments.get("changes") == "log"
-    if follows_log and database.engine.dialect.name != "postgresql":
-        message = "`changes: log` is only for PostgreSQL"
-        raise declared.error(("changes",), message, "Leave it out, and give the tables a cursor.")
     shared = {key: value for key, value in arguments.items() if key in PER_TABLE}
     reflected = reflect(declared, database, arguments)
     names = {table.name for table in reflected}
@@ -124,6 +121,9 @@ def _connect(declared: Declaration, given: dict[str, Any], arguments: dict[str, 
     engine = make_engine(declared, url, arguments.get("engine_kwargs", {}))
     if adapt := arguments.get("engine_adapter_callback"):
         engine = adapt(engine)
+    if arguments.get("changes") == "log" and engine.dialect.name != "postgresql":
+        message = "`changes: log` is only for PostgreSQL"
+        raise declared.error(("changes",), message, "Leave it out, and give the tables a cursor.")
     sections = [section for key, section in given.items() if key not in PER_TABLE]
     by_row = any(isinstance(s, dict) and s.keys() & ROW_BY_ROW for s in [arguments, *sections])
     return make_database(declared, url, engine, by_row)
