@@ -43,6 +43,11 @@ BEFORE = """
     insert into marts.parts values (1), (11);
     create table marts.obsolete as select 7 as n; create table marts.moving as select 8 as n;
     create table marts.emptied as select 9 as n; create table marts.unread as select 3 as n;
+    create table marts.codes (n int primary key); insert into marts.codes values (3), (4);
+    alter table marts.unread add foreign key (n) references marts.codes;
+    create function marts.most() returns int return (select max(n) from marts.codes);
+    create type marts.size as enum ('s', 'm');
+    create function marts.least() returns marts.size return 's'::marts.size;
     create table marts.wide as select 1 as n, 2 as m;
     create view marts.glad as select n from marts.events where mood = 'glad';
     create materialized view marts.stale as select count(*) as n from marts.notes;
@@ -84,9 +89,11 @@ SCRIPTS = {
         "commit",
         "create table marts.seen as select n from bi.counted",
         "truncate marts.emptied; drop table marts.obsolete; alter table marts.moving rename to b",
+        "begin; insert into marts.model values (5); commit; insert into marts.model values (6);",
+        ("insert into marts.notes values (2, %s)", ["5%; commit; it's"]),
+        ("begin; insert into marts.model values (%s); commit; update marts.b set n = %s", [7, 1]),
         "refresh materialized view concurrently marts.fresh",
         "create table marts.counts as select n from marts.fresh",
-        "begin; insert into marts.model values (5); commit; insert into marts.model values (6);",
         "begin",
         "drop table marts.unread",
         "rollback",
@@ -127,6 +134,14 @@ SCRIPTS = {
         end loop; end $body$""",
         "drop table marts.events cascade; drop type marts.mood; create type marts.mood as (n int)",
         "drop sequence marts.keys; drop aggregate marts.total(int); drop table audit.high",
+    ],
+    "making the same again": [
+        "drop table marts.codes cascade; create table marts.codes as select 3 as n",
+        "alter table marts.codes add primary key (n)",
+        "alter table marts.unread add foreign key (n) references marts.codes",
+        "create function marts.most() returns int return (select max(n) from marts.codes)",
+        "drop type marts.size cascade; create type marts.size as enum ('s', 'l')",
+        "create function marts.least() returns marts.size return 's'::marts.size; commit",
     ],
     "other schemas": [
         'create schema "New one"; create table "New one".t as select 1 as n',
@@ -180,7 +195,7 @@ def send(url, texts, draft=None):
             stack.enter_context(around_dbt(draft.home))
         cursor = stack.enter_context(closing(psycopg2.connect(url))).cursor()
         for text in texts:
-            cursor.execute(text)
+            cursor.execute(*text) if isinstance(text, tuple) else cursor.execute(text)
         return cursor.fetchall() if cursor.description else None
 
 

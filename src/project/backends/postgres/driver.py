@@ -31,8 +31,11 @@ class DraftCursor(driver.cursor):
         if CANCEL.fullmatch(query):
             super().execute(query)
             return
-        if vars is not None:
-            query = self.mogrify(query, vars).decode(driver.encodings[connection.encoding])
+        # A seed's rows stay parameters where they can, since cutting them into tokens is slow.
+        if vars is not None and len(statements.split(query)) > 1:
+            encoding = driver.encodings[connection.encoding]
+            query, vars = self.mogrify(query, vars).decode(encoding), None
+        execute = partial(super().execute, vars=vars)
         # psycopg2 does not notice a `commit` in SQL. After one, each text commits by itself.
         is_own = False
         try:
@@ -40,9 +43,9 @@ class DraftCursor(driver.cursor):
                 if is_idle(self):
                     is_own = connection.autocommit or connection.status == driver.STATUS_BEGIN
                     session.begin("begin;" if is_own else "")
-                if vars is None:  # Not a seed's rows.
+                if vars is None:
                     session.look_ahead(sql)
-                session.run(sql, self, super().execute)
+                session.run(sql, self, execute)
                 is_own = is_own and self.statusmessage not in ("BEGIN", "START TRANSACTION")
         except Exception as error:
             if is_own and not connection.closed:

@@ -61,11 +61,12 @@ class Publishing:
         self.cursor.execute(PATIENCE)
         self._look(as_tables)
         self._add_labels()
-        for name, item in self.drafted.items():
-            if self.only is None or name in self.only or self._serves(item):
+        for item in catalog.in_order(self.drafted.values()):
+            if self.only is None or item.name in self.only or self._serves(item):
                 self._decide(item)
         if self.only is None:
             self._decide_drops()
+            self._keep_keys()
         self._apply()
 
     def _look(self, as_tables: Collection[str]) -> None:
@@ -171,9 +172,12 @@ class Publishing:
             elif item.kind == "table":
                 self.staying[name] = item.columns[: len(old.columns)]
                 return
-        elif old and item.create and item.create == old.create and item.kind != "sequence":
-            return
-        elif old and item.kind not in (*ROUTINES, "sequence", "schema"):
+        elif old and item.kind in ROUTINES:
+            if not self.going.keys().isdisjoint(old.needs):
+                self.going[name] = old
+        elif old and item.kind != "sequence":
+            if item.create and item.create == old.create:
+                return
             self.going[name] = old
         self.coming[name] = item
 
@@ -203,6 +207,12 @@ class Publishing:
             if name not in self.coming and not name.startswith(dependents.DRAFTS):
                 self.going.setdefault(name, view)
 
+    def _keep_keys(self) -> None:
+        """A key goes with the table that it points to. The build may have made the same again."""
+        for name in (self.drafted.keys() & self.real.keys()) - self.going.keys():
+            if any(key.other in self.going for key in self.drafted[name].parts_of("foreign key")):
+                self.parts.setdefault(name, self.real[name].parts)
+
     def _check_untouched(self, old: Item) -> None:
         """The rows that the build began with must still be the published ones."""
         twin = self.twins.get(old.name)
@@ -223,6 +233,9 @@ class Publishing:
                 contents.refill(cursor, table.name, str(self.shadow.name_of(table)))
         self._drop_relations()
         others = [item for item in self.going.values() if item.kind not in RELATIONS]
+        for item in others:
+            if item.kind in ROUTINES:  # It may have a type that is made anew.
+                attempt(cursor, f"drop {item.kind} if exists {item.name}")
         self._drop([item for item in others if item.name in self.coming])
         refreshed = [self.real[name] for name in self.staying if self.real[name].kind in VIEWS]
         moved: set[str] = set()
