@@ -19,16 +19,20 @@ def shop(tmp_path, monkeypatch):
     return Shop(tmp_path / "shop", lite, "append_nested")
 
 
-def break_off(shop, monkeypatch, rows, *options, at=None):
-    """A load that fails once all its tables are in, but for the table `at`."""
-    run = InsertJob.run
+def break_off(shop, monkeypatch, rows, *options, at=None, without=None):
+    """A load that fails at the table `at`, or else once all its tables are in but `without`."""
+    insert = InsertJob.run
 
     def refuse(*_):
         raise DestinationTerminalException("refused")
 
+    def run(job):
+        if job.load_table_name != without:
+            (refuse if job.load_table_name == at else insert)(job)
+
     with monkeypatch.context() as patch:
         patch.setattr(SqlalchemyJobClient, "complete_load", refuse)
-        patch.setattr(InsertJob, "run", lambda job: None if job.load_table_name == at else run(job))
+        patch.setattr(InsertJob, "run", run)
         shop.fail(rows, *options)
 
 
@@ -39,11 +43,19 @@ def stored(shop):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("way", ["dropped", "lost", "kept"])
-@pytest.mark.parametrize("at", ["append_nesteds", "append_nesteds__tags", "_dlt_pipeline_state"])
-def test_a_half_loaded_package_doubles_nothing(shop, monkeypatch, way, at):
+@pytest.mark.parametrize(
+    ("where", "left"),
+    [
+        ({"at": "append_nesteds"}, ([1], 2)),
+        ({"at": "append_nesteds__tags"}, ([1, 2], 2)),
+        ({"without": "_dlt_pipeline_state"}, ([1, 2], 4)),
+    ],
+    ids=["parents", "nested", "state"],
+)
+def test_a_half_loaded_package_doubles_nothing(shop, monkeypatch, way, where, left):
     shop.load(batch(1))
-    break_off(shop, monkeypatch, batch(1, 2), at=at)
-    assert stored(shop) != ([1], 2)
+    break_off(shop, monkeypatch, batch(1, 2), **where)
+    assert stored(shop) == left
     if way == "dropped":
         shop.ok("pipeline", "shop", "drop-pending-packages", "--yes")
         assert stored(shop) == ([1], 2)
@@ -86,6 +98,18 @@ def test_a_kill_between_an_insert_and_dlts_note_of_it_doubles_nothing(shop, monk
     assert "finished load" in shop.cli("pipeline", "shop", "run").stdout
     assert shop.ids(table) == [1, 2]
     assert shop.rows("raw", f"select count(*) from {table}__tags") == [(4,)]
+
+
+@pytest.mark.slow
+def test_nested_rows_go_that_a_release_loaded_before_their_parents(shop, monkeypatch):
+    shop.load(batch(1))
+    break_off(shop, monkeypatch, batch(1, 2), without="append_nesteds")
+    shop.execute("drop table raw._dlt_loading")
+    shutil.rmtree(shop.root / "_data/dev/pipelines")
+    assert stored(shop) == ([1], 4)
+
+    shop.load(batch(1, 2))
+    assert stored(shop) == ([1, 2], 4)
 
 
 @pytest.mark.slow
@@ -135,6 +159,61 @@ def test_a_load_that_another_machine_undoes_while_it_runs_does_not_end(shop, mon
         assert "has undone this load" in shop.fail(batch(1, 2)).stderr
     shop.load(batch(1, 2))
     assert stored(shop) == ([1, 2], 4)
+
+
+@pytest.mark.slow
+def test_a_load_that_went_on_after_its_undo_takes_its_rows_back_and_is_not_retried(
+    shop, monkeypatch
+):
+    shop.load(batch(1))
+    text = (shop.root / "dlt.yml").read_text(encoding="utf-8")
+    retries = "run_config: {retry_policy: {type: fixed, min: 0}, retry_pipeline_steps: [load]}"
+    shop.write("dlt.yml", text.replace("dataset_name: raw", f"dataset_name: raw, {retries}"))
+    announce, undone = SqlJournal.announce, []
+
+    def overtaken(journal, intent, tables):
+        announce(journal, intent, tables)
+        if not undone:
+            undone.append(journal.settle())
+
+    with monkeypatch.context() as patch:
+        patch.setattr(SqlJournal, "announce", overtaken)
+        assert "has undone this load" in shop.fail(batch(1, 2)).stderr
+    assert stored(shop) == ([1], 2)
+
+
+@pytest.mark.slow
+def test_a_load_that_ends_as_another_machine_comes_to_undo_it_stays_whole(shop, monkeypatch):
+    shop.load(batch(1))
+    with monkeypatch.context() as patch:
+        patch.setattr(SqlJournal, "finish", lambda journal, intent: None)
+        shop.load(batch(1, 2))
+    with monkeypatch.context() as patch:
+        patch.setattr(SqlJournal, "has_ended", lambda *_: False)  # A moment before the end.
+        shop.load([])
+    assert stored(shop) == ([1, 2], 4)
+
+
+@pytest.mark.slow
+def test_an_undo_that_began_before_the_end_of_a_load_is_carried_through(shop, monkeypatch):
+    shop.load(batch(1))
+    end = SqlJournal.end
+
+    def overtaken(journal, intent, record):
+        def late():
+            with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+                patch.setattr(SqlJournal, "_forget", lambda *_: 1 / 0)
+                journal.settle()
+            record()
+
+        end(journal, intent, late)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(SqlJournal, "end", overtaken)
+        assert "has undone this load" in shop.fail(batch(1, 2)).stderr
+    shop.load([])
+    assert stored(shop) == ([1, 2], 4)
+    assert shop.rows("raw", "select count(*) - count(distinct load_id) from _dlt_loads") == [(0,)]
 
 
 @pytest.mark.slow

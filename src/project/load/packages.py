@@ -151,7 +151,7 @@ class Packages:
             raise failure from None
 
     def _undo_pending(self) -> None:
-        if self.folder.begun():
+        if self.committer.has_begun():
             self.recover()
 
     def _is_current(self) -> bool:

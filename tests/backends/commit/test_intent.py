@@ -3,7 +3,8 @@
 import json
 import os
 import shutil
-from contextlib import contextmanager
+import sqlite3
+from contextlib import closing, contextmanager
 from itertools import count
 from unittest.mock import patch
 
@@ -19,7 +20,10 @@ from support.clients import open_store
 from project.backends import context_of
 from project.backends.commit.file_by_file import FileByFile
 from project.backends.commit.journal import SqlJournal
+from project.backends.commit.undo_log import UndoLog
+from project.backends.sqlalchemy.client import Client, InsertJob
 from project.backends.tables.client import WholeFiles
+from project.backends.tables.journal import FileJournal
 from project.load.packages import Packages
 from project.load.pipeline import opened
 from project.manifest import load_manifest
@@ -119,7 +123,7 @@ def dying(kind, point):
 def abandon(store, *options, **batch):
     """A load that has changed every table, and has not stored its cursors."""
     with (
-        patch.object(SqlJournal, "confirm", side_effect=Dead("dead")),
+        patch.object(SqlJournal, "end", side_effect=Dead("dead")),
         patch("dlt.destinations.impl.filesystem.filesystem.FilesystemClient.complete_load") as end,
     ):
         end.side_effect = Dead("dead")
@@ -262,6 +266,139 @@ def test_what_another_pipeline_has_written_since_stays(kind, strategy, tmp_path)
         assert_has("users", [(1, "x"), (2, "x"), (3, "a"), (4, "x"), (5, "t")])
 
 
+def execute(store, statement):
+    with closing(sqlite3.connect(store.place / "db__raw.sqlite")) as connection, connection:
+        return connection.execute(statement).fetchall()
+
+
+def copies(store):
+    return execute(store, "select name from sqlite_master where name like '%dlt_undo%'")
+
+
+def test_an_undo_takes_its_own_nested_rows_and_no_others(tmp_path, monkeypatch):
+    """The orphan stands for a row whose parent another writer has yet to send."""
+    monkeypatch.setenv("LOAD__WORKERS", "4")
+    insert = InsertJob.run
+
+    def refuse_parents(job):
+        if job.load_table_name == "events":
+            raise Dead("dead")
+        insert(job)
+
+    with open_store("sqlite", tmp_path, {"events": TABLES["events"]}) as store:
+        store.load(events=[row(1, "a")])
+        columns = "tag, _dlt_parent_id, _dlt_list_idx, _dlt_id"
+        execute(store, f"insert into events__tags ({columns}) values ('theirs', 'p', 0, 'c')")
+        with patch.object(InsertJob, "run", refuse_parents):
+            assert store.run(events=[row(2, "a")]).exit_code == 1
+
+        store.load(events=[])
+
+        assert sorted(each["tag"] for each in store.read("events__tags")) == ["1a", "2a", "theirs"]
+
+
+def test_a_failed_refresh_gives_back_a_column_that_a_person_added(tmp_path):
+    with open_store("sqlite", tmp_path, {"users": MERGE}) as store:
+        store.load(users=[row(1, "a")])
+        execute(store, "alter table users add column remark text")
+        execute(store, "update users set remark = 'kept'")
+        before = snapshot(store, ["users", "users__tags"])
+        migrate = Client.update_stored_schema
+
+        def refuse(client, only_tables=None, *arguments, **options):
+            if "users" in only_tables:
+                raise Dead("dead")
+            return migrate(client, only_tables, *arguments, **options)
+
+        with patch.object(Client, "update_stored_schema", refuse):
+            assert store.run("--full-refresh", users=[row(2, "b")]).exit_code == 1
+        assert not execute(store, "select 1 from sqlite_master where name = 'users'")
+
+        store.ok("pipeline", "shop", "drop-pending-packages", "--yes")
+
+        assert snapshot(store, ["users", "users__tags"]) == before
+        assert copies(store) == []
+
+
+def test_no_copy_outlives_a_load_that_died_while_it_made_them(tmp_path):
+    with open_store("sqlite", tmp_path, TABLES) as store:
+        store.load(**offer(_1="a"))
+        before, save = snapshot(store), UndoLog.save_table
+
+        def die(log, table, *arguments):
+            if table == "users":
+                raise Dead("dead")
+            save(log, table, *arguments)
+
+        with patch.object(UndoLog, "save_table", die):
+            assert store.run("--full-refresh", **offer(_2="b")).exit_code == 1
+        assert copies(store)
+        lose_machine(store)
+
+        recover(store)
+
+        assert (copies(store), snapshot(store)) == ([], before)
+
+
+def test_no_file_that_a_refresh_put_aside_outlives_it(tmp_path):
+    with open_store("filesystem", tmp_path, {"users": MERGE}) as store:
+        store.load(users=[{"id": 1, "v": "private"}])
+        clear = FileJournal._clear_folder
+
+        def die(journal):
+            if journal.fs.exists(journal.folder):
+                raise Dead("dead")
+            clear(journal)
+
+        with patch.object(FileJournal, "_clear_folder", die):
+            assert store.run("--full-refresh", users=[{"id": 1, "v": "***"}]).exit_code == 1
+        assert list(store.place.rglob("_dlt_loading/*/*"))
+
+        recover(store)
+
+        assert not list(store.place.rglob("_dlt_loading/*/*"))
+        assert values(store, "users") == [(1, "***")]
+
+
+def test_a_merge_with_a_scope_copies_only_that(tmp_path):
+    database = dlt.destinations.duckdb(str(tmp_path / "db.duckdb"))
+    pipeline = dlt.pipeline("shop", tmp_path, destination=database, dataset_name="raw")
+    committer = FileByFile(pipeline)
+    scoped = {"disposition": "merge", "destination_scope": "v = 'new'"}
+
+    def load(*rows):
+        flat = [{"id": each["id"], "v": each["v"]} for each in rows]
+        tables = {"flat": flat, "nested": list(rows)}
+        pipeline.extract(
+            [dlt.resource(r, name=n, write_disposition=scoped) for n, r in tables.items()]
+        )
+        pipeline.normalize()
+        committer.apply()
+
+    def stored(names):
+        with pipeline.sql_client() as sql:
+            return [sorted(sql.execute_sql(f"from {name}")) for name in names]
+
+    load(row(1, "old"), row(2, "old"), row(3, "new"))
+    before = stored(names := ["flat", "nested", "nested__tags"])
+    with patch.object(SqlJournal, "end", side_effect=Dead()), pytest.raises(PipelineStepFailed):
+        load(row(4, "new"))
+    [tables] = stored(["(show tables)"])
+    assert [len(rows) for rows in stored(n for (n,) in tables if "undo" in n)] == [1, 1, 1]
+
+    committer.recover()
+    assert stored(names) == before
+
+
+def test_a_bare_run_knows_a_version_by_its_values(tmp_path):
+    with open_store("sqlite", tmp_path) as store:
+        pipeline = store.api().pipeline("shop")
+        for rows in ([{"id": 1, "v": 0.5}, {"id": 2, "v": 5}], [{"id": 2, "v": 5.0}]):
+            pipeline.run(rows, table_name="plans", **TABLES["plans"])
+
+        assert values(store, "plans") == [(1, 0.5), (2, 5)]
+
+
 def test_what_another_program_did_to_a_delta_table_stays(tmp_path):
     with open_store("delta", tmp_path, {"users": MERGE}) as store:
         from deltalake import write_deltalake
@@ -330,7 +467,7 @@ def test_files_of_inserts_and_merge_statements_as_the_warehouses_take_them(tmp_p
     committer.apply()
     before = stored()
     extract(offer(_1="b", _3="b"))
-    with patch.object(SqlJournal, "confirm", side_effect=Dead()), pytest.raises(PipelineStepFailed):
+    with patch.object(SqlJournal, "end", side_effect=Dead()), pytest.raises(PipelineStepFailed):
         committer.apply()
     loaded = stored()
     assert all(loaded[name] != before[name] for name in NAMES)

@@ -10,6 +10,7 @@ from project.backends.commit.client import AtomicClient
 from project.backends.commit.deletes import MANY_VALUES
 from project.backends.commit.intent import Journal
 from project.backends.commit.stored import Lock, SqlRows
+from project.environment.patches.working_folder import WorkingFolder
 from project.rows.stored import Abilities, StoredRows
 
 
@@ -40,6 +41,10 @@ class Committer:
         if journal := self.journal():
             with self.lock():
                 journal.settle()
+
+    def has_begun(self) -> bool:
+        """Whether a pending package may have changed the destination. It is not asked."""
+        return bool(WorkingFolder(self.pipeline.working_dir).begun())
 
     def unfinished_load(self) -> str:
         intent = (journal := self.journal()) and journal.read()

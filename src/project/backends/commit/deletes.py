@@ -20,12 +20,20 @@ FEW_VALUES, MANY_VALUES = 200, 20_000
 def delete_rows(
     client: SqlJobClientBase, chain: Chain, doomed: DeleteRows, most: int = FEW_VALUES
 ) -> None:
+    for condition, values in doomed_rows(client, chain, doomed, most):
+        delete(client, chain, condition, values)
+
+
+def doomed_rows(
+    client: SqlJobClientBase, chain: Chain, doomed: DeleteRows, most: int = FEW_VALUES
+) -> Iterator[tuple[str, Sequence[str]]]:
+    """Conditions for `rows_picked`, each with its parameters."""
     if not chain or doomed.column not in chain[0]["columns"]:
         return
-    loads = _own_loads(client, chain[0], doomed.owners(client.schema.name))
-    for values in chunks(doomed.values, most):
-        picked = f"{{row}}{escaped(client, doomed.column)} IN ({marks(values)})"
-        _delete_of_loads(client, chain, loads, picked, values)
+    if loads := _own_loads(client, chain[0], doomed.owners(client.schema.name)):
+        for values in chunks(doomed.values, most):
+            picked = f"{{row}}{escaped(client, doomed.column)} IN ({marks(values)})"
+            yield f"{_of_loads(client, loads)} AND {picked}", values
 
 
 def delete_copies(client: SqlJobClientBase, chain: Chain, copies: DeleteCopies) -> None:
@@ -39,7 +47,8 @@ def delete_copies(client: SqlJobClientBase, chain: Chain, copies: DeleteCopies) 
     )
     owners = copies.owners(client.schema.name)
     loads = _own_loads(client, root, owners) if copies.loads is None else copies.loads
-    _delete_of_loads(client, chain, loads, f"{row} IN ({staged})")
+    if loads:
+        delete(client, chain, f"{_of_loads(client, loads)} AND {row} IN ({staged})")
 
 
 def has_ended(client: SqlJobClientBase, load_id: str) -> bool:
@@ -53,7 +62,7 @@ def unstage_stored(client: SqlJobClientBase, chain: Chain) -> None:
     row_id = hinted(sql, chain[0], "row_key")
     stored = f"SELECT {row_id} FROM {sql.make_qualified_table_name(name_of(chain[0]))}"
     with sql.with_staging_dataset():
-        _delete(client, chain, f"{{row}}{row_id} IN ({stored})")
+        delete(client, chain, f"{{row}}{row_id} IN ({stored})")
 
 
 def escaped(client: SqlJobClientBase, name: str) -> str:
@@ -73,20 +82,12 @@ def _own_loads(client: SqlJobClientBase, root: PreparedTableSchema, owners: list
     return [row[0] for row in found or ()]
 
 
-def _delete_of_loads(
-    client: SqlJobClientBase,
-    chain: Chain,
-    loads: list[str],
-    condition: str,
-    values: Sequence[str] = (),
-) -> None:
-    if loads:
-        listed = ", ".join(map(literal, loads))  # dlt makes them of digits and a point.
-        of_loads = f"{{row}}{escaped(client, '_dlt_load_id')} IN ({listed})"
-        _delete(client, chain, f"{of_loads} AND {condition}", values)
+def _of_loads(client: SqlJobClientBase, loads: list[str]) -> str:
+    listed = ", ".join(map(literal, loads))  # dlt makes them of digits and a point.
+    return f"{{row}}{escaped(client, '_dlt_load_id')} IN ({listed})"
 
 
-def _delete(
+def delete(
     client: SqlJobClientBase, chain: Chain, condition: str, values: Sequence[str] = ()
 ) -> None:
     for table, where in rows_picked(client, chain, condition):

@@ -1,6 +1,6 @@
 """dlt's own commit to a SQL destination, a file at a time, after an intent and a plan's deletes."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import cast
 
 import dlt
@@ -8,23 +8,26 @@ from dlt.common.configuration.container import Container
 from dlt.common.destination import PreparedTableSchema
 from dlt.common.schema.utils import get_nested_tables, get_root_table, has_table_seen_data
 from dlt.common.storages.load_package import LoadPackageStateInjectableContext
-from dlt.common.utils import chunks
 from dlt.destinations.job_client_impl import SqlJobClientBase
 
 from project.backends.commit import older
 from project.backends.commit.chain import Chain, name_of
 from project.backends.commit.committer import Committer
-from project.backends.commit.deletes import FEW_VALUES, delete_rows, escaped, marks
+from project.backends.commit.deletes import delete, doomed_rows
 from project.backends.commit.intent import Intent, outline
-from project.backends.commit.journal import SqlJournal
+from project.backends.commit.journal import SqlJournal, Undone
 from project.backends.commit.merges import is_known_by_content
 from project.backends.commit.stored import SqlRows
 from project.backends.commit.undo_log import UndoLog
 from project.backends.commit.versions import take_stored_ids
+from project.environment.failures import causes
 from project.environment.patches.load_steps import LoadSteps, watching_loads
 from project.environment.patches.working_folder import WorkingFolder
 from project.rows.plan import DeleteRows, LoadPlan
 from project.rows.stored import Abilities, StoredRows
+
+# In the state of a package whose load has noted an intent.
+NOTED = "noted"
 
 
 class FileByFile(Committer):
@@ -45,13 +48,36 @@ class FileByFile(Committer):
         if not self.abilities.can_delete:
             return
         super().recover()
-        folder = WorkingFolder(self.pipeline.working_dir)
-        for load_id in folder.begun():
-            journal = self.journal(schema := self.pipeline.get_load_package_info(load_id).schema)
+        for journal, load_id in self._begun():
+            self._start_over(journal, load_id)
+
+    def has_begun(self) -> bool:
+        """dlt drops tables and changes columns before it counts a package as begun."""
+        waiting = self.pipeline.list_normalized_load_packages()
+        return super().has_begun() or any(map(self._was_noted, waiting))
+
+    def _was_noted(self, load_id: str) -> bool:
+        return NOTED in self.pipeline.get_load_package_state(load_id)
+
+    def _begun(self) -> Iterator[tuple[SqlJournal, str]]:
+        """The packages whose loads have begun and not ended."""
+        for load_id in WorkingFolder(self.pipeline.working_dir).begun():
+            journal = self.journal(self.pipeline.get_load_package_info(load_id).schema)
             if not journal.has_ended(load_id):
-                # It may have no note, or have gone on after another machine undid it.
-                journal.undo(Intent(load_id, schema.name, list(older.appended(schema))))
-                folder.rewind(load_id)
+                yield journal, load_id
+
+    def _start_over(self, journal: SqlJournal, load_id: str) -> None:
+        """The load may have had no note, or have gone on after another machine undid it."""
+        appended = Intent(load_id, journal.schema.name, list(older.appended(journal.schema)))
+        journal.take_back(appended, with_orphans=not self._was_noted(load_id))
+        WorkingFolder(self.pipeline.working_dir).rewind(load_id)
+
+    def _stop_if_undone(self) -> None:
+        """The run that undid the load reads its rows anew, and this machine may never come back."""
+        for journal, load_id in self._begun():
+            if self._was_noted(load_id) and not journal.is_open(load_id):
+                self._start_over(journal, load_id)
+                raise Undone(journal.pipeline)
 
     def apply(self) -> list[str]:
         client = self.pipeline.destination_client()
@@ -61,14 +87,20 @@ class FileByFile(Committer):
             self.pipeline.destination.config_params["replace_strategy"] = "insert-from-staging"
         if not self.abilities.can_delete:
             return super().apply()
+        self._stop_if_undone()
         self.recover()
-        with watching_loads(self.pipeline.destination, _NotedLoad(self)):
-            return super().apply()
+        try:
+            with watching_loads(self.pipeline.destination, _NotedLoad(self)):
+                return super().apply()
+        except Exception as error:
+            if any(isinstance(cause, Undone) for cause in causes(error)):
+                self._stop_if_undone()
+            raise
 
 
 class _NotedLoad(LoadSteps):
     def __init__(self, committer: FileByFile) -> None:
-        self.committer, self.pipeline = committer, committer.pipeline.pipeline_name
+        self.committer = committer
         self.intent: Intent | None = None
 
     def before_changes(self, schema: dlt.Schema, with_files: Iterable[str]) -> None:
@@ -99,31 +131,30 @@ class _NotedLoad(LoadSteps):
             version=schema.stored_version_hash,
         )
         self.committer.journal(schema).announce(intent, tables_of([*written_by("merge"), *shrunk]))
+        cast(dict[str, object], package.state)[NOTED] = True
+        package.commit()
         for doomed in deletes:
-            chain = [table for table in chains[doomed.table] if intent.before.get(name_of(table))]
-            if chain and doomed.column in intent.before[doomed.table]:
+            if doomed.column in (intent.before.get(doomed.table) or ()):
+                chain = [each for each in chains[doomed.table] if intent.before.get(name_of(each))]
                 with client:
-                    log = UndoLog(client, self.pipeline, intent)
-                    column = escaped(client, doomed.column)
-                    for values in chunks(doomed.values, FEW_VALUES):
-                        log.save(chain, f"{{row}}{column} IN ({marks(values)})", values)
-                    delete_rows(client, chain, doomed)
+                    for condition, values in doomed_rows(client, chain, doomed):
+                        UndoLog(client, intent).save(chain, condition, values)
+                        delete(client, chain, condition, values)
 
     def before_merge(self, schema: dlt.Schema, chain: Sequence[PreparedTableSchema]) -> None:
         assert self.intent
+        self.committer.journal(schema).confirm(self.intent)
         with self.committer.client(schema) as client:
-            if is_known_by_content(chain[0]):
+            # Our SQLAlchemy client has done that, since it does so for a bare `pipeline.run` too.
+            if is_known_by_content(chain[0]) and client.config.destination_type != "sqlalchemy":
                 take_stored_ids(client, list(chain))
-            UndoLog(client, self.pipeline, self.intent).save_merged(list(chain))
+            UndoLog(client, self.intent).save_merged(list(chain))
 
     def around_end(self, schema: dlt.Schema, end: Callable[[], None]) -> None:
         """With no intent, the load had ended already when its run died."""
         intent, self.intent = self.intent, None
         if intent:
-            journal = self.committer.journal(schema)
-            journal.confirm(intent)
-            end()
-            journal.finish(intent)
+            self.committer.journal(schema).end(intent, end)
 
 
 def _chain(client: SqlJobClientBase, root: str) -> Chain:

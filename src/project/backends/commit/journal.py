@@ -9,7 +9,8 @@ from zlib import compress, decompress
 
 import dlt
 from dlt.common.destination.client import WithStagingDataset
-from dlt.common.schema.typing import TSchemaTables, TTableSchemaColumns
+from dlt.common.exceptions import TerminalException
+from dlt.common.schema.typing import TSchemaTables, TTableSchema, TTableSchemaColumns
 from dlt.common.schema.utils import new_table
 from dlt.destinations.exceptions import DatabaseUndefinedRelation
 from dlt.destinations.job_client_impl import SqlJobClientBase
@@ -30,8 +31,22 @@ COLUMNS: TTableSchemaColumns = {
 }
 # An intent is stored in pieces of this length, since Redshift's text holds little more.
 PIECE = 60_000
-# Two rows with no content: an undo has begun, and the pipeline has ended a load with a note.
-VOID, HAS_NOTED = -1, -2
+# Rows with no content: an undo has begun; the pipeline has ended a load with a note; the copies
+# are not made yet, so nothing has changed.
+VOID, HAS_NOTED, UNREADY = -1, -2, -3
+TYPE_HINTS = ("data_type", "precision", "scale", "timezone", "unique", "x-row-version")
+
+Tables = dict[str, TTableSchemaColumns]
+
+
+class Undone(RunError, TerminalException):
+    """Not to be tried again: the other run reads the same rows."""
+
+    def __init__(self, pipeline: str) -> None:
+        super().__init__(
+            f"another run of pipeline '{pipeline}' has undone this load while it ran",
+            "Run a pipeline on one machine at a time.",
+        )
 
 
 class SqlJournal(Journal):
@@ -43,20 +58,22 @@ class SqlJournal(Journal):
 
     def read(self) -> Intent | None:
         with self._client() as client:
-            pieces = self._pieces(client).get(self.pipeline, {})
+            pieces = self._own(client)
             if (intent := _intent(pieces)) or HAS_NOTED in pieces:
                 return intent
             return older.traced_intent(client, self.pipeline)
 
     def has_ended(self, load_id: str) -> bool:
-        with self._client() as client, suppress(DatabaseUndefinedRelation):
-            return has_ended(client, load_id)
-        return False
+        """An undo that has begun outweighs an end that came after it."""
+        with self._client() as client:
+            pieces = self._own(client)
+            return _is_recorded(client, load_id) and not (
+                VOID in pieces and _is_of(pieces, load_id)
+            )
 
     def has_broken_refresh(self, schema: dlt.Schema) -> bool:
         with self._client_for(schema) as client:
-            has_noted = HAS_NOTED in self._pieces(client).get(self.pipeline, {})
-            return not has_noted and older.has_broken_refresh(client)
+            return HAS_NOTED not in self._own(client) and older.has_broken_refresh(client)
 
     def announce(self, intent: Intent, losing_rows: Iterable[str]) -> None:
         """Makes a copy for each table that may lose rows, and fills those that lose them all."""
@@ -65,79 +82,126 @@ class SqlJournal(Journal):
         copied = [*([versions] if intent.dropped else []), *losing_rows, *intent.replaced]
         with self._client() as client:
             client.initialize_storage()
-            names = dict.fromkeys([TABLE, *copied, *intent.tables])
-            stored = dict(client.get_storage_tables(names))
+            stored = dict(client.get_storage_tables({TABLE, *copied, *intent.tables}))
             intent.before = {name: None for name in intent.tables if not stored[name]}
             last = client.get_stored_schema(intent.schema) if copied else None
-        known: TSchemaTables = json.loads(last.schema)["tables"] if last else {}
-        wanted = {} if stored[TABLE] else {TABLE: self._columns(COLUMNS, {})}
-        for name in filter(stored.get, dict.fromkeys(copied)):
-            columns = self._columns(stored[name], known.get(name, {}).get("columns", {}))
-            wanted[copy_name(self.pipeline, name)], intent.before[name] = columns, list(columns)
-        with self._client() as client:
-            self._drop_copies(client, intent)  # Of a run that died before its note.
-            create_tables(client, [new_table(n, columns=[*c.values()]) for n, c in wanted.items()])
-            log = UndoLog(client, self.pipeline, intent)
+            known: TSchemaTables = json.loads(last.schema)["tables"] if last else {}
+            copies = {}
+            for name in filter(stored.get, dict.fromkeys(copied)):
+                columns = self._columns(name, stored[name], known)
+                copies[copy_name(intent.load_id, name)], intent.before[name] = columns, [*columns]
+            _create(client, {} if stored[TABLE] else {TABLE: self._columns(TABLE, COLUMNS, {})})
+            # The note comes first, so that no copy is left of which nothing tells.
+            text = b64encode(compress(intent.dumps().encode())).decode()
+            pieces = {at: text[at : at + PIECE] for at in range(0, len(text), PIECE)}
+            self._insert(client, pieces | ({UNREADY: ""} if copies else {}))
+            if not copies:
+                return
+            _create(client, copies)
+            log = UndoLog(client, intent)
             log.save_table(versions, _of_schema(client), [intent.schema])
             for name in intent.replaced:
                 log.save_table(name)
-            text = b64encode(compress(intent.dumps().encode())).decode()
-            self._insert(client, {at: text[at : at + PIECE] for at in range(0, len(text), PIECE)})
+            self._delete(client, f"= {UNREADY}")
+            if not _is_open(self._own(client), intent.load_id):
+                _drop_copies(client, intent)
+                raise Undone(self.pipeline)
 
-    def confirm(self, intent: Intent) -> None:
+    def is_open(self, load_id: str) -> bool:
         """Nothing keeps another machine from taking a load for abandoned while it runs."""
         with self._client() as client:
-            pieces = self._pieces(client).get(self.pipeline, {})
-        if VOID in pieces or _intent(pieces) != intent:
-            raise RunError(
-                f"another run of pipeline '{self.pipeline}' has undone this load while it ran",
-                "Run a pipeline on one machine at a time.",
-            )
+            return _is_open(self._own(client), load_id)
+
+    def confirm(self, intent: Intent) -> None:
+        if not self.is_open(intent.load_id):
+            raise Undone(self.pipeline)
+
+    def end(self, intent: Intent, record: Callable[[], None]) -> None:
+        """`record` adds the load to `_dlt_loads`."""
+        self.confirm(intent)
+        record()
+        self.confirm(intent)
+        self.finish(intent)
 
     def finish(self, intent: Intent) -> None:
         with self._client() as client:
-            if HAS_NOTED not in self._pieces(client).get(self.pipeline, {}):
+            if HAS_NOTED not in self._own(client):
                 self._insert(client, {HAS_NOTED: ""})
             self._forget(client, intent)
 
     def undo(self, intent: Intent) -> None:
+        """A load that still runs adds its end and then looks for VOID. This does the reverse, so
+        at least one of the two sees the other."""
         with self._client() as client:
-            notes = self._pieces(client)
-            if is_noted := _intent(notes.pop(self.pipeline, {})) == intent:
+            pieces = self._own(client)
+            is_noted = _is_of(pieces, intent.load_id)
+            is_void = is_noted and VOID in pieces
+            if is_noted and not is_void:
                 self._insert(client, {VOID: ""})
-            others = filter(None, map(_intent, notes.values()))
-            in_use = {name for other in others for name in other.tables}
-            copies = {copy_name(self.pipeline, name): name for name in _copied(intent)}
-            saved = {copies[name] for name in _stored(client, copies)}
-            log = UndoLog(client, self.pipeline, intent)
-            if self.schema.version_table_name in saved:
-                self._undo_drops(client, log, intent)
-            stored = _stored(client, {*intent.tables, *intent.replaced})
-            with client.sql_client.begin_transaction():
-                for name in filter((saved & stored).__contains__, intent.replaced):
-                    log.refill(name)
-            for whole in intent.chains:
-                if chain := _present(whole, stored):
-                    with client.sql_client.begin_transaction():
-                        _undo_rows(log, chain, saved, name_of(chain[0]) in in_use)
-            if is_noted:
-                self._drop_unrecorded(client, intent, stored - in_use)
+            has_ended = not is_void and _is_recorded(client, intent.load_id)
+            if is_noted and not has_ended:
+                if UNREADY not in self._own(client):
+                    self._restore(client, intent)
                 self._forget(client, intent)
+        if is_noted and has_ended:
+            self.finish(intent)
+        elif not is_noted and not has_ended:
+            self.take_back(intent, with_orphans=True)
 
-    def _undo_drops(self, client: SqlJobClientBase, log: UndoLog, intent: Intent) -> None:
-        """Brings back the schema's versions, and the dropped tables as those describe them."""
+    def take_back(self, intent: Intent, with_orphans: bool) -> None:
+        """Delete the appended rows of a load that has no note. If it never had one, its nested
+        rows may have arrived before their parents, and they do not name their load."""
+        with self._client() as client:
+            log, stored = UndoLog(client, intent), _stored(client, intent.tables)
+            for whole in intent.chains:
+                if whole[0]["write_disposition"] == "append" and (chain := _present(whole, stored)):
+                    log.delete_written(chain)
+                    if with_orphans:
+                        log.delete_orphans(chain)
+
+    def _restore(self, client: SqlJobClientBase, intent: Intent) -> None:
+        log, sql = UndoLog(client, intent), client.sql_client
+        copies = {copy_name(intent.load_id, name): name for name in _copied(intent)}
+        saved = {copies[name]: columns for name, columns in _stored(client, copies).items()}
+        if self.schema.version_table_name in saved:
+            self._undo_drops(client, log, saved)
+        stored = _stored(client, {*intent.tables, *intent.replaced})
+        with sql.begin_transaction():
+            for name in filter((saved.keys() & stored).__contains__, intent.replaced):
+                log.refill(name)
+        for whole in intent.chains:
+            if chain := _present(whole, stored):
+                with sql.begin_transaction():
+                    _undo_rows(log, chain, name_of(chain[0]) in saved)
+        if _is_recorded(client, intent.load_id):
+            loads = sql.make_qualified_table_name(self.schema.loads_table_name)
+            where = f"{escaped(client, 'load_id')} = %s"
+            sql.execute_sql(f"DELETE FROM {loads} WHERE {where}", intent.load_id)
+        notes = (pieces for name, pieces in self._pieces(client).items() if name != self.pipeline)
+        in_use = {name for other in filter(None, map(_intent, notes)) for name in other.tables}
+        self._drop_unrecorded(client, intent, stored.keys() - in_use)
+
+    def _undo_drops(self, client: SqlJobClientBase, log: UndoLog, saved: Tables) -> None:
+        """Brings back the schema's versions, and the dropped tables as those describe them, with
+        the columns that others had added."""
+        intent = log.intent
         log.refill(self.schema.version_table_name, _of_schema(client), [intent.schema])
         if not (last := client.get_stored_schema(intent.schema)):
             return
         earlier = dlt.Schema.from_dict(json.loads(last.schema))
+        tables = []
+        for name in filter(saved.get, intent.dropped):
+            table = earlier.tables.get(name) or new_table(name)
+            found = self._columns(name, saved[name], earlier.tables)
+            known = earlier.get_table_columns(name) if name in earlier.tables else {}
+            tables.append({**table, "columns": {n: known.get(n, c) for n, c in found.items()}})
         with self._client_for(earlier) as remade:
             with cast(WithStagingDataset, remade).with_staging_dataset():
                 if remade.is_storage_initialized():
                     with suppress(DatabaseUndefinedRelation):
                         remade.drop_tables(*intent.dropped)
             remade.drop_tables(*intent.dropped, delete_schema=False)
-            if names := [n for n in intent.dropped if intent.before.get(n) and n in earlier.tables]:
-                remade.update_stored_schema(names, force=True)
+            create_tables(remade, cast(list[TTableSchema], tables))
 
     def _drop_unrecorded(self, client: SqlJobClientBase, intent: Intent, free: set[str]) -> None:
         """Tables that the load made stay, empty, only if the stored schema tells of them."""
@@ -154,31 +218,38 @@ class SqlJournal(Journal):
                     client.drop_tables(name, delete_schema=False)
 
     def _forget(self, client: SqlJobClientBase, intent: Intent) -> None:
-        self._drop_copies(client, intent)
-        sql = client.sql_client
-        sql.execute_sql(
-            f"DELETE FROM {sql.make_qualified_table_name(TABLE)}"
-            f" WHERE {escaped(client, 'pipeline_name')} = %s"
-            f" AND {escaped(client, 'piece')} <> {HAS_NOTED}",
+        _drop_copies(client, intent)
+        self._delete(client, f"<> {HAS_NOTED}")
+
+    def _delete(self, client: SqlJobClientBase, which_pieces: str) -> None:
+        pipeline, piece, _ = map(client.sql_client.escape_column_name, COLUMNS)
+        client.sql_client.execute_sql(
+            f"DELETE FROM {_table(client)} WHERE {pipeline} = %s AND {piece} {which_pieces}",
             self.pipeline,
         )
 
-    def _drop_copies(self, client: SqlJobClientBase, intent: Intent) -> None:
-        """In their order, so that an undo which is repeated takes none without those below it."""
-        if copies := [copy_name(self.pipeline, name) for name in _copied(intent)]:
-            client.drop_tables(*copies, delete_schema=False)
-
     def _columns(
-        self, stored: TTableSchemaColumns, known: TTableSchemaColumns
+        self, table: str, stored: TTableSchemaColumns, known: TSchemaTables
     ) -> TTableSchemaColumns:
-        """dlt's hints are more exact than what it reads back from a database."""
-        spelled = {name.lower(): name for name in known}
-        columns: TTableSchemaColumns = {}
+        """For a copy, which has no constraints. dlt's hints are more exact than what it reads back
+        from a database, and Snowflake gives names in upper case."""
+        earlier, coming = (t.get(table, {}).get("columns", {}) for t in (known, self.schema.tables))
+        spelled = {name.lower(): name for name in (*coming, *earlier)}
+        columns = {}
         for found, reflected in stored.items():
             name = spelled.get(found.lower(), found)
-            hints = known[name] if "data_type" in known.get(name, {}) else reflected
-            columns[name] = {**hints, "name": name, "nullable": not hints.get("primary_key")}
-        return columns
+            hints = earlier[name] if "data_type" in earlier.get(name, {}) else reflected
+            columns[name] = {
+                **{hint: value for hint, value in hints.items() if hint in TYPE_HINTS},
+                "name": name,
+                "nullable": True,
+                # On MySQL, a key has a collation of its own.
+                "merge_key": bool(hints.get("primary_key") or hints.get("merge_key")),
+            }
+        return cast(TTableSchemaColumns, columns)
+
+    def _own(self, client: SqlJobClientBase) -> dict[int, str]:
+        return self._pieces(client).get(self.pipeline, {})
 
     def _pieces(self, client: SqlJobClientBase) -> dict[str, dict[int, str]]:
         """Those of every pipeline."""
@@ -200,16 +271,37 @@ class SqlJournal(Journal):
         return self._client_for(self.schema)
 
 
-def _undo_rows(log: UndoLog, chain: Chain, saved: set[str], is_in_use: bool) -> None:
-    """`is_in_use`: another pipeline's load may be on its way, with orphans of its own."""
+def _undo_rows(log: UndoLog, chain: Chain, is_saved: bool) -> None:
     intent, root = log.intent, name_of(chain[0])
     is_made = root in intent.before and intent.before[root] is None
-    if root in saved or is_made or chain[0]["write_disposition"] == "append":
+    if is_saved or is_made or chain[0]["write_disposition"] == "append":
         log.delete_written(chain)
-        if not is_in_use:
-            log.delete_orphans(chain)
-    if root in saved and root not in intent.replaced:
+    if is_saved and root not in intent.replaced:
         log.put_back(chain)
+
+
+def _is_recorded(client: SqlJobClientBase, load_id: str) -> bool:
+    with suppress(DatabaseUndefinedRelation):
+        return has_ended(client, load_id)
+    return False
+
+
+def _is_of(pieces: dict[int, str], load_id: str) -> bool:
+    return bool((intent := _intent(pieces)) and intent.load_id == load_id)
+
+
+def _is_open(pieces: dict[int, str], load_id: str) -> bool:
+    return _is_of(pieces, load_id) and VOID not in pieces
+
+
+def _create(client: SqlJobClientBase, tables: Tables) -> None:
+    create_tables(client, [new_table(name, columns=[*c.values()]) for name, c in tables.items()])
+
+
+def _drop_copies(client: SqlJobClientBase, intent: Intent) -> None:
+    """In their order, so that an undo which is repeated takes none without those below it."""
+    if copies := [copy_name(intent.load_id, name) for name in _copied(intent)]:
+        client.drop_tables(*copies, delete_schema=False)
 
 
 def _intent(pieces: dict[int, str]) -> Intent | None:
@@ -221,18 +313,20 @@ def _copied(intent: Intent) -> list[str]:
     return [name for name, columns in intent.before.items() if columns]
 
 
-def _stored(client: SqlJobClientBase, names: Iterable[str]) -> set[str]:
-    return {name for name, columns in client.get_storage_tables(names) if columns}
+def _stored(client: SqlJobClientBase, names: Iterable[str]) -> Tables:
+    return {name: columns for name, columns in client.get_storage_tables(names) if columns}
 
 
-def _present(chain: Chain, stored: set[str]) -> Chain:
-    """The tables of a chain that are stored, with all that lie above them."""
-    found: dict[str, bool] = {}
+def _present(chain: Chain, stored: Tables) -> Chain:
+    """The tables of a chain that are stored, with all that lie above them, and only with the
+    columns that they have: a load may have died before it added the others."""
+    found: dict[str, object] = {}
     for table in chain:
-        found[name_of(table)] = name_of(table) in stored and found.get(
-            str(table.get("parent")), True
-        )
-    return [table for table in chain if found[name_of(table)]]
+        if name_of(table) in stored and (table is chain[0] or table.get("parent") in found):
+            names = {name.lower() for name in stored[name_of(table)]}
+            columns = {n: c for n, c in table["columns"].items() if n.lower() in names}
+            found[name_of(table)] = {**table, "columns": columns}
+    return cast(Chain, [*found.values()])
 
 
 def _of_schema(client: SqlJobClientBase) -> str:

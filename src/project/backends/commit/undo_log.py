@@ -9,24 +9,24 @@ from hashlib import sha256
 
 from dlt.common.destination import PreparedTableSchema
 from dlt.destinations.job_client_impl import SqlJobClientBase
+from dlt.destinations.sql_jobs import SqlMergeFollowupJob
 
 from project.backends.commit.chain import Chain, having, hinted, name_of
-from project.backends.commit.deletes import escaped, rows_picked
+from project.backends.commit.deletes import delete, escaped, rows_picked
 from project.backends.commit.intent import Intent
 from project.backends.commit.merges import is_current
 from project.sql import literal
 
 
-def copy_name(pipeline: str, table: str) -> str:
-    return f"_dlt_undo_{sha256(f'{pipeline}.{table}'.encode()).hexdigest()[:16]}"
+def copy_name(load_id: str, table: str) -> str:
+    return f"_dlt_undo_{sha256(f'{load_id}.{table}'.encode()).hexdigest()[:16]}"
 
 
 class UndoLog:
     """Works on an open client. The intent's `before` has the columns of each copy."""
 
-    def __init__(self, client: SqlJobClientBase, pipeline: str, intent: Intent) -> None:
-        self.client, self.sql = client, client.sql_client
-        self.pipeline, self.intent = pipeline, intent
+    def __init__(self, client: SqlJobClientBase, intent: Intent) -> None:
+        self.client, self.sql, self.intent = client, client.sql_client, intent
         self.load_id = escaped(client, "_dlt_load_id")
 
     def save_table(self, table: str, where: str = "1 = 1", values: Sequence[str] = ()) -> None:
@@ -44,7 +44,8 @@ class UndoLog:
             is_new = f"{{row}}{row_id} NOT IN (SELECT {row_id} FROM ({saved}) saved)"
             condition = f"({condition}) AND ({{row}}{row_id} IS NULL OR {is_new})"
         for table, where in rows_picked(self.client, chain, condition):
-            self.save_table(name_of(table), where, values)
+            if name_of(table) not in self.intent.replaced:  # Those are saved whole.
+                self.save_table(name_of(table), where, values)
 
     def save_merged(self, chain: Chain) -> None:
         """Once the arriving rows are staged. It may save more rows than the merge will change."""
@@ -52,7 +53,12 @@ class UndoLog:
         live, staged = self.sql.get_qualified_table_names(name_of(root))
         key, scope = (self._like(root, hint, staged) for hint in ("primary_key", "merge_key"))
         strategy = root.get("x-merge-strategy")
-        if "x-merge-destination-scope" in root or (strategy == "cdc" and not scope):
+        if stated := SqlMergeFollowupJob.get_merge_conditions(root, self.sql)[1]:
+            scope = f"({stated})"
+            if len(chain) > 1:  # A join would make its columns ambiguous.
+                row_id = hinted(self.sql, root, "row_key")
+                scope = f"{{row}}{row_id} IN (SELECT {row_id} FROM {live} WHERE {scope})"
+        if strategy == "cdc" and not scope:
             self.save(chain, "1 = 1")
         elif strategy == "scd2":
             # The versions of a row share an id and nested rows, so they are saved together.
@@ -73,11 +79,9 @@ class UndoLog:
     def delete_written(self, chain: Chain) -> None:
         if self.client.schema.naming.normalize_path("_dlt_load_id") in chain[0]["columns"]:
             written = f"{{row}}{self.load_id} = {literal(self.intent.load_id)}"
-            for table, where in rows_picked(self.client, chain, written):
-                self.sql.execute_sql(f"DELETE FROM {self._live(name_of(table))} WHERE {where}")
+            delete(self.client, chain, written)
 
     def delete_orphans(self, chain: Chain, only_saved: bool = False) -> None:
-        """Nested rows do not name their load, and may have arrived before their parents."""
         tables = {name_of(table): table for table in chain}
         for table in chain[1:]:
             name, parent = name_of(table), tables[str(table["parent"])]
@@ -151,4 +155,4 @@ class UndoLog:
         return self.sql.make_qualified_table_name(table)
 
     def _copy(self, table: str) -> str:
-        return self._live(copy_name(self.pipeline, table))
+        return self._live(copy_name(self.intent.load_id, table))

@@ -11,7 +11,8 @@ from dlt.common.destination.client import LoadJob
 from dlt.common.storages.load_package import load_package_state
 from dlt.common.storages.load_storage import ParsedLoadJobFileName
 
-from project.backends.commit.merges import declare_unique
+from project.backends.commit.merges import declare_unique, is_known_by_content
+from project.backends.commit.versions import take_stored_ids
 from project.environment.patches.sqlalchemy_clients import OpenClient, OpenInsertJob
 from project.rows.limits import Limits, as_number
 from project.rows.plan import LoadPlan
@@ -32,6 +33,9 @@ class Client(OpenClient):
         # MySQL would look for repeated keys by their first 1,024 bytes.
         if LoadPlan.of(load_package_state()["state"]).keys_are_unique:
             declare_unique(chain[0])
+        if is_known_by_content(chain[0]):
+            with self:
+                take_stored_ids(self, list(chain))
 
 
 class InsertJob(OpenInsertJob):

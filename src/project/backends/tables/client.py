@@ -274,7 +274,6 @@ class TablesClient(CatalogClient):
         journal.settle()  # A retry or a bare `pipeline.run` has had no recovery.
         if load_id in self.finished_loads():
             return
-        journal.clear_folder()
         intent = self._commit_tables(journal, load, Container()[LoadPackageStateInjectableContext])
         self.confirm_lock()
         super().update_stored_schema(self.schema.dlt_table_names(), {})

@@ -26,6 +26,10 @@ class FileJournal(Journal):
         self.folder = Load(pipeline, "").folder(client)
         self._note, self._has_noted = f"{self.folder}.json", f"{self.folder}.noted"
 
+    def settle(self) -> None:
+        super().settle()
+        self._clear_folder()  # A run may have died between the note's removal and this.
+
     def read(self) -> Intent | None:
         self.fs.invalidate_cache()
         if not self.fs.exists(self._note):
@@ -71,9 +75,9 @@ class FileJournal(Journal):
         """The note goes first: half of the files that were put aside would undo too little."""
         self.client.confirm_lock()
         self.fs.rm_file(self._note)
-        self.clear_folder()
+        self._clear_folder()
 
-    def clear_folder(self) -> None:
+    def _clear_folder(self) -> None:
         with suppress(FileNotFoundError):
             self.fs.rm(self.folder, recursive=True)
 

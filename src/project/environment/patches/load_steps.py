@@ -1,4 +1,4 @@
-"""Moments in dlt's load of a package for which it has no hooks.
+"""Moments in dlt's load of a package for which it has no hooks, and the order of its files.
 
 Test: `tests/backends/commit/test_intent.py`.
 """
@@ -9,13 +9,18 @@ from functools import partial
 from typing import Any, Protocol
 
 from dlt.common.destination import AnyDestination, PreparedTableSchema
-from dlt.common.destination.client import StorageSchemaInfo
+from dlt.common.destination.client import LoadJob, StorageSchemaInfo
 from dlt.common.destination.exceptions import DestinationUndefinedEntity
 from dlt.common.schema import Schema
+from dlt.common.schema.utils import get_nested_tables, get_write_disposition
+from dlt.common.storages.load_storage import ParsedLoadJobFileName
 from dlt.destinations.impl.filesystem.filesystem import FilesystemClient
 from dlt.destinations.job_client_impl import SqlJobClientBase
+from dlt.load import Load
 
 from project.environment.patches.sql_clients import assume_stored_schema
+
+_DLTS_START = Load.start_new_jobs
 
 
 class LoadSteps(Protocol):
@@ -63,9 +68,11 @@ def watching_loads(destination: AnyDestination, steps: LoadSteps) -> Iterator[No
         return made
 
     vars(destination)["client"] = client
+    Load.start_new_jobs = _start_parents_first  # type: ignore[method-assign, assignment]
     try:
         yield
     finally:
+        Load.start_new_jobs = _DLTS_START  # type: ignore[method-assign]
         del vars(destination)["client"]
         if "client" in own:
             vars(destination)["client"] = own["client"]
@@ -84,6 +91,29 @@ def record_schema(client: FilesystemClient) -> None:
     """dlt stores no version twice, so a schema that goes back to one would not be the newest."""
     if not (client.config.as_staging_destination or stored_last(client)):
         client._update_schema_in_storage(client.schema)
+
+
+def _start_parents_first(
+    loader: Load, load_id: str, schema: Schema, running: Sequence[LoadJob]
+) -> Sequence[LoadJob]:
+    """A nested row does not name its load, so an undo finds it only by its parent.
+
+    A merge takes its rows from staging tables, and their order there does not matter.
+    """
+    storage = loader.load_storage
+    waiting = {f: ParsedLoadJobFileName.parse(f).table_name for f in storage.list_new_jobs(load_id)}
+    busy = {*waiting.values(), *(job.job_file_info().table_name for job in running)}
+    held = {
+        table["name"]
+        for name in busy & schema.tables.keys()
+        if get_write_disposition(schema.tables, name) != "merge"
+        for table in get_nested_tables(schema.tables, name)[1:]
+    }
+    vars(storage)["list_new_jobs"] = lambda _: [f for f in waiting if waiting[f] not in held]
+    try:
+        return _DLTS_START(loader, load_id, schema, running)
+    finally:
+        del vars(storage)["list_new_jobs"]
 
 
 def record_load(client: FilesystemClient, load_id: str) -> None:
