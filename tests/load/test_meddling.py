@@ -140,3 +140,12 @@ def test_the_lists_of_a_row_that_insert_only_skips_are_not_missed(tmp_path):
     life.run(rows(1))
     life.run(rows(1, tags=["a"]))
     assert life.run(rows(2))["notes"] == [] and life.values() == [1, 2]
+
+
+def test_an_emptied_nested_table_is_noticed_after_a_merge_with_no_lists(tmp_path):
+    life = on_duckdb(tmp_path, incremental=CURSOR, primary_key="id")
+    life.run(rows(1, tags=["a"]))
+    life.run(rows(1, tags=["a"]) + rows(2))
+    hand_for(life).empty("t__tags")
+    life.run()
+    assert life.values("value", "t__tags") == ["a"] and life.run()["load_ids"] == []

@@ -101,3 +101,19 @@ def test_a_table_that_the_other_writer_has_made_again_gets_its_columns_back(tmp_
         hand_for(life).drop("t")
         life.run(pipeline="eu"), life.run(pipeline="us")
         assert life.rows("raw", "select id, state from t order by id") == [(1, None), (2, "TX")]
+
+
+@pytest.mark.parametrize("kind", ["duckdb", "delta", "sqlite"])
+def test_a_refresh_of_a_shared_table_takes_on_another_key(tmp_path, kind):
+    with backends.destination(kind, tmp_path) as destination:
+        life = regions(tmp_path, destination, incremental={"cursor_path": "u"})
+        life.offer(rows(1, tags=["a"]), "eu")
+        life.offer(rows(11, n=11, tags=["b"]), "us")
+        life.run(pipeline="eu"), life.run(pipeline="us")
+        for key in ("id", "n"):
+            life.sources["eu"]["tables"] = {"t": life.table | {"primary_key": key}}
+            life.run(None, "--full-refresh")
+        life.offer(rows(2, tags=["c"]), "eu")
+        life.offer(rows(12, n=12, tags=["d"]), "us")
+        life.run(pipeline="eu"), life.run(pipeline="us")
+        assert life.values() == [2, 11, 12] and life.values("value", "t__tags") == list("bcd")

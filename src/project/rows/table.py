@@ -201,7 +201,7 @@ class ArrivingTable:
             return True
         for_merge = self.root.strategy not in (None, "scd2")
         wanted = bool(self.target.nesting.get("root_key_propagation", for_merge))
-        if wanted and self.layout.is_stored:
+        if wanted and self.layout.is_stored and self.root.name not in self.target.cleared:
             raise RunError(
                 f"table '{self.root.name}' was not loaded for merging, so its rows in "
                 f"'{self.name}' cannot be matched to it",

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from dlt.common.schema.typing import TTableSchema
 from dlt.common.schema.utils import has_table_seen_data
 
+from project.load.decide.unrecorded import without_writing
 from project.load.decide.writers import Ownership
 from project.load.request import Request, refusal
 from project.rows.orders import Stop
@@ -73,10 +74,11 @@ def _refreshing(name: str, ownership: Ownership, request: Request) -> Clearing:
         return dropping(family)
     # A table that has gone is only made again if it leaves the schema.
     missing = dropping([table for each in gone for table in ownership.family(each)])
-    missing = replace(missing, cleared=set(_made(family)))
+    staying = [each for each in _made(family) if each not in missing.restated]
+    restated = {name: without_writing(family[0]), **missing.restated}
+    missing = replace(missing, cleared=set(_made(family)), restated=restated)
     if not others:
-        emptied = [EmptyTable(each) for each in _made(family) if each not in missing.restated]
-        return replace(missing, operations=[*missing.operations, *emptied])
+        return replace(missing, operations=[*missing.operations, *map(EmptyTable, staying)])
     if not ownership.is_signed(name):
         return Clearing()
     if any(other.schema == facts.schema for other in others) or not facts.stored.can_delete(name):

@@ -138,7 +138,12 @@ def _loss_of(
         return Loss(
             f"has lost the rows of '{lacking[0]}'", clearing, {n: least[n] for n in lacking}
         )
-    return Loss(emptied, Clearing(), {root: least[root]}) if record.is_incomplete else None
+    if record.is_incomplete:
+        return Loss(emptied, Clearing(), {root: least[root]})
+    # A merge may have taken a nested table's last rows, and so may a person.
+    is_unexplained = any(name in empty and not state.table(name).is_empty for name in nested)
+    is_merged = tables[root].get("write_disposition") == "merge"
+    return Loss("", Clearing()) if is_merged and is_unexplained else None
 
 
 def _with_nested(tables: dict[str, TTableSchema], names: list[str]) -> list[str]:

@@ -22,13 +22,17 @@ def of_table(
     record = found[name]
     record.former_names = case.ownership.former_names.get(name, [])
     record.shares_keys |= shares_keys or name in case.ownership.sharing_keys
-    record.is_empty = not least[name] and (record.is_empty or _holds_only_this_load(case, table))
+    loss, decision = case.decisions.losses.get(name), case.decision(table.spec)
+    for each, its in found.items():
+        was_empty = its.is_empty or _holds_only_this_load(case, table)
+        # A nested table that gets no rows when all are read again is not missed a second time.
+        stays_empty = (was_empty and each not in table.nested) or (bool(loss) and each != name)
+        its.is_empty = stays_empty and not its.least_rows
     record.loads_ahead = _loads_ahead(case, part, table)
     columns = copies.columns_then_and_now(case, table)
     if columns and table.spec.resource not in part.held:
         then, now = columns
         record.columns_at_cursor = sorted(now if case.is_database(table) else now | then)
-    loss, decision = case.decisions.losses.get(name), case.decision(table.spec)
     # After an edit, the settings on record see to that. A new table has none.
     is_new = decision and decision.remedy is not Remedy.NONE and not decision.previous
     is_wanted = bool(is_new or (loss and loss.is_read_again))
