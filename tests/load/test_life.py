@@ -1,40 +1,35 @@
-"""A project's life, at random: the source changes, dlt.yml is edited, and all kinds of run follow.
+"""A project's life, at random, through the command line and on real back ends.
 
-After each run the table equals the oracle, or the run stopped and the table is as it was.
-LIVES=200 tries more of them, and other ones.
+The source changes, dlt.yml is edited, runs are limited and killed, and a person meddles. After each
+run the tables are right, or it stopped, they are as they were, and its advice leads to right ones.
+STEPS=3000 takes more steps, on new seeds. SEED=n with `-k` repeats one life.
 """
 
 import json
-import os
+import random
+import shutil
+import signal
 import sqlite3
-import tempfile
+import sys
 from collections import Counter
-from contextlib import closing, suppress
-from itertools import count
-from pathlib import Path
+from contextlib import closing, nullcontext
+from copy import deepcopy
+from math import ceil
 
 import pytest
 import yaml
-from hypothesis import HealthCheck, Phase, settings
-from hypothesis import strategies as st
-from hypothesis.stateful import (
-    RuleBasedStateMachine,
-    initialize,
-    precondition,
-    rule,
-    run_state_machine_as_test,
-)
+from support import api, backends, kills, oracle
+from support.hands import hand_for
+from support.oracle import FIRST_SEED, telling, versions
+from support.programs import IS_CI
 from support.projects import Folder
 
-from project.errors import ProjectError
-
-pytestmark = pytest.mark.usefixtures("databases_stay_open")
-
-LIVES = int(os.environ.get("LIVES", "0"))
-PAIRS = [("ducklake", "files"), ("duckdb", "sql")]
-if LIVES:
-    PAIRS += [("duckdb", "files"), ("ducklake", "sql")]
-SEEN = Counter()
+BACK_ENDS = ["duckdb", "ducklake", "postgres", "delta", "sqlite"]
+KINDS = ["files", "sql_database", "rest_api"]
+# For each pair of a back end and a kind of source.
+STEPS = ceil((oracle.STEPS or (300 if IS_CI else 60)) / (len(BACK_ENDS) * len(KINDS)))
+STEPS_A_LIFE = 10
+TABLES = ["t", "t__tags", "_rejected"]
 MODELS = """
     from pydantic import BaseModel, Field
 
@@ -45,220 +40,379 @@ MODELS = """
         amount: int = Field(ge=0)
 """
 LEAST = {None: -99, "models.Lax": -5, "models.Strict": 0}
-OPTIONS = {
-    "write_disposition": [None, "append", "replace", "merge", "scd2", "cdc"],
-    "primary_key": [None, "id"],
-    "merge_key": [None, None, "shop"],
-    "incremental": [None, "seen", "seen", "id"],
-    "validate": list(LEAST),
-    "source": ["app", "renamed"],
-    "pipeline": ["shop", "store"],
+WRITINGS = {
+    "default": {},
+    "append": {"write_disposition": "append"},
+    "keyed append": {"write_disposition": "append", "primary_key": "id"},
+    "merge": {"primary_key": "id"},
+    "groups": {"write_disposition": "merge", "merge_key": "shop"},
+    "replace": {"write_disposition": "replace"},
+    "scd2": {"write_disposition": {"disposition": "merge", "strategy": "scd2"}},
+    "cdc": {"write_disposition": {"disposition": "merge", "strategy": "cdc"}, "primary_key": "id"},
 }
-edits = st.sampled_from([(key, value) for key, values in OPTIONS.items() for value in values])
-changes = st.lists(
-    st.tuples(
-        st.sampled_from(["insert", "insert", "update", "update", "delete", "column", "move"]),
-        st.integers(0, 20),
-        st.sampled_from([1, 2, 3, 4, -1, -9]),
-    ),
-    max_size=3,
-)
+SNAPSHOTS = ("replace", "scd2", "cdc")
+CHOICES = {
+    "cursor": ["seen", "seen", None, "id"],
+    "lag": [None, 3],
+    "validate": list(LEAST),
+    "pipeline": ["", "2"],
+    "source": ["", "2"],
+}
 
 
-class Oracle:
-    """What table `t` must hold, and what it may hold besides. A row is (id, seen, amount)."""
+class Writer(oracle.Writer):
+    def __init__(self, name, chance, first_id, kind, writings):
+        self.kind, self.columns, self.places = kind, [], ["", "", ""]
+        # Whether an accepted change has left rows that today's settings would not have stored.
+        self.has_accepted = False
+        self.ever_invalid = set()
+        super().__init__(name, chance, first_id, CHOICES | {"writing": writings})
 
-    def __init__(self, kind, options):
-        self.kind, self.options = kind, options
+    def change(self, what):
+        if what == "column":
+            self.columns.append(f"extra{len(self.columns)}")
+        elif what == "move":
+            number = self.chance.randrange(3)
+            self.places[number] = "" if self.places[number] else "archive/"
+        else:
+            super().change(what)
+            for row in self.rows.values():
+                row.setdefault("amount", self.chance.choice([1, 2, 3, 4, 5, -1, -9]))
+                self.ever_invalid.update([row["id"]] if row["amount"] < 0 else [])
 
     @property
-    def disposition(self):
-        stated, cursor = self.options["write_disposition"], self.options["incremental"]
-        if stated or self.options["primary_key"]:
-            return stated or "merge"
-        return "append" if self.kind == "files" else "merge" if cursor else "replace"
+    def writing(self):
+        stated, cursor = self.settings["writing"], self.settings["cursor"]
+        if stated == "default" and self.kind == "sql_database":
+            return "merge" if cursor else "replace"
+        return "append" if stated in ("default", "keyed append") else stated
 
-    def first_load(self, source):
-        least = LEAST[self.options["validate"]]
-        return {(id_, r["seen"], r["amount"]) for id_, r in source.items() if r["amount"] >= least}
+    @property
+    def goes_by_file(self):
+        return self.kind == "files" and not self.settings["cursor"]
 
-    def check(self, source, before, after, is_fresh):
-        """`is_fresh`: the run started the table anew."""
-        first, cursor = self.first_load(source), self.options["incremental"]
-        by_file = self.kind == "files" and not cursor
-        is_exact = self.disposition == "replace" or by_file
-        is_exact |= self.disposition in ("scd2", "cdc") and not self.options["merge_key"]
-        if is_fresh or is_exact:
-            assert after == Counter(first)
-            return
-        if self.disposition == "append" and not cursor and not by_file:
-            # Every run adds all rows, and they take the place of a limited run's.
-            assert set(after) == set(before) | first
-            return
-        # History: a version that was stored, of a row that has since changed or gone.
-        assert set(after) - first <= set(before)
-        assert not after - (before | Counter(first)), "a row is doubled"
-        # A cursor on the id does not see an update.
-        seen = {row[0] for row in after} if cursor == "id" else set()
-        assert {row for row in first if row[0] not in seen or row in before} <= set(after)
-        if self.disposition == "append" and not by_file:
-            assert set(before) <= set(after), "history is lost"
+    def given(self):
+        return [row | dict.fromkeys(self.columns, 7) for row in self.rows.values()]
 
+    def first_load(self):
+        least = LEAST[self.settings["validate"]]
+        return versions(row for row in self.rows.values() if row["amount"] >= least)
 
-class Life(RuleBasedStateMachine):
-    destination = kind = None
-
-    def __init__(self):
-        super().__init__()
-        self.scratch = tempfile.TemporaryDirectory()
-        self.folder = Folder(Path(self.scratch.name), "", {"sources/models.py": MODELS})
-        self.options = {key: values[0] for key, values in OPTIONS.items()}
-        self.oracle = Oracle(self.kind, self.options)
-        self.source, self.clock, self.ids = {}, count(1), count(1)
-        self.columns, self.places = ["shop", "seen", "amount"], ["", "", ""]
-        self.stored = Counter()
-
-    def teardown(self):
-        self.scratch.cleanup()
-
-    @initialize(first=st.lists(edits, max_size=4))
-    def start(self, first):
-        self.options.update(first)
-        self.change([("insert", 0, 1)] * 6)
-        self.run([], None)
-
-    @rule(changed=changes, edit=st.none() | edits)
-    def run(self, changed, edit):
-        self.options.update([edit] if edit else [])
-        self.change(changed)
-        before = self.stored
-        if self.load():
-            self.oracle.check(self.source, before, self.stored, not before)
-            self.check_rejects()
+    def declare(self, folder, server):
+        """Writes the source's rows, and returns its entry in dlt.yml."""
+        cursor, lag, model = map(self.settings.get, ("cursor", "lag", "validate"))
+        table = WRITINGS[self.settings["writing"]] | {"max_rejected": "100%"}
+        table |= {"validate": model} if model else {}
+        cursor = cursor and {"cursor_path": cursor} | ({"lag": lag} if lag else {})
+        if self.kind == "rest_api":
+            server.routes[self.name] = self._answer
+            endpoint = {"path": self.name, "paginator": "single_page", "data_selector": "$"}
+            endpoint |= {"incremental": cursor | {"start_param": "since"}} if cursor else {}
+            resources = [{"name": "t", "endpoint": endpoint}]
+            entry = {"client": {"base_url": server.url}, "resources": resources}
         else:
-            self.refresh()
+            table |= {"incremental": cursor} if cursor else {}
+            entry = (self._write_files if self.kind == "files" else self._write_database)(folder)
+        return {"type": self.kind, **entry, "tables": {"t": table}}
 
-    @rule(changed=changes, edit=edits)
-    def edit(self, changed, edit):
-        self.run(changed, edit)
+    def _answer(self, request):
+        since = request.number("since")
+        return [row for row in self.given() if row[self.settings["cursor"] or "id"] >= since]
 
-    @rule()
-    def refresh(self):
-        if self.load("--full-refresh"):
-            self.oracle.check(self.source, Counter(), self.stored, is_fresh=True)
-            self.check_rejects()
-
-    @rule(changed=changes, limit=st.integers(1, 3), start=st.none() | st.integers(0, 12))
-    def load_a_part(self, changed, limit, start):
-        self.change(changed)
-        before = self.stored
-        self.load(*["--limit", limit] if start is None else ["--from", start, "--to", start + 4])
-        first = self.oracle.first_load(self.source)
-        assert set(self.stored) - set(before) <= first
-        assert first & set(before) <= set(self.stored), "a part stood in for the whole"
-        self.run([], None)
-
-    @precondition(lambda self: self.destination == "ducklake" and self.stored)
-    @rule(back=st.integers(1, 3))
-    def restore(self, back):
-        lake = self.folder.api().dataset("raw").lake
-        lake.restore(lake.snapshots()[-back:][0]["snapshot"])
-        self.stored = self.read()
-        SEEN["restore"] += 1
-        self.run([], None)
-
-    def change(self, changed):
-        for what, pick, amount in changed:
-            id_ = sorted(self.source)[pick % len(self.source)] if self.source else None
-            if what == "insert":
-                id_ = next(self.ids)
-            if what in ("insert", "update"):
-                self.source[id_] = {"shop": id_ % 2, "seen": next(self.clock), "amount": amount}
-            elif what == "delete" and len(self.source) > 4:
-                del self.source[id_]
-            elif what == "column":
-                self.columns.append(f"extra{len(self.columns)}")
-            elif what == "move":
-                self.places[pick % 3] = "" if self.places[pick % 3] else "archive/"
-        rows = [[id_, *(row.get(c, 7) for c in self.columns)] for id_, row in self.source.items()]
-        (self.write_files if self.kind == "files" else self.write_database)(rows)
-
-    def write_files(self, rows):
+    def _write_files(self, folder):
+        shutil.rmtree(folder.root / self.name, ignore_errors=True)
         for number, place in enumerate(self.places):
-            lines = [["id", *self.columns], *(row for row in rows if row[0] % 3 == number)]
-            text = "".join(",".join(map(str, line)) + "\n" for line in lines)
-            for old in self.folder.root.glob(f"inbox/**/t_{number}.csv"):
-                old.unlink()
-            self.folder.write(f"inbox/{place}t_{number}.csv", text)
+            lines = (json.dumps(row) + "\n" for row in self.given() if row["id"] % 3 == number)
+            folder.write(f"{self.name}/{place}t_{number}.jsonl", "".join(lines))
+        return {"path": self.name}
 
-    def write_database(self, rows):
-        columns = ", ".join(f"{name} integer" for name in self.columns)
-        with closing(sqlite3.connect(self.folder.root / "app.db")) as database, database:
+    def _write_database(self, folder):
+        names = ["id", "seen", "shop", "amount", *self.columns]
+        columns = ", ".join(f"{name} integer" for name in names)
+        with closing(sqlite3.connect(folder.root / f"{self.name}.db")) as database, database:
+            database.execute("pragma synchronous = off")
             database.execute("drop table if exists t")
-            database.execute(f"create table t (id integer primary key, {columns})")
-            database.executemany(f"insert into t values ({', '.join('?' * len(rows[0]))})", rows)
+            database.execute(f"create table t ({columns}, primary key (id))")
+            database.executemany(f"insert into t values (:{', :'.join(names)})", self.given())
+        return {"credentials": f"sqlite:///{self.name}.db"}
+
+
+class Life:
+    def __init__(self, seed, root, destination, kind, server):
+        self.chance = chance = random.Random(f"{seed} {destination['type']} {kind}")
+        self.folder = Folder(root / "project", "", {"sources/models.py": MODELS})
+        self.destination, self.server, self.store = destination, server, root / "l'été 2024"
+        self.store.mkdir(exist_ok=True)
+        self.hand = hand_for(self.folder, destination)
+        kinds = [kind, chance.choice(KINDS)][: chance.choice([1, 1, 2])]
+        writings = ["merge", "append", *WRITINGS]
+        writings = [each for each in writings if each not in SNAPSHOTS or len(kinds) == 1]
+        self.writers = [
+            Writer("ab"[n], chance, 1 + 1000 * n, kind, writings) for n, kind in enumerate(kinds)
+        ]
+        self.log = [f"{each.name}: {each.kind} {each.settings}" for each in self.writers]
+        self.tables, self.foreign, self.past, self.seen = {}, set(), [], Counter()
+        # The ids of stored rows whose nested rows a person took: just now, and for good.
+        self.robbed, self.damaged = set(), set()
+
+    def step(self):
+        chance, writer = self.chance, self.chance.choice(self.writers)
+        changes = ["insert", "update", "delete"] * 2 + ["insert", "column", "move"]
+        self.change(writer, chance.choices(changes, k=chance.randrange(4)))
+        steps = [self.run, self.refresh, self.restore, self.lose_folder, self.come_late]
+        steps += [self.edit] * 4 + [self.load_a_part, self.kill] * 2 + [self.meddle] * 3
+        step = chance.choice(steps if self.tables else [self.run, self.load_a_part, self.kill])
+        self.seen[step.__name__] += 1
+        step(writer)
+
+    def change(self, writer, changes):
+        for what in changes:
+            writer.change(what)
+        rows = [(row["id"], row["seen"], row["amount"]) for row in writer.rows.values()]
+        self.log.append(f"{writer.name}: {changes} gives {rows}")
+
+    def edit(self, writer):
+        key = self.chance.choice(["writing", *writer.choices])
+        others = [value for value in writer.choices[key] if value != writer.settings[key]]
+        self.set(writer, key, self.chance.choice(others))
+        self.chance.choice([self.run] * 4 + [self.load_a_part, self.kill])(writer)
+
+    def set(self, writer, key, value):
+        writer.settings[key] = value
+        self.log.append(f"{writer.name}: {key} = {value}")
+
+    def come_late(self, writer):
+        """A row turns up just behind the cursor, where only `lag` or a mirror finds it."""
+        is_looked_for = writer.settings["lag"] or writer.kind == "sql_database"
+        if is_looked_for and writer.writing == "merge":
+            writer.change("insert")
+            *others, late = writer.rows.values()
+            seen = max(row["seen"] for row in others) - 1
+            late |= {"seen": seen, "tags": [seen] * (seen % 3)}
+            self.change(writer, [])
+        self.run(writer)
+
+    def lose_folder(self, writer, then_runs=True):
+        self.log.append("the working folder is lost")
+        for name in ("pipelines", "stops"):
+            shutil.rmtree(self.folder.root / "_data/dev" / name, ignore_errors=True)
+        if then_runs:
+            self.run(writer)
+
+    def meddle(self, writer):
+        """A person drops, empties or makes a table."""
+        name = self.chance.choice([name for name in TABLES[:1] + TABLES if name in self.tables])
+        what = self.chance.choice(["drop", "empty"] * 2 + ["make"] * (name != "_rejected"))
+        self.log.append(f"by hand: {what} {name}")
+        if what == "make":
+            self.hand.drop(name)
+            self.foreign.add(name)
+        getattr(self.hand, what)(name)
+        self.tables = self.hand.read(TABLES)
+        if name == "t__tags":
+            self.robbed = {row["_dlt_id"] for row in self.tables.get("t", [])}
+        self.chance.choice([self.run] * 4 + [self.load_a_part, self.kill])(writer)
+
+    def restore(self, writer):
+        """To a lake's snapshot, or from a copy of the destination's files."""
+        if self.past:
+            point, memories, self.damaged = deepcopy(self.chance.choice(self.past))
+            self.log.append(f"restore {point}")
+            if self.destination["type"] == "ducklake":
+                self.folder.ok("dataset", "raw", "restore", point, "--yes")
+            else:
+                shutil.rmtree(self.store)
+                shutil.copytree(self.store.with_name(point), self.store)
+            for each, memory in zip(self.writers, memories, strict=True):
+                each.excused, each.has_accepted = memory
+            self.tables = self.hand.read(TABLES)
+        self.run(writer)
+
+    def back_up(self):
+        if self.destination["type"] == "postgres":
+            return
+        if self.destination["type"] == "ducklake":
+            point = self.folder.api().dataset("raw").lake.snapshots()[-1]["snapshot"]
+        else:
+            point = f"backup{len(self.past)}"
+            shutil.copytree(self.store, self.store.with_name(point))
+        self.log.append(f"back up as {point}")
+        memories = [(each.excused, each.has_accepted) for each in self.writers]
+        self.past.append(deepcopy((point, memories, self.damaged)))
+
+    def load_a_part(self, writer):
+        options = ["--limit", self.chance.randint(1, 3)]
+        if writer.settings["cursor"] == "seen" and self.chance.random() < 0.5:
+            start = self.chance.randint(0, 9)
+            options = ["--from", start, "--to", start + 4, "--chunk", self.chance.choice([2, 4])]
+        before, first = self.own(writer), writer.first_load()
+        self.load(writer, *options, is_one_load=options[0] == "--limit")
+        assert set(self.own(writer)) - set(before) <= set(first)
+        assert set(first) & set(before) <= set(self.own(writer)), "a part stood in for the whole"
+        self.run(writer)
+
+    def kill(self, writer):
+        if sys.platform == "win32":
+            return self.run(writer)
+        options = ["--full-refresh"] * (self.chance.random() < 0.25)
+        before, read, point = self.own(writer), writer.first_load(), self.chance.randrange(7)
+        self.write_manifest()
+        words = ["pipeline", writer.pipeline, "run", *options]
+        code, has_ended = kills.run_until(self.folder, self.destination["type"], point, *words)
+        self.log.append(f"{writer.name}: run {options}, to be killed at {point}: {code}")
+        self.seen["killed"] += code == -signal.SIGKILL
+        tables, self.tables = self.tables, self.hand.read(TABLES)
+        if self.destination["type"] not in kills.STEPS and not has_ended:
+            assert unordered(self.tables) == unordered(tables), "half of a load is to be seen"
+        is_pending = code == -signal.SIGKILL
+        if self.chance.random() < 0.5:
+            self.lose_folder(writer, then_runs=False)
+            is_pending = False
+        self.change(writer, self.chance.choices(["insert", "update", "delete"], k=2))
+        if not (has_ended or is_pending):  # Nothing that only the killed run has seen may stay.
+            return self.run(writer, before=before)
+        if options:
+            writer.excused["t"], writer.has_accepted = set(), False
+            return self.run(writer, before=read)
+        return self.run(writer, before=before, perhaps=read)
+
+    def refresh(self, writer):
+        self.run(writer, "--full-refresh")
+
+    def run(self, writer, *options, before=None, perhaps=None):
+        """Follows the advice of each stop. `before` is given after a kill, with what it read."""
+        is_one_load, errors = before is None, []
+        before = self.own(writer) if before is None else before
+        while error := self.load(writer, *options, is_one_load=is_one_load or bool(errors)):
+            assert errors.count(error) < 2 and len(errors) < 6, "its advice leads nowhere"
+            errors.append(error)
+            options = self.follow(writer, error, options)
+        assert not self.foreign & {"t"}, "it has loaded another program's table"
+        self.check(writer, before, perhaps or Counter(), options)
+        self.check_nested_rows(writer, "--accept-changes" in options)
+        self.check_rejects(writer)
+        is_still = writer.goes_by_file or writer.settings["cursor"]
+        is_still = is_still and not (writer.settings["lag"] and writer.writing == "merge")
+        if is_still and writer.writing in ("append", "merge") and self.chance.random() < 0.2:
+            result = self.folder.ok("pipeline", writer.pipeline, "run", "--json")
+            assert not result.json["steps"][0]["load_ids"], "it writes with nothing new"
+        if self.chance.random() < 0.3 and "t" in self.tables and not self.foreign:
+            self.back_up()
+
+    def follow(self, writer, error, options):
+        """Returns the options of the next run."""
+        self.seen["stop"] += 1
+        if "no load of this project made it" in error:
+            self.log.append(f"by hand: drop {self.foreign}")
+            self.hand.drop(self.foreign.pop())
+            self.tables = self.hand.read(TABLES)
+            return options
+        if "Say what is meant" in error or "does not support" in error:
+            self.set(writer, "writing", "merge")
+            return options
+        ways = [way for way in ("--accept-changes", "--full-refresh") if way in error]
+        assert ways, "the stop names no way on"
+        way = self.chance.choice([way for way in ways if way not in options] or ways)
+        return options if way in options else (*options, way)
+
+    def check(self, writer, before, perhaps, options):
+        first, after, writing = writer.first_load(), self.own(writer), writer.writing
+        if "--full-refresh" in options or not (before or perhaps):
+            writer.excused["t"], writer.has_accepted = set(), False
+            assert after == first, "it is no first load"
+            return
+        is_accepted = "--accept-changes" in options
+        writer.has_accepted |= is_accepted
+        if writing in SNAPSHOTS or (writer.goes_by_file and writing != "groups"):
+            assert after == first or (writer.has_accepted and writing not in SNAPSHOTS)
+        # What a killed run has read may have been stored, and may have replaced an earlier version.
+        before = before | (perhaps & after)
+        if writer.settings["cursor"] == "id":  # It does not see a rejected row mended.
+            writer.excused["t"] |= {row for row in first if row[0] in writer.ever_invalid}
+        appends = writing == "append" and not writer.goes_by_file
+        may_double = appends and not writer.settings["cursor"]
+        writer.check("t", first, before, after, is_accepted, may_double, appends)
+        if writer.kind == "sql_database" and writing == "merge" and writer.settings["cursor"]:
+            assert {id_ for id_, _ in after} <= writer.rows.keys(), "a deleted row is live"
+
+    def check_nested_rows(self, writer, is_accepted):
+        rows, first = self.tables.get("t", []), writer.first_load()
+        # No source gives a past version again, and the other writer finds rows in the table.
+        for row in rows:
+            can_come = (row["id"], row["seen"]) in first and len(self.writers) == 1
+            if row["_dlt_id"] in self.robbed and (is_accepted or not can_come):
+                self.damaged.add(row["_dlt_id"])
+        self.robbed = set()
+        if self.foreign:
+            return
+        tags = Counter((t["_dlt_parent_id"], t["value"]) for t in self.tables.get("t__tags", []))
+        assert {parent for parent, _ in tags} <= {row["_dlt_id"] for row in rows}, "an orphan"
+        for row in filter(writer.is_own, rows if writer.kind != "sql_database" else ()):
+            if row["_dlt_id"] not in self.damaged:
+                assert tags[row["_dlt_id"], row["seen"]] == row["seen"] % 3, f"the tags of {row}"
+
+    def check_rejects(self, writer):
+        """A row that is loaded as the source has it now is not listed."""
+        listed = {json.loads(row["record"])["id"] for row in self.tables.get("_rejected", [])}
+        if writer.settings["validate"]:
+            assert not listed & {id_ for id_, _ in writer.first_load() & self.own(writer)}
+
+    def own(self, writer):
+        """Its live rows."""
+        rows = filter(writer.is_own, self.tables.get("t", []))
+        return versions(r for r in rows if not (r.get("_dlt_valid_to") or r.get("_deleted_at")))
 
     def write_manifest(self):
-        table = {k: v for k, v in self.options.items() if v and k not in ("source", "pipeline")}
-        if table.get("write_disposition") in ("scd2", "cdc"):
-            table["write_disposition"] = {
-                "disposition": "merge",
-                "strategy": self.oracle.disposition,
-            }
-        source = {"type": "sql_database", "credentials": "sqlite:///app.db"}
-        source = {"type": "files", "path": "inbox"} if self.kind == "files" else source
-        name = self.options["source"]
-        pipeline = {"source": name, "destination": self.destination, "dataset_name": "raw"}
-        manifest = {
-            "sources": {name: source | {"tables": {"t": table | {"max_rejected": "100%"}}}},
-            "pipelines": {self.options["pipeline"]: pipeline},
-        }
-        self.folder.write("dlt.yml", yaml.safe_dump(manifest))
+        manifest = {"sources": {}, "destinations": {"store": self.destination}, "pipelines": {}}
+        for writer in self.writers:
+            source = f"of_{writer.name}{writer.settings['source']}"
+            manifest["sources"][source] = writer.declare(self.folder, self.server)
+            pipeline = {"source": source, "destination": "store", "dataset_name": "raw"}
+            manifest["pipelines"][writer.pipeline] = pipeline
+        self.folder.write("dlt.yml", yaml.safe_dump(json.loads(json.dumps(manifest))))
 
-    def load(self, *options):
+    def load(self, writer, *options, is_one_load):
+        """Returns the error of a run that stops. With `is_one_load`, it has changed nothing."""
         self.write_manifest()
-        result = self.folder.cli("pipeline", self.options["pipeline"], "run", *options)
-        before, self.stored = self.stored, self.read()
-        SEEN[f"{options[0] if options else 'run'}: {'stopped' if result.exit_code else 'ok'}"] += 1
-        if result.exit_code:
-            assert self.stored == before
-            is_guided = result.exit_code == 2 or "--full-refresh" in result.stderr
-            assert is_guided and "Error" not in result.stderr, result.stderr
-        return not result.exit_code
+        others = [each for each in self.writers if each is not writer]
+        before, theirs = self.tables, list(map(self.own, others))
+        result = self.folder.cli("pipeline", writer.pipeline, "run", *options)
+        self.tables = self.hand.read(TABLES)
+        self.seen["command"] += 1
+        self.log.append(f"{writer.name}: run {options}: {sorted(self.own(writer).elements())}")
+        self.log += [f"    {line}" for line in result.stderr.splitlines() if result.exit_code]
+        assert "Error" not in result.stderr and "Traceback" not in result.stderr
+        assert list(map(self.own, others)) == theirs, "another pipeline's rows have changed"
+        for name in self.foreign:
+            assert self.tables.get(name) == [{"score": 1}], "another program's table has changed"
+        if result.exit_code and is_one_load:
+            assert unordered(self.tables) == unordered(before), "a run has stopped, and written"
+        return result.stderr if result.exit_code else None
 
-    def query(self, sql):
-        with suppress(ProjectError):
-            return self.folder.api().dataset("raw").query(sql).rows()
-        return []
 
-    def read(self):
-        ended = ("_dlt_valid_to", "_deleted_at")
-        rows = (row for row in self.query("from t") if not any(map(row.get, ended)))
-        return Counter((row["id"], row["seen"], row["amount"]) for row in rows)
+def unordered(tables):
+    return {name: sorted(map(repr, rows)) for name, rows in tables.items()}
 
-    def check_rejects(self):
-        """A row that is loaded as the source has it now is not listed."""
-        if self.options["validate"]:
-            listed = {json.loads(row["record"])["id"] for row in self.query("from _rejected")}
-            loaded = {row[0] for row in self.oracle.first_load(self.source) if row in self.stored}
-            assert not listed & loaded
+
+def destination(back_end, root):
+    is_local_lake = back_end == "ducklake"
+    return (
+        nullcontext({"type": back_end}) if is_local_lake else backends.destination(back_end, root)
+    )
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("destination", "kind"), PAIRS)
-def test_a_table_equals_its_source_or_the_run_stops(destination, kind):
-    SEEN.clear()
-    run_state_machine_as_test(
-        type("Life", (Life,), {"destination": destination, "kind": kind}),
-        settings=settings(
-            max_examples=LIVES or 2,
-            stateful_step_count=12 if LIVES else 4,
-            derandomize=not LIVES,
-            database=None,
-            deadline=None,
-            phases=[Phase.generate],
-            suppress_health_check=list(HealthCheck),
-        ),
-    )
-    print(dict(SEEN))
-    assert SEEN["run: ok"]
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("back_end", BACK_ENDS)
+def test_a_table_equals_its_source_or_the_run_stops(back_end, kind, tmp_path):
+    seen = Counter()
+    for seed, taken in enumerate(range(0, STEPS, STEPS_A_LIFE), FIRST_SEED):
+        root = tmp_path / str(seed)
+        with destination(back_end, root) as entry, api.serve() as server:
+            life = Life(seed, root, entry, kind, server)
+            with telling(seed, life.log):
+                for _ in range(min(STEPS_A_LIFE, STEPS - taken)):
+                    life.step()
+        seen += life.seen
+    print(dict(seen))
+    assert seen["command"] >= STEPS

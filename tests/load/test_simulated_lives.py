@@ -4,15 +4,14 @@ After each run the tables equal their source, or the run stopped and its advice 
 STEPS=100000 takes more of them, on new seeds.
 """
 
-import os
 import random
 from collections import Counter
 from copy import deepcopy
-from itertools import count
 
 import pytest
-from support import simulation
-from support.simulation import FILE, ID, LOAD, PARENT, Dataset, Source, Table, versions
+from support import oracle, simulation
+from support.oracle import FIRST_SEED, telling, versions
+from support.simulation import FILE, ID, LOAD, PARENT, Dataset, Source, Table
 
 from project.load.consent import Consent
 from project.load.request import Extent, Request
@@ -20,8 +19,7 @@ from project.rows.spec import TableSpec, Writing
 from project.rows.stored import Abilities
 
 STEPS_A_LIFE = 20
-LIVES = int(os.environ.get("STEPS", "3000")) // STEPS_A_LIFE
-FIRST_SEED = int(os.environ.get("SEED", random.randrange(10**9) if "STEPS" in os.environ else 0))
+LIVES = (oracle.STEPS or 3000) // STEPS_A_LIFE
 DESTINATIONS = [
     Abilities(atomic=True, can_widen=True, takes_rows_back=True, can_delete=True),
     Abilities(takes_rows_back=True, can_delete=True),
@@ -46,34 +44,10 @@ SETTINGS = {
 DEAD_ENDS = ("no load of this project made it", "would remove the other's", "needs every row")
 
 
-class Writer:
-    """A pipeline, with its settings and its source's rows. Its ids are its own."""
-
+class Writer(oracle.Writer):
     def __init__(self, name, chance, first_id):
-        self.name, self.chance = name, chance
-        self.settings = {key: values[0] for key, values in SETTINGS.items()}
-        for key in chance.sample(sorted(SETTINGS), 4):
-            self.settings[key] = chance.choice(SETTINGS[key])
+        super().__init__(name, chance, first_id, SETTINGS)
         self.has_files = chance.random() < 0.25
-        self.ids, self.clock, self.rows = count(first_id), count(1), {}
-        self.is_own = lambda row: first_id <= row["id"] < first_id + 1000
-        # By table, the versions that it may lack: accepted so, or seen by no cursor.
-        self.excused = {"t": set(), "c": set()}
-        for _ in range(5):
-            self.change("insert")
-
-    def change(self, what):
-        id_ = next(self.ids) if what == "insert" else self.chance.choice(sorted(self.rows))
-        if what == "delete" and len(self.rows) > 3:
-            del self.rows[id_]
-            return
-        seen = next(self.clock)
-        self.rows[id_] = {"id": id_, "seen": seen, "shop": id_ // 2, "tags": [seen] * (seen % 3)}
-        self.rows[id_] |= {FILE: f"{id_ % 3}.csv"} if self.has_files else {}
-
-    @property
-    def pipeline(self):
-        return self.name + self.settings["pipeline"]
 
     def source(self, **how):
         given = self.settings
@@ -93,6 +67,7 @@ class Writer:
         if given["child"] and not self.has_files:
             specs["c"] = TableSpec(*"ccc", given["child"])
         rows = [row for row in self.rows.values() if not specs["t"].origin or row["id"] % 2]
+        rows = [row | {FILE: f"{row['id'] % 3}.csv"} for row in rows] if self.has_files else rows
         files = {f"{n}.csv" for n in range(3)} if self.has_files else None
         return Source(self.name + given["source"], specs, rows, files, self.name, **how)
 
@@ -109,7 +84,9 @@ class Life:
         self.writers = [Writer("a", chance, 1), Writer("b", chance, 1001)][
             : chance.choice([1, 1, 2])
         ]
-        self.log, self.seen = [], Counter()
+        self.log = [f"{w.name}: {w.settings}, files: {w.has_files}" for w in self.writers]
+        self.log.append(str(self.dataset.abilities))
+        self.seen = Counter()
         self.foreign, self.damaged = set(), set()
 
     def step(self):
@@ -208,21 +185,9 @@ class Life:
         if spec.writing.loses == "table":
             assert after == first, name
             return
-        assert set(after) <= set(first) | set(before), name
-        if is_accepted:
-            writer.excused[name] |= set(first) - set(after)
-        if cursor == "id":  # It does not see an update.
-            writer.excused[name] |= {row for row in first if row[0] in {id_ for id_, _ in after}}
-        assert set(first) - writer.excused[name] <= set(after), f"{name} lacks a row"
-        goes_by_file = writer.has_files and not cursor
-        if not spec.appends or goes_by_file or (cursor and not specs["t"].writing.loses):
-            assert not after - (before | first), f"a row of {name} is doubled"
-        if spec.appends and not goes_by_file:
-            lost = {id_ for id_, _ in set(before) - set(after)}
-            # A row that is read again under its key stands in for the versions at its cursor value.
-            assert not lost or (cursor == "id" and lost <= {id_ for id_, _ in after}), (
-                "history is lost"
-            )
+        appends = spec.appends and not (writer.has_files and not cursor)
+        may_double = appends and not (cursor and not specs["t"].writing.loses)
+        writer.check(name, first, before, after, is_accepted, may_double, appends)
 
     def check_nested_rows(self, writer):
         if "t__tags" in self.foreign:
@@ -244,10 +209,7 @@ class Life:
 
     def own(self, writer):
         rows = {name: self.dataset.rows(name) for name in writer.source().specs}
-        return {
-            name: versions(row for row in its if "id" in row and writer.is_own(row))
-            for name, its in rows.items()
-        }
+        return {name: versions(filter(writer.is_own, its)) for name, its in rows.items()}
 
     def load(self, writer, extent=None, refresh=None, accepts=(), **how):
         """Returns the stops."""
@@ -282,15 +244,9 @@ def test_tables_equal_their_source_or_the_run_stops():
     seen = Counter()
     for seed in range(FIRST_SEED, FIRST_SEED + LIVES):
         life = Life(seed)
-        start = [f"{w.name}: {w.settings}, files: {w.has_files}" for w in life.writers]
-        try:
+        with telling(seed, life.log):
             for _ in range(STEPS_A_LIFE):
                 life.step()
-        except Exception as error:
-            error.add_note(
-                "\n".join([f"SEED={seed}", str(life.dataset.abilities), *start, *life.log])
-            )
-            raise
         seen += life.seen
     print(dict(seen))
     assert LIVES < 100 or (min(seen.values()) > 20 and len(seen) == 8), seen

@@ -3,7 +3,6 @@
 Reading and committing are written out plainly here, so that a load takes a millisecond.
 """
 
-from collections import Counter
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
@@ -298,7 +297,3 @@ def _define(dataset, schema, name, hints, columns):
     for column in columns:
         table["columns"].setdefault(column, {"name": column, "data_type": "bigint"})
     dataset.tables.setdefault(name, Table(set())).columns.update(table["columns"])
-
-
-def versions(rows):
-    return Counter((row["id"], row["seen"]) for row in rows)
