@@ -40,6 +40,7 @@ def build(context: Context, name: str) -> Built:
         tables = settings.tables(declared)
         source = declared.source_type.build(declared)  # It refuses the mistakes so far.
         settings.apply(declared, source, with_args)
+        settings.apply_steps(declared, source)
         names = {n for r in source.resources.values() for n in (r.name, str(r.table_name))}
         settings.check_tables(declared, names | declared.other_tables)
     declared.refuse_mistakes()

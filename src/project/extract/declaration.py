@@ -51,7 +51,7 @@ class SourceType:
     # Of its entry in dlt.yml, what decides a resource's rows. By default, nearly any argument.
     deciding: Callable[[dict[str, Any], DltResource, DltSource], dict[str, Any]] | None = None
     is_database: bool = False
-    # Whether `build` has seen to `parallelized`.
+    # Whether `build` has seen to `parallelized` and `step`.
     parallelizes: bool = False
 
 
@@ -96,6 +96,10 @@ class Declaration:
         # Set by a database: its say in a load, and the tables that lack the source's cursor.
         self.session = Session()
         self.without_cursor: set[str] = set()
+        # The cursors' `step`, which dlt does not know: by folded table name, and None for all.
+        self.steps: dict[str | None, str] = {}
+        # By resource: what decides its rows, and is in a file that dlt.yml names.
+        self.deciding: dict[str, dict[str, Any]] = {}
 
     @property
     def type(self) -> str:
@@ -234,6 +238,12 @@ class Declaration:
         name = wanted.__name__ if isinstance(wanted, type) else str(wanted).replace("typing.", "")
         hint = f"See which value wins: project config explain sources.{self.name}.{keys[0]}"
         return self.error(keys, f"'{keys[-1]}' must be {name}", hint)
+
+    def step_of(self, *names: object) -> str | None:
+        """For a resource's name and its table's. A table's own cursor takes the place of all's."""
+        spellings = {fold(str(name)) for name in names}
+        own = (fold(n) for n, table in self.entity.tables.items() if "incremental" in table)
+        return self.steps.get(next((name for name in own if name in spellings), None))
 
     def source_of(self, resources: list[DltResource]) -> DltSource:
         """Named after the entry, so that two sources of one type keep their state apart."""

@@ -7,8 +7,12 @@ from dlt.common.incremental.typing import IncrementalArgs
 from dlt.common.schema import typing as shapes
 from pydantic import TypeAdapter, ValidationError
 
+from project.errors import UsageError
 from project.extract.declaration import Declaration, Key
 from project.manifest.models import TableEntry
+from project.rows.naming import fold
+from project.rows.ranges import EPOCH, later
+from project.rows.steps import start_of_steps
 
 HINTS = (
     *("write_disposition", "columns", "primary_key", "merge_key", "incremental", "table_name"),
@@ -52,9 +56,13 @@ def as_on_a_table(declared: Declaration, value: Any, *keys: Key) -> Any:
     try:
         return dict(TABLE.validate_python({key: value}))[key]
     except ValidationError as error:
-        problem = error.errors()[0]
-        cause = problem.get("ctx", {}).get("error", ValueError(f"{key}: {problem['msg']}"))
-        raise declared.error(keys, *cause.args) from None
+        raise misfit(declared, error, *keys) from None
+
+
+def misfit(declared: Declaration, error: ValidationError, *keys: Key) -> UsageError:
+    problem = error.errors()[0]
+    cause = problem.get("ctx", {}).get("error", ValueError(f"{keys[-1]}: {problem['msg']}"))
+    return declared.error(keys, *cause.args)
 
 
 def _cursor(declared: Declaration, value: Any, *keys: Key) -> dict[str, Any]:
@@ -62,7 +70,17 @@ def _cursor(declared: Declaration, value: Any, *keys: Key) -> dict[str, Any]:
     if "cursor_path" not in given and given.keys() <= CURSOR.keys():
         raise declared.error(keys, "'cursor_path' is missing", "Name the field that grows.")
     check_range(declared, given, *keys)
-    return declared.shaped(given, CURSOR, *keys)
+    cursor = declared.shaped(given, CURSOR | {"step": str}, *keys)
+    if "step" in cursor:
+        check_step(declared, cursor, *keys)
+        declared.steps[fold(str(keys[1])) if keys[0] == "tables" else None] = cursor.pop("step")
+    return cursor
+
+
+def check_step(declared: Declaration, cursor: dict[str, Any], *keys: Key) -> None:
+    with declared.noting(*keys, "step"):
+        later(EPOCH, cursor["step"], 1, "step")
+        start_of_steps(cursor.get("initial_value"), cursor.get("last_value_func", max))
 
 
 def check_range(declared: Declaration, cursor: dict[str, Any], *keys: Key) -> None:

@@ -32,7 +32,7 @@ def origins(declared: Declaration, source: DltSource) -> dict[str, Origin]:
     listing = cache(declared.list_files) if declared.list_files else None
     found = {}
     for resource in dict.fromkeys([*source.resources.values(), *source.resources.extracted]):
-        settings = deciding(entry, resource, source)
+        settings = deciding(entry, resource, source) | declared.deciding.get(resource.name, {})
         found[resource.name] = Origin(
             {key: fingerprint(value) for key, value in settings.items() if value is not None},
             fingerprint([declared.type, place | {"type": None}]),

@@ -17,6 +17,7 @@ from project.extract.hints import HINTS, with_hints
 from project.manifest.models import ReadingOptions
 from project.rows.naming import fold
 from project.rows.options import TableOptions
+from project.rows.steps import read_in_steps
 
 SOURCE_SETTINGS = {"max_table_nesting": int, "schema_contract": Any, "root_key": bool}
 FILES_ONLY = tuple(ReadingOptions.__annotations__)
@@ -71,3 +72,10 @@ def apply(declared: Declaration, source: DltSource, with_args: dict[str, Any]) -
         if table.get("parallelized") and not declared.source_type.parallelizes:
             with suppress(InvalidParallelResourceDataType):
                 resource.parallelize()
+
+
+def apply_steps(declared: Declaration, source: DltSource) -> None:
+    for resource in () if declared.source_type.parallelizes else source.resources.values():
+        step = declared.step_of(resource.name, resource.table_name)
+        if step and resource.name not in declared.without_cursor:
+            read_in_steps(resource, step, to_the_end=declared.source_type.is_database)

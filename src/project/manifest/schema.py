@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from pydantic import TypeAdapter
 from pydantic.json_schema import models_json_schema
 
 from project.manifest.models import ENTITIES, Model, ReadingOptions, Settings
+from project.manifest.rest_api import ClientKeys, CursorKeys, EndpointKeys, JobKeys
 
 NULL = {"type": "null"}
 VARIABLE = {"type": "string", "pattern": r"\{.+\}"}
@@ -30,6 +32,7 @@ def json_schema() -> dict[str, Any]:
         "if": {"properties": reads_files, "required": ["type"]},
         "then": {"properties": {key: of_table[key] for key in ReadingOptions.__annotations__}},
     }
+    _add_rest_api(definitions)
     sections: dict[str, Any] = {"project": _optional("Settings")}
     for section, model in ENTITIES.items():
         sections[section] = _named(model.__name__, f"The project's {section}, by name.")
@@ -45,6 +48,36 @@ def json_schema() -> dict[str, Any]:
         "properties": sections | {"profiles": _named("Profile", "Overlays on any section.")},
         "definitions": definitions,
     }
+
+
+def _add_rest_api(definitions: dict[str, Any]) -> None:
+    """Our own keys. dlt's are allowed beside them, and `validate` checks those."""
+
+    def ours(keys: Any) -> dict[str, Any]:
+        return _as_typed(TypeAdapter(keys).json_schema())["properties"]
+
+    def having(description: str, properties: dict[str, Any]) -> dict[str, Any]:
+        return {"description": description, "properties": properties}
+
+    of_table, endpoint = definitions["TableEntry"]["properties"], {"$ref": "#/definitions/Endpoint"}
+    job, cursor = ours(JobKeys), ours(CursorKeys)
+    keys = ours(EndpointKeys) | {key: of_table[key] for key in ReadingOptions.__annotations__}
+    del keys["glob"]
+    for key in ("poll", "download"):
+        job[key]["anyOf"] = [endpoint]
+    keys["job"] = having(keys["job"]["description"], job)
+    keys["nested"]["additionalProperties"] = endpoint
+    keys["incremental"] = having(of_table["incremental"]["description"], cursor)
+    definitions["Endpoint"] = {"properties": keys}
+    of_table["incremental"]["properties"] = {"step": cursor["step"]}
+    resource = {"properties": {"endpoint": endpoint}}
+    entry = {"client": {"properties": ours(ClientKeys)}, "resource_defaults": resource}
+    definitions["Source"].setdefault("allOf", []).append(
+        {
+            "if": {"properties": {"type": {"const": "rest_api"}}, "required": ["type"]},
+            "then": {"properties": entry | {"resources": {"items": resource}}},
+        }
+    )
 
 
 def _optional(definition: str) -> dict[str, Any]:

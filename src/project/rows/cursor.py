@@ -53,7 +53,7 @@ class Cursor:
         self._guides_source = not state
         self._highest = max if incremental.last_value_func is max else min
         self._beyond = operator.gt if self._highest is max else operator.lt
-        self._start = rank_of(_start_of(incremental, state) if state else incremental.start_value)
+        self._start = rank_of(start_of(incremental, state) if state else incremental.start_value)
         self._end = comparable(incremental.end_value)
         self.last_value = self._first_value = self._state["last_value"]
         self._top = rank_of(self.last_value)
@@ -277,7 +277,7 @@ class Cursor:
             self._has_forgotten = True
 
 
-def _start_of(cursor: Any, state: Any) -> Any:
+def start_of(cursor: Any, state: Any) -> Any:
     kind = cursor.get_incremental_value_type()
     if not cursor.lag or state["last_value"] is None:
         return state["last_value"]

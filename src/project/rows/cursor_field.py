@@ -4,10 +4,11 @@ import re
 import time
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from typing import Any
 
 import pyarrow as pa
-from dlt.common.jsonpath import compile_path, find_values
+from dlt.common.jsonpath import JSONPath, compile_path, extract_simple_field_name, find_values
 from dlt.extract.incremental import Incremental
 
 from project.errors import RunError, suggest
@@ -31,8 +32,7 @@ class CursorField:
 
     def __init__(self, incremental: Incremental[Any], hides_values: bool) -> None:
         self._incremental, self._hides_values = incremental, hides_values
-        self._name = incremental.get_cursor_column_name()
-        self._path = compile_path(incremental.cursor_path)
+        self._name, self._path = _parsed(incremental.cursor_path)
 
     def values(self, batch: Batch) -> Values:
         if not self._name:
@@ -78,6 +78,12 @@ class CursorField:
     def _error(self, problem: str, hint: str) -> RunError:
         name, path = self._incremental.resource_name, self._incremental.cursor_path
         return RunError(f"resource '{name}': the values of the cursor '{path}' {problem}", hint)
+
+
+@cache
+def _parsed(cursor_path: str) -> tuple[str | None, JSONPath]:
+    """Parsing takes milliseconds, and a dependent resource has a cursor for each parent."""
+    return extract_simple_field_name(cursor_path), compile_path(cursor_path)
 
 
 def horizon(cursor_path: str, sample: Any) -> Any:

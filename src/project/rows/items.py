@@ -34,7 +34,7 @@ def batches(item: Any) -> Iterator[Batch]:
     items = item if isinstance(item, list) else [item]
     if not items:
         return
-    if type(items[0]) is dict or not _is_tabular(items[0]):
+    if type(items[0]) is dict or not is_tabular(items[0]):
         yield DictBatch([r if type(r) is dict else _as_row(r) for r in items if r is not None])
         return
     for each in items:
@@ -80,7 +80,7 @@ def _as_row(value: Any) -> Row:
     return value if isinstance(value, dict) else {"value": value}
 
 
-def _is_tabular(item: Any) -> bool:
+def is_tabular(item: Any) -> bool:
     arrow = isinstance(item, Batch | pa.Table | pa.RecordBatch | dlt.Relation)
     return arrow or is_pandas_frame(item) or is_polars_frame(item)
 

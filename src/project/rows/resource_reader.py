@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
 
@@ -22,10 +22,13 @@ from project.environment.patches.resources import (
 from project.errors import UsageError
 from project.rows.batch import Batch, DictBatch
 from project.rows.cursor import Cursor
+from project.rows.cut_lists import refuse_cut_lists
 from project.rows.items import as_yielded, batches, file_batches, shaped_like
 from project.rows.limits import blame_field
+from project.rows.parent_cursors import OfParent, ParentCursors
+from project.rows.steps import WindowEnd
 from project.rows.table_input import TableInput
-from project.rows.values import Row, Values, take
+from project.rows.values import FILE, Row, Values, take
 
 # Finds the input for a table's name, given an item for hints that depend on the data.
 InputFinder = Callable[[DltResource, str | None, Any], TableInput]
@@ -49,6 +52,7 @@ class ResourceReader(ItemTransform[Any, dict[str, Any]]):
         self.is_full = False
         self._everyone, self._after_item = everyone, after_item
         self._cursor: Cursor | None = None
+        self._of_parents: ParentCursors | None = None
         self._incremental: Any = None
         # When the source reads from the start: the cursors' state, and a filter that has none.
         self._withheld: dict[str, Any] | None = None
@@ -79,6 +83,8 @@ class ResourceReader(ItemTransform[Any, dict[str, Any]]):
         return next(step for step in reversed(self._pipe.steps) if step is not _unchanged) is self
 
     def __call__(self, item: Any, meta: Any = None) -> Any:
+        if isinstance(meta, WindowEnd):
+            return None
         name = None if meta is None else self._table_of(meta)
         if isinstance(item, MaterializedEmptyList):
             self.table_input(name, None).table.wanted_empty = True
@@ -86,7 +92,7 @@ class ResourceReader(ItemTransform[Any, dict[str, Any]]):
         for table_input, batch in self._split(item, name, meta):
             read += len(batch)
             try:
-                kept.append(self._take(table_input, batch))
+                kept.append(self._take(table_input, batch, meta))
             except (RecursionError, OverflowError) as error:
                 blame_field(table_input.table.name, batch, error)
                 raise
@@ -109,10 +115,11 @@ class ResourceReader(ItemTransform[Any, dict[str, Any]]):
             # A table that got no rows is still counted, or even created.
             self.table_input(None, None)
         if self._cursor and not was_advanced(self._cursor.incremental):
-            self._cursor.save()
-            if self._cursor.early_rows:
+            cursors = self._of_parents or self._cursor
+            cursors.save()
+            if cursors.early_rows:
                 next(iter(self.inputs.values())).table.target.notes.append(
-                    f"{self.resource.name}: {self._cursor.early_rows:,} of the rows loaded have a "
+                    f"{self.resource.name}: {cursors.early_rows:,} of the rows loaded have a "
                     f"'{self._cursor.incremental.cursor_path}' in the future, which the cursor "
                     "does not follow"
                 )
@@ -147,7 +154,7 @@ class ResourceReader(ItemTransform[Any, dict[str, Any]]):
                     rows: list[Row] = list(group)
                     yield self.table_input(table, as_yielded(rows[0])), DictBatch(rows)
 
-    def _take(self, table_input: TableInput, batch: Batch) -> Batch:
+    def _take(self, table_input: TableInput, batch: Batch, meta: object) -> Batch:
         """Store the rows that are within the cursor and the limit, and return them."""
         counts, selected = table_input.table.counts, self.resource.selected
         if not len(batch):
@@ -156,6 +163,8 @@ class ResourceReader(ItemTransform[Any, dict[str, Any]]):
                 table_input.accept(batch)
             return batch
         cursor, ranks, size = self._cursor_for(table_input), None, len(batch)
+        if cursor and isinstance(meta, OfParent):
+            cursor = self._cursor_of(meta, table_input, cursor.incremental)
         passed_on = None
         if cursor and self._from_start:
             passed_on, _ = self._from_start.select(batch)
@@ -178,6 +187,8 @@ class ResourceReader(ItemTransform[Any, dict[str, Any]]):
         if selected:
             counts.read += len(batch) + outside
             counts.outside_cursor += outside
+            if isinstance(batch, DictBatch) and not batch.has(FILE):  # A file has no more to give.
+                refuse_cut_lists(table_input.table.name, batch.rows(), table_input.action)
             if len(batch):
                 table_input.accept(batch, ranks, cursor)
         elif cursor:
@@ -210,6 +221,14 @@ class ResourceReader(ItemTransform[Any, dict[str, Any]]):
             return None
         self._cursor.incremental = incremental
         return self._cursor
+
+    def _cursor_of(
+        self, parent: OfParent, table_input: TableInput, incremental: Incremental[Any]
+    ) -> Cursor | None:
+        if not self._of_parents:
+            state = (self._withheld or {}).get(incremental.cursor_path) or incremental.get_state()
+            self._of_parents = ParentCursors(incremental, state, self.resource)
+        return self._of_parents.cursor(parent, partial(_new_cursor, incremental, table_input))
 
     def _show(self, cursor: Cursor) -> None:
         """Let the source see how far it has come, and stop it once it is past the range."""

@@ -44,9 +44,13 @@ def incremental_of(resource: DltResource) -> Incremental[Any] | None:
     return next((each for each in given + defaults if isinstance(each, Incremental)), None)
 
 
-def replaces(resource: DltResource) -> bool:
+def disposition_of(resource: DltResource) -> str:
     written: Any = resource.write_disposition
-    return (written.get("disposition") if isinstance(written, dict) else written) == "replace"
+    return (written.get("disposition") if isinstance(written, dict) else written) or "append"
+
+
+def replaces(resource: DltResource) -> bool:
+    return disposition_of(resource) == "replace"
 
 
 def is_snapshot(resource: DltResource) -> bool:

@@ -1,5 +1,6 @@
 """What dlt's resources and cursors keep to themselves."""
 
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import yaml
@@ -31,6 +32,21 @@ def feeding_order(resource: DltResource) -> list[str]:
         names.append(pipe.name)
         pipe = pipe.parent
     return names
+
+
+def wrap_generator(resource: DltResource, wrapper: Callable[[Any], Iterator[Any]]) -> bool:
+    """Has `wrapper` call the resource's function, if it has one.
+
+    Test: `tests/extract/test_steps.py`.
+    """
+    function = resource._pipe.gen
+
+    def items() -> Iterator[Any]:
+        yield from wrapper(function)
+
+    if callable(function):
+        resource._pipe.replace_gen(items)
+    return callable(function)
 
 
 def was_advanced(cursor: Incremental[Any]) -> bool:

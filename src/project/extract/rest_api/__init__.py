@@ -1,32 +1,36 @@
 """`type: rest_api`: dlt's REST source, with every page checked and endpoints read side by side."""
 
 import re
+from collections.abc import Iterator
 from graphlib import CycleError
+from itertools import chain
 from typing import Any
 
 from dlt.extract import DltResource, DltSource
-from dlt.sources.helpers.rest_client.paginators import SinglePagePaginator
-from dlt.sources.rest_api import create_resources
 from dlt.sources.rest_api.config_setup import build_resource_dependency_graph
+from dlt.sources.rest_api.typing import ResolvedParam
 from jsonpath_ng.exceptions import JSONPathError
 
 from project import masking
+from project.errors import UsageError
 from project.extract import settings
 from project.extract.declaration import Declaration, SourceType
 from project.extract.origins import choosing, mapping
 from project.extract.rest_api.config import ConfigReader
+from project.extract.rest_api.graphql import words_of
+from project.extract.rest_api.listing import REQUEST, Listing
 from project.extract.rest_api.oauth import CheckedOAuth
-from project.extract.rest_api.origins import Trust, possible_keys
-from project.extract.rest_api.paging import CheckedPaginator
 from project.extract.rest_api.paths import escape_parent_values
+from project.extract.rest_api.resource import EndpointResource
 from project.extract.rest_api.response import HIDDEN_PATHS, MAX_RESPONSE_MB
-from project.extract.rest_api.rows import RowFinder
 from project.extract.rest_api.session import PoliteSession
+from project.manifest.models import ReadingOptions
 from project.rows.naming import fold
 
 # At least 16 characters, with letters and digits mixed.
 KEY_LIKE = re.compile(r"(?<![\w-])(?=[\w-]{16})(?:[a-zA-Z_-]*\d+[a-zA-Z]){3}[\w-]*")
 OF_AN_ENDPOINT = ("path", "method", "params", "json", "data", "data_selector")
+OF_AN_ENDPOINT += ("variables", *ReadingOptions.__annotations__)
 OF_A_REST_RESOURCE = ("processing_steps", "include_from_parent")
 
 
@@ -60,26 +64,31 @@ def _resources(declared: Declaration, config: dict[str, Any]) -> list[DltResourc
     tables = _settings_by_resource(declared, entries)
     if "incremental" not in defaults.get("endpoint", {}):
         entries = [_with_cursor(entry, tables[entry["name"]]) for entry in entries]
+    entries = [_with_path(entry, defaults.get("endpoint", {})) for entry in entries]
+    resources: dict[str, DltResource] = {}
     try:
-        graph, endpoints, parents = build_resource_dependency_graph(defaults, entries)  # type: ignore[arg-type]
-        for name, resource in endpoints.items():
-            _guard(resource, client, tables[name])
+        found: Any = build_resource_dependency_graph(defaults, entries)  # type: ignore[arg-type]
+        graph, endpoints, parents = found
         _share_tokens(endpoints, client)
         _hide_paths(endpoints, tables)
-        for name, resolved in parents.items():
-            escape_parent_values(endpoints[name]["endpoint"], resolved or [])  # type: ignore[index,arg-type]
-        client.pop("paginator", None)  # Each endpoint has its own by now.
-        resources = create_resources(client, graph, endpoints, parents)  # type: ignore[arg-type]
+        for name in graph.static_order():
+            entry, resolved = endpoints[name], parents[name] or []
+            _prepare(declared, entry, resolved, tables[name])
+            parent = resolved[0].resolve_config["resource"] if resolved else None
+            resources[name] = EndpointResource(
+                entry,
+                Listing(name, entry["endpoint"], client, tables[name]),
+                resolved,
+                declared.step_of(name, entry.get("table_name")),
+                _parent_key(resolved, endpoints[parent] | tables[parent]) if parent else None,
+            ).resource(resources[parent] if parent else None)
     except CycleError as error:
         names = " → ".join(error.args[1])
         raise declared.error(("resources",), f"resources depend on each other: {names}") from None
+    except UsageError as error:
+        raise declared.error(("resources",), error.message, error.hint) from None
     except (ValueError, TypeError, JSONPathError) as error:
         raise declared.error(("resources",), masking.mask(str(error))) from None
-    for name, resource in resources.items():
-        resource.inputs.clear()  # dlt would copy the URL, with any key in it, to its trace.
-        # dlt honours the setting for dependent resources, and loses it for the others.
-        if endpoints[name]["parallelized"] and not resource.is_transformer:  # type: ignore[index]
-            resource.parallelize()
     return list(resources.values())
 
 
@@ -103,42 +112,51 @@ def _with_cursor(entry: dict[str, Any], table: dict[str, Any]) -> dict[str, Any]
     return entry | {"endpoint": cursor | entry.get("endpoint", {})}
 
 
-def _guard(resource: Any, client: dict[str, Any], table: dict[str, Any]) -> None:
-    endpoint = resource["endpoint"]
-    _remember_keys(*map(endpoint.get, ("path", "params", "headers", "json", "data")))
-    own, shared = endpoint.get("paginator") or {}, client.get("paginator") or {}
-    # dlt's own choice for a path that ends in an id.
-    may_be_record = isinstance(own, SinglePagePaginator)
-    own = {"type": "auto"} | ({} if may_be_record else own)
-    paging = own | shared if own["type"] == "auto" else own
-    kind = "auto" if may_be_record and paging["type"] != "single_page" else paging["type"]
-    rows = RowFinder(resource["name"], endpoint["path"], endpoint.get("data_selector"), kind)
-    trust = _trust(endpoint, client)
-    checked = CheckedPaginator(
-        paging,
-        may_be_record,
-        rows,
-        lambda request: client["session"].trusts.update({request: trust}),
-    )
-    endpoint.update(paginator=checked, data_selector="$")
+def _with_path(entry: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    """A GraphQL query has no path of its own."""
+    if "graphql" not in (endpoint := entry.get("endpoint", {})):
+        return entry
+    return entry | {"endpoint": {"path": defaults.get("path", "")} | endpoint}
+
+
+def _prepare(
+    declared: Declaration, entry: Any, resolved: list[ResolvedParam], table: dict[str, Any]
+) -> None:
+    endpoint = entry["endpoint"]
+    for each in _with_inner(endpoint):
+        _remember_keys(*map(each.get, REQUEST))
+    if queries := [
+        words_of(each["graphql"]) for each in _with_inner(endpoint) if "graphql" in each
+    ]:
+        declared.deciding[entry["name"]] = {"graphql": queries}
+    escape_parent_values(endpoint, resolved)
     # With row_order, dlt stops the generator mid-way, which it cannot do in another thread.
     is_ordered = "'row_order'" in str([endpoint, table])
-    resource.setdefault("parallelized", table.get("parallelized", not is_ordered))
+    entry.setdefault("parallelized", table.get("parallelized", not is_ordered))
 
 
-def _trust(endpoint: dict[str, Any], client: dict[str, Any]) -> Trust:
-    """A path may name a server of its own. One that a parent's value names is not the user's."""
-    is_url = re.match(r"https?://[^/?#{]+([/?#]|$)", endpoint["path"], re.I)
-    sent = [client.get("headers"), endpoint.get("headers"), endpoint.get("params")]
-    home = is_url[0] if is_url else client["base_url"]
-    return Trust(home, client["session"].allowed, possible_keys(sent))
+def _with_inner(endpoint: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """An endpoint, and those under its `job` and `nested`."""
+    yield endpoint
+    for each in (*endpoint.get("job", {}).values(), *endpoint.get("nested", {}).values()):
+        yield from _with_inner(each) if isinstance(each, dict) else ()
+
+
+def _parent_key(resolved: list[ResolvedParam], parent: dict[str, Any]) -> list[str] | None:
+    """The state must hold no digest of a hidden field: one could try guesses against it."""
+    hidden = {fold(name) for name in (*parent.get("hash", ()), *parent.get("drop", ()))}
+    if hidden.isdisjoint(fold(each.resolve_config["field"]) for each in resolved):
+        return None
+    key = [key] if isinstance(key := parent.get("primary_key") or [], str) else key
+    return key if hidden.isdisjoint(map(fold, key)) else []
 
 
 def _share_tokens(endpoints: dict[str, Any], client: dict[str, Any]) -> None:
     """dlt would fetch a token for each endpoint, and a new token may end the one before."""
     logins: dict[str, CheckedOAuth] = {}
-    for endpoint in (resource["endpoint"] for resource in endpoints.values()):
-        if "client_id" in (auth := endpoint.get("auth", client.get("auth")) or {}):
+    inner = (_with_inner(resource["endpoint"]) for resource in endpoints.values())
+    for endpoint in (client, *chain.from_iterable(inner)):
+        if isinstance(auth := endpoint.get("auth"), dict) and "client_id" in auth:
             settings = {key: value for key, value in auth.items() if key != "type"}
             login = CheckedOAuth(**settings | {"session": client["session"]})
             endpoint["auth"] = logins.setdefault(repr(auth), login)

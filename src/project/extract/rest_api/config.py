@@ -2,6 +2,7 @@
 
 import re
 from base64 import b64encode
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from typing import Any, get_type_hints
 
@@ -10,22 +11,23 @@ from dlt.sources.rest_api.config_setup import (
     AUTH_MAP,
     PAGINATOR_MAP,
 )
+from pydantic import TypeAdapter, ValidationError
 
-from project import masking
+from project import masking, unix_time
 from project.environment.modules import import_object
 from project.errors import UsageError, suggest
 from project.extract.declaration import Declaration, Key
-from project.extract.hints import HINTS, check_range, with_hints
+from project.extract.hints import HINTS, check_range, check_step, misfit, with_hints
+from project.extract.rest_api import graphql
 from project.extract.rest_api.origins import Origin
-
-
-class Client(shapes.ClientConfig, total=False):
-    allowed_origins: list[str]
-    max_response_mb: float
-
+from project.extract.rest_api.session import try_again
+from project.manifest.models import ReadingOptions
+from project.manifest.rest_api import ClientKeys, CursorKeys, EndpointKeys, JobKeys
+from project.rows.ranges import as_time, seconds_of
 
 SHAPES: dict[Key, Any] = {
-    "client": Client,
+    "client": shapes.ClientConfig,
+    "job": JobKeys,
     "resource_defaults": shapes.EndpointResourceBase,
     "resources": shapes.EndpointResource,
     "endpoint": shapes.Endpoint,
@@ -33,6 +35,18 @@ SHAPES: dict[Key, Any] = {
     "response_actions": shapes.ResponseActionDict,
     "processing_steps": shapes.ProcessingSteps,
 }
+# Our keys of each shape. Those of an endpoint and a job are checked by pydantic.
+OF_AN_ENDPOINT = get_type_hints(ReadingOptions, include_extras=True) | get_type_hints(
+    EndpointKeys, include_extras=True
+)
+del OF_AN_ENDPOINT["glob"]
+OURS: dict[Key, dict[str, Any]] = {
+    "client": get_type_hints(ClientKeys) | {"allowed_origins": list[str]},
+    "incremental": get_type_hints(CursorKeys),
+    "endpoint": OF_AN_ENDPOINT,
+    "job": get_type_hints(JobKeys, include_extras=True),
+}
+UNITS = {name: unit for unit, name in unix_time.UNITS.items()}
 LISTS = ("resources", "response_actions", "processing_steps")
 # A `total_path` of null turns off our check of the total.
 ON_ANY_TYPE = {"total_path": type(None), "stop_after_empty_page": bool, "stop_at_repeat": bool}
@@ -67,7 +81,7 @@ class ConfigReader:
     def _mapping(self, given: Any, hints: dict[str, Any], *keys: Key) -> dict[str, Any]:
         if not isinstance(given, dict):
             raise UsageError(f"expected keys here, such as '{next(iter(hints))}'")
-        inner = get_type_hints(shapes.Endpoint) if "endpoint" in hints else {}
+        inner = _hints("endpoint") if "endpoint" in hints else {}
         for key in (key for key in given if key in inner and key not in hints):
             with self.declared.noting(*keys, key):
                 raise UsageError(f"'{key}' belongs under endpoint", f"endpoint: {{{key}: …}}")
@@ -91,6 +105,20 @@ class ConfigReader:
             return [self._section(item, key, *keys, at) for at, item in enumerate(items)]
         if key in SHAPES:
             return self._section(value, key, *keys)
+        if key in ("poll", "download"):
+            return self._section(value, "endpoint", *keys)
+        if key == "nested":
+            named = self.declared.coerce(value, dict, *keys).items()
+            return {
+                name: each if each == "ignore" else self._section(each, "endpoint", *keys, name)
+                for name, each in named
+            }
+        if key == "graphql":
+            return graphql.query_of(str(value), self.declared.context.manifest.project.project_dir)
+        if key == "convert":
+            return self._conversion(str(value))
+        if key in (*OURS["endpoint"], *OURS["job"]) and key != "variables":
+            return self._own(value, hint, *keys)
         if key == "auth":
             return self._auth(value, *keys)
         if key == "paginator":
@@ -109,19 +137,53 @@ class ConfigReader:
     def _section(self, value: Any, shape: Key, *keys: Key) -> Any:
         if isinstance(value, str | int) and shape in ("resources", "endpoint"):
             return str(value) if shape == "resources" else {"path": str(value)}
-        found = self._mapping(value, get_type_hints(SHAPES[shape]), *keys)
-        needed = {"resources": "name", "incremental": "cursor_path"}.get(str(shape))
-        if needed and needed not in found and not self.declared.mistakes:
-            raise self.declared.error(keys, f"'{needed}' is missing here")
-        return found
+        found = self._mapping(value, _hints(shape), *keys)
+        needed = {"resources": "name", "incremental": "cursor_path", "job": "download"}
+        for key in filter(None, [needed.get(str(shape)), "poll" in found and "done"]):
+            if key not in found and not self.declared.mistakes:
+                raise self.declared.error(keys, f"'{key}' is missing here")
+        if "step" in found:
+            check_step(self.declared, found, *keys)
+        if "graphql" in found and "paginator" not in found and "job" not in (*found, *keys):
+            with self.declared.noting(*keys, "graphql"):
+                graphql.check_paging(found["graphql"])
+        return _with_query(found)
+
+    def _own(self, value: Any, hint: Any, *keys: Key) -> Any:
+        try:
+            fitted = self.declared.context.manifest.fit(
+                value, hint, "sources", self.declared.name, *keys
+            )
+            return TypeAdapter(hint).validate_python(fitted)
+        except ValidationError as error:
+            raise misfit(self.declared, error, *keys) from None
+
+    def _conversion(self, written: str) -> Callable[[Any], Any]:
+        """From a cursor's value to that of the request."""
+        if written not in UNITS and "%" not in written:
+            return import_object(self.declared.context, written)
+
+        def convert(value: Any) -> int | str | None:
+            if value is None:
+                return None
+            if (moment := as_time(value)) is None:
+                raise UsageError(f"`convert: {written}` takes times, and the cursor is at {value}")
+            unit = UNITS.get(written)
+            return int(seconds_of(moment) * unit) if unit else moment.strftime(written)
+
+        return convert
 
     def _scalar(self, value: Any, hint: Any, *keys: Key) -> Any:
         key = keys[-1]
         if key == "base_url" and not re.match(r"\s*(https?://|\{env\.)", str(value), re.I):
             raise UsageError("base_url must start with https:// or http://")
+        if key == "action" and value == "retry":
+            return try_again
         if key == "action" and value != "ignore":
             if "." not in str(value):
-                raise UsageError(f"there is no action '{value}'", "Write ignore, or module.name.")
+                raise UsageError(
+                    f"there is no action '{value}'", "Write ignore, retry or module.name."
+                )
             return import_object(self.declared.context, value)
         if key in (*HINTS, "schema_contract") and "endpoint" not in keys:
             return with_hints(self.declared, {str(key): value}, *keys[:-1])[str(key)]
@@ -185,6 +247,22 @@ class ConfigReader:
                 value = str(value).lower()  # requests would send Python's `True`.
             found[name] = value.strip("\r\n") if isinstance(value, str) else value
         return found
+
+
+def _hints(shape: Key) -> dict[str, Any]:
+    return get_type_hints(SHAPES[shape]) | OURS.get(shape, {})
+
+
+def _with_query(endpoint: dict[str, Any]) -> dict[str, Any]:
+    """GraphQL is a JSON body, in which a doubled brace is no placeholder."""
+    body = {"variables": endpoint.pop("variables")} if "variables" in endpoint else {}
+    if "graphql" in endpoint:
+        body["query"] = endpoint["graphql"].replace("{", "{{").replace("}", "}}")
+    return (
+        {"method": "POST"} | endpoint | {"json": endpoint.get("json", {}) | body}
+        if body
+        else endpoint
+    )
 
 
 def _check_header(value: str) -> None:

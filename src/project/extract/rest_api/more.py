@@ -121,8 +121,11 @@ class Signs:
         """A total that is surely about the rows."""
         return self._number([fact for fact in self._named(TOTAL) if fact.is_near])
 
-    def paging(self) -> Paging:
+    def paging(self, is_graphql: bool = False) -> Paging:
         """The paging that is plain enough to follow unasked."""
+        if is_graphql:
+            ends = [fact.path for fact in self.facts if fact.name == "endcursor" and fact.path]
+            return {"type": "cursor", "cursor_path": json_path(ends[0])} if ends else SINGLE_PAGE
         if "next" in self.response.links:
             return {"type": "header_link"}
         onward = [fact for fact in self._links() if fact.path and type(fact.value) in (str, int)]

@@ -36,6 +36,7 @@ def make_paginator(paging: Paging) -> BasePaginator | None:
         key: KeyOrPath(value) if key in READ_PATHS and value else value
         for key, value in paging.items()
         if kind in KNOWN_TO_DLT.get(key, [kind])
+        and (kind, key) != ("single_page", "cursor_body_path")
     }
     return create_paginator(given or None)
 

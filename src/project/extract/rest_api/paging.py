@@ -29,7 +29,7 @@ from project.extract.rest_api.paginators import (
     with_other_parameter,
     without,
 )
-from project.extract.rest_api.response import place
+from project.extract.rest_api.response import CutShort, place
 from project.extract.rest_api.rows import RowFinder
 
 MOST_EMPTY_PAGES = 1000
@@ -128,7 +128,7 @@ class CheckedPaginator(BasePaginator):
         if (self.may_be_record or not self.declared) and (self.is_record or not is_list):
             self.paging = SINGLE_PAGE
         elif not self.declared:
-            self.paging = self.written | self.signs.paging()
+            self.paging = self.written | self.signs.paging("cursor_body_path" in self.written)
         else:
             return
         self.paginator = make_paginator(self.paging)
@@ -325,17 +325,18 @@ class CheckedPaginator(BasePaginator):
 
     def _stops_short(self, hint: str) -> RunError:
         what = f"has more than the {self.count} rows that were read"
-        return self._error(f"{what}, and its next page was not found", hint)
+        return self._error(f"{what}, and its next page was not found", hint, CutShort)
 
     def _ran_out(self, total: object) -> RunError:
         advice = to_write(paginator=self.paging | {"total_path": None})
         return self._error(
             f"announced a total of {total}, but ran out after {self.count} rows",
             f"Narrow the query. If its total is not to be trusted, {advice}",
+            CutShort,
         )
 
-    def _error(self, what: str, hint: str) -> RunError:
-        return RunError(f"{self.finder.resource}: {place(self.signs.response.url)} {what}", hint)
+    def _error(self, what: str, hint: str, kind: type[RunError] = RunError) -> RunError:
+        return kind(f"{self.finder.resource}: {place(self.signs.response.url)} {what}", hint)
 
 
 def _identity(request: Request) -> int:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from copy import copy
+from string import Formatter
 from typing import Any, cast
 
 from dlt.common.jsonpath import compile_path
@@ -16,6 +17,25 @@ ESCAPES = str.maketrans({"#": "%23", "?": "%3F"})
 def json_path(keys: Sequence[str]) -> str:
     quoted = (key if re.fullmatch(r"[A-Za-z_]\w*", key, re.ASCII) else repr(key) for key in keys)
     return ".".join(quoted)
+
+
+def placeholders(written: Any) -> set[str]:
+    """The names in braces, anywhere in a part of a request."""
+    if isinstance(written, str):
+        return {name for _, name, _, _ in Formatter().parse(written) if name}
+    parts = written.values() if isinstance(written, dict) else written
+    return set().union(*map(placeholders, parts)) if isinstance(written, dict | list) else set()
+
+
+def fields_of(document: Any, name: str) -> dict[str, Any]:
+    """Each field under the name of its placeholder, such as `job.result.url`."""
+    found = {name: document}
+    for key, value in document.items() if isinstance(document, dict) else ():
+        found |= fields_of(value, f"{name}.{key}")
+    if isinstance(document, list) and document and all(isinstance(d, dict) for d in document):
+        inner = [fields_of(item, name) for item in document]
+        found |= {key: [each.get(key) for each in inner] for key in inner[0] if key != name}
+    return found
 
 
 class KeyOrPath(JSONPath):

@@ -32,6 +32,15 @@ POLL = 0.05
 HIDDEN_PATHS: set[str] = set()
 
 
+class CutShort(RunError):
+    """The server will not give the rest of a list. Asked in another way, it might."""
+
+
+def sleep_until(moment: float) -> None:
+    while (left := moment - time.monotonic()) > 0 and dlt.current.source():
+        time.sleep(min(left, POLL))
+
+
 class BoundedAdapter(HTTPAdapter):
     def __init__(self, megabytes: float, timeout: float) -> None:
         super().__init__()
@@ -103,7 +112,8 @@ class ExactResponse(Response):
             kind = self.headers.get("Content-Type", "no content type")
             raise RunError(
                 f"{place(self.url)} did not answer with valid JSON ({kind})",
-                "It may be a sign-in or maintenance page. Check the URL and the auth.",
+                "It may be a sign-in or maintenance page. Check the URL and the auth. For CSV or "
+                "JSON Lines, write under its endpoint `format: csv` or `format: jsonl`.",
             ) from None
         except MemoryError:
             raise RunError(

@@ -12,10 +12,11 @@ from requests import Response
 
 from project.errors import RunError
 from project.extract.envelope import ERROR, REMARK, is_bare, is_envelope, keys, reports_failure
+from project.extract.rest_api import graphql
 from project.extract.rest_api.more import Signs
 from project.extract.rest_api.paginators import SINGLE_PAGE, to_write
 from project.extract.rest_api.paths import json_path
-from project.extract.rest_api.response import excerpt, place
+from project.extract.rest_api.response import CutShort, excerpt, place
 from project.rows.naming import fold
 from project.rows.resources import is_snapshot
 
@@ -26,9 +27,12 @@ ABSENT = object()
 class RowFinder:
     """Where an endpoint once had a list, later pages and runs must have one: an error has none."""
 
-    def __init__(self, resource: str, path: str, selector: str | None, paging: str) -> None:
+    def __init__(
+        self, resource: str, path: str, selector: str | None, paging: str, is_graphql: bool = False
+    ) -> None:
         """`paging` is the type of the endpoint's paginator."""
         self.resource, self.selector, self.paging = resource, selector, paging
+        self.is_graphql = is_graphql
         # The path may hold a key, and this goes into the state.
         self.endpoint = f"{resource} {crc32(f'{path} {selector}'.encode()):x}"
         # `data[*].node` finds nothing in an empty list too, so `data` is what must be there.
@@ -44,7 +48,7 @@ class RowFinder:
             return [], False
         document, known = response.json(), dlt.current.source_state().setdefault("rows_at", {})
         was_list = self.endpoint in known
-        path = [] if self.selector else known[self.endpoint] if was_list else self._guess(document)
+        path = [] if self.selector else known[self.endpoint] if was_list else self._locate(document)
         found = self._find(document, path)
         if self._is_error(document, found):
             raise self._refusal(response, document)
@@ -88,6 +92,9 @@ class RowFinder:
             advice = to_write(data_selector=selector, paginator=SINGLE_PAGE)
             hints.append(f"If this is its one record, {advice}")
         return "\n".join(hints)
+
+    def _locate(self, document: Any) -> list[str]:
+        return (self.is_graphql and graphql.path_of_rows(document)) or self._guess(document)
 
     def _guess(self, document: Any) -> list[str]:
         """The path of the likeliest list; an empty one if the document has none."""
@@ -155,12 +162,16 @@ class RowFinder:
         return self._error(
             response,
             f"an error in place of rows{excerpt(response, str(document or ''))}",
-            "Run again later. To take such an answer as no rows, list it in response_actions.",
+            "Run again later. To take such an answer as no rows, list it in response_actions; "
+            "with `action: retry`, it is asked for again.",
+            CutShort,
         )
 
-    def _error(self, response: Response, what: str, hint: str) -> RunError:
+    def _error(
+        self, response: Response, what: str, hint: str, kind: type[RunError] = RunError
+    ) -> RunError:
         answered = f"{place(response.url)} answered {response.status_code}"
-        return RunError(f"{self.resource}: {answered} with {what}", hint)
+        return kind(f"{self.resource}: {answered} with {what}", hint)
 
 
 def _is_empty(response: Response, is_absent: bool) -> bool:

@@ -26,16 +26,28 @@ from urllib3.util import Retry
 from project import masking
 from project.environment.failures import causes
 from project.errors import RunError
+from project.extract.rest_api import graphql
 from project.extract.rest_api.oauth import CheckedOAuth
 from project.extract.rest_api.origins import Origin, Trust
-from project.extract.rest_api.response import POLL, BoundedAdapter, excerpt, place
+from project.extract.rest_api.response import POLL, BoundedAdapter, CutShort, excerpt, place
 from project.unix_time import unit_of
 
 HINTS = {
     **dict.fromkeys((401, 403), "Check the source's auth and its secret."),
     404: "Check base_url and the endpoint's path.",
 }
+# How searches refuse a page that is too far on.
+REFUSALS = (400, 403, 413, 416, 422)
 RATE_LIMIT = re.compile(rb"rate.?limit.{0,20}(exceed|reach)|(exceed|reach).{0,30}rate.?limit", re.I)
+
+
+class TryAgain(RequestException):
+    pass
+
+
+def try_again(response: Response, *_: object, **__: object) -> None:
+    """`action: retry`, under `response_actions`."""
+    raise TryAgain(response=response)
 
 
 class Unsigned(PreparedRequest):
@@ -152,7 +164,7 @@ class PoliteSession(Session):
         may_pass = (
             getattr(response, "status_code", 0) in DEFAULT_RETRY_STATUS
             or _is_rate_limit(response)
-            or isinstance(error, DEFAULT_RETRY_EXCEPTIONS)
+            or isinstance(error, (TryAgain, *DEFAULT_RETRY_EXCEPTIONS))
         )
         if not may_pass or attempt >= self.limits.request_max_attempts:
             return None
@@ -166,9 +178,13 @@ def _raise_if_passing(may_renew: bool, response: Response, **_: object) -> None:
     status = response.status_code
     if (status == 401 and may_renew) or (status == 403 and _is_rate_limit(response)):
         response.raise_for_status()
+    if graphql.is_throttled(response):
+        try_again(response)
 
 
 def _is_rate_limit(response: Response | None) -> bool:
+    if response is not None and graphql.is_throttled(response):
+        return True
     if response is None or response.status_code != 403:
         return getattr(response, "status_code", 0) == 429
     return _asked_pause(response) is not None or bool(RATE_LIMIT.search(response.content[:2000]))
@@ -183,7 +199,7 @@ def _asked_pause(response: Response) -> float | None:
         return max(float(asked) / unit - time.time(), 0) + 1 if unit else float(asked)
     with suppress(InvalidHeader, ValueError, OverflowError):
         return Retry().parse_retry_after(asked)
-    return None
+    return graphql.seconds_to_refill(response)
 
 
 def _note(request: Request, origin: Origin) -> None:
@@ -206,4 +222,5 @@ def _explain(request: Request, error: RequestException, stranger: Origin | None)
         return RunError(message, "The rate limit did not lift in time. Run again later.")
     if stranger and response.status_code < 500:
         return RunError(message, f"It was sent no credentials. {stranger.how_to_allow}")
-    return RunError(message, HINTS.get(response.status_code))
+    kind = CutShort if response.status_code in REFUSALS else RunError
+    return kind(message, HINTS.get(response.status_code))

@@ -1,10 +1,8 @@
 """Loads a range of a cursor's values, a chunk a load. The progress is stored with each load."""
 
-import math
-import re
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from functools import partial
 from itertools import pairwise
@@ -22,13 +20,11 @@ from project.load.pipeline import loading, pipeline_source, request_for
 from project.load.request import Extent
 from project.outcome import Outcome
 from project.rows.outlook import Readers
+from project.rows.ranges import EPOCH, later, ranged, seconds_of, spell_like
 from project.rows.resources import incremental_of, replaces
 from project.rows.state.model import Backfill, State
 
 MOST_CHUNKS = 100_000
-EPOCH = pendulum.datetime(1970, 1, 1)
-UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-UNITS |= {"mo": "months", "y": "years"}
 # A value of each of dlt's column types, for a cursor that has none of its own yet.
 SAMPLES = {"timestamp": datetime.now(UTC), "date": date.today(), "bigint": 0, "double": 0.0}
 
@@ -105,17 +101,8 @@ def _advance(start: Any, chunk: str, times: int) -> Any:
         if size is not None or not unit:
             raise UsageError(f"--chunk {chunk} is not a positive number, as --from is")
         moment = EPOCH.add(seconds=int(start / unit))
-        return start + (_seconds(_advance(moment, chunk, times)) - _seconds(moment)) * unit
-    match = re.fullmatch(r"([1-9]\d{0,3}) ?([a-z]+)", chunk)
-    if not match or match[2] not in UNITS:
-        raise UsageError(
-            f"--chunk {chunk} is not a length of time", "Write 30m, 12h, 1d, 2w or 1mo."
-        )
-    return start.add(**{UNITS[match[2]]: int(match[1]) * times})
-
-
-def _seconds(moment: pendulum.DateTime) -> Decimal:
-    return moment.int_timestamp + Decimal(moment.microsecond) / 10**6
+        return start + (seconds_of(_advance(moment, chunk, times)) - seconds_of(moment)) * unit
+    return later(start, chunk, times, "--chunk")
 
 
 def narrow(source: DltSource, low: Any, high: Any, states: list[State]) -> None:
@@ -126,7 +113,7 @@ def narrow(source: DltSource, low: Any, high: Any, states: list[State]) -> None:
             sample = _sample(cursor, resource, states)
             _refuse_other_unit(sample, low, high, cursor.cursor_path)
             ends = [spell_like(sample, value, cursor.cursor_path) for value in (low, high)]
-            resource.apply_hints(incremental=_ranged(cursor, *ends))
+            resource.apply_hints(incremental=ranged(cursor, *ends))
             governed.add(resource.name)
     if not governed:
         raise UsageError(
@@ -137,18 +124,6 @@ def narrow(source: DltSource, low: Any, high: Any, states: list[State]) -> None:
     while fed := {child for parent, child in feeds if parent in governed} - governed:
         governed |= fed
     source.resources.select(*governed.intersection(source.selected_resources))
-
-
-def _ranged(cursor: Incremental[Any], low: Any, high: Any) -> Incremental[Any]:
-    cursor = cursor.copy()
-    if cursor.last_value_func is min:
-        cursor.initial_value, cursor.end_value = high, low
-        cursor.range_start, cursor.range_end = "open", "closed"
-    else:
-        cursor.initial_value, cursor.end_value = low, high
-        cursor.range_start, cursor.range_end = "closed", "open"
-    cursor.allow_external_schedulers = False
-    return cursor
 
 
 def _sample(cursor: Incremental[Any], resource: DltResource, states: list[State]) -> Any:
@@ -174,46 +149,3 @@ def _refuse_other_unit(sample: Any, low: Any, high: Any, cursor: str) -> None:
             f"but --from and --to count {unix_time.UNITS[given]}",
             "Give them as times, such as 2025-01-31.",
         )
-
-
-def _as_unix_time(sample: Any, moment: pendulum.DateTime, cursor: str) -> Decimal:
-    if unit := unix_time.unit_of(sample):
-        number = _seconds(moment) * unit
-        return Decimal(math.ceil(number)) if isinstance(sample, int) else number
-    spelt = (f"{moment.int_timestamp * unit} in {name}" for unit, name in unix_time.UNITS.items())
-    raise UsageError(
-        f"cursor '{cursor}' holds numbers, and neither a stored value nor `initial_value` shows "
-        "which unit of time they count",
-        f"Give --from and --to as the cursor's own numbers. {moment.to_iso8601_string()} is "
-        f"{', '.join(spelt)}.",
-    )
-
-
-def spell_like(sample: Any, value: Any, cursor: str) -> Any:
-    """`value`, a Decimal or a time in UTC, as the type and in the spelling of `sample`."""
-    if isinstance(sample, str) and (number := unix_time.as_number(sample)) is not None:
-        return str(spell_like(int(number), value, cursor))
-    if isinstance(sample, int | float | Decimal) and not isinstance(value, Decimal):
-        value = _as_unix_time(sample, value, cursor)
-    if isinstance(value, Decimal):
-        if isinstance(sample, str | date):
-            raise UsageError(
-                f"cursor '{cursor}' has values like {sample}, not numbers", "Write 2025-01-31."
-            )
-        whole = value == int(value) and not isinstance(sample, Decimal | float)
-        return int(value) if whole else value if isinstance(sample, Decimal) else float(value)
-    if isinstance(sample, datetime):
-        return value if sample.tzinfo else value.naive()
-    # A day belongs to the chunk that holds its midnight.
-    day = (value - timedelta(microseconds=1)).date() + timedelta(days=1)
-    if isinstance(sample, date):
-        return day
-    shape = re.fullmatch(r"\d{4}-\d\d-\d\d(?:([T ])[\d:.]+(Z|[+-][\d:]+)?)?", sample or "")
-    if sample and not shape:
-        raise UsageError(
-            f"cursor '{cursor}' has values like {sample}, which are not ISO 8601 times"
-        )
-    if not shape[1] if shape else value == value.start_of("day"):
-        return day.isoformat()
-    separator, zone = shape.groups() if shape else ("T", "Z")
-    return value.naive().isoformat(separator) + {None: "", "Z": "Z"}.get(zone, "+00:00")

@@ -13,6 +13,7 @@ from project.errors import UsageError, suggest
 from project.extract.sql_database.reading.attached import Attached
 from project.extract.sql_database.reading.table import SourceTable
 from project.rows.convert import ISO_DAY, comparable
+from project.rows.steps import whole_of
 
 # More than any two time zones are apart.
 ZONE_MARGIN = timedelta(days=2)
@@ -28,7 +29,7 @@ class RowLoader(OpenTableLoader):
     ) -> None:
         self._source = of
         _check_names(of)
-        of.cursor = cursor = options["incremental"]
+        of.cursor = cursor = whole_of(options["incremental"])
         if cursor and (name := cursor.get_cursor_column_name()) not in of.rows.c:
             message = f"table '{of.name}' has no cursor column '{cursor.cursor_path}'"
             raise UsageError(message, suggest(name, of.rows.c.keys()))
