@@ -7,11 +7,13 @@ from decimal import Decimal
 from itertools import count
 
 import pytest
+from dlt.extract import Incremental
 from support.api import Reply, serve
 from support.sources import failure, mistakes, read
 
 from project.extract import outline
 from project.extract.rest_api import listing
+from project.extract.rest_api.search import searched
 
 ORDERS = """
     # The newest { are last.
@@ -188,6 +190,28 @@ def test_an_export_job_is_started_polled_and_downloaded(rest, api, monkeypatch):
     assert read(project)["items"] == []
 
 
+def test_an_export_goes_on_from_its_cursor_and_keeps_the_tables_settings(rest, api):
+    text = b"id,at,zip,mail\n1,2024-01-01T10:00:00Z,12345,a@example.com\n"
+    api.routes = {"items": {"url": f"{api.url}/file"}, "file": lambda _: Reply(text)}
+    project = rest(
+        "{method: POST, json: {since: '{incremental.start_value}'}, format: csv, job: {download: "
+        "'{job.url}'}, incremental: {cursor_path: at, initial_value: '2020-01-01T00:00:00Z'}}",
+        source="tables: {items: {columns: {zip: {data_type: text}}, drop: mail}}",
+    )
+
+    project.ok("run")
+    text += b"2,2024-01-02T10:00:00Z,01234,b@example.com\n"
+    project.ok("run")
+
+    assert project.rows("raw", "select id, zip from items order by 1") == [
+        (1, "12345"),
+        (2, "01234"),
+    ]
+    asked = [json.loads(request.body)["since"] for request in api.requests if request.body]
+    assert asked == ["2020-01-01T00:00:00Z", "2024-01-01T10:00:00Z"]
+    assert not project.files_holding("a@example.com")
+
+
 @pytest.mark.parametrize(
     ("status", "said"),
     [
@@ -252,6 +276,31 @@ def test_a_search_that_cannot_start_again_fails(rest, api, at, said):
     api.routes = {"items": search([{"id": n, "at": at(n)} for n in range(200)], "refuses")}
     error = str(failure(rest(resources=searching("items"))))
     assert "result window is too large" in error and said in error
+
+
+def test_a_keyset_search_misses_no_row_while_rows_move_to_its_end():
+    rows = {n: 5 if 20 < n < 45 else n // 3 for n in range(60)}
+    seen, clock = [], count(100)
+
+    def pages_from(start):
+        for offset in count(0, 10):
+            found = sorted((at, n) for n, at in rows.items() if at >= start)[offset:]
+            yield [{"id": n, "at": at} for at, n in found[:10]]
+            if len(found) <= 10:
+                return
+
+    for page in searched(pages_from, 0, Incremental("at"), None, keyset=True):
+        seen += [(row["id"], row["at"]) for row in page]
+        if page and page[0]["at"] < 100 and rows[page[0]["id"]] != 5:
+            rows[page[0]["id"]] = next(clock)
+
+    assert dict(seen) == rows and len(seen) == len(set(seen)) > len(rows)
+
+
+def test_a_search_that_turns_out_unsorted_after_a_new_start_fails(rest, api):
+    rows = [{"id": n, "at": 95 if n == 120 else n} for n in range(150)]
+    api.routes = {"items": search(rows, "refuses")}
+    assert "is not sorted by it" in str(failure(rest(resources=searching("items"))))
 
 
 def test_a_nested_list_that_has_more_is_followed_or_stops_the_run(rest, api):

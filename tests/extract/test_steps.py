@@ -78,7 +78,9 @@ def test_a_function_and_a_database_are_read_window_by_window(make_project):
     project = make_project(
         f"""
         sources:
-          code: {{type: it.events, tables: {{events: {{incremental: {cursor}}}}}}}
+          code:
+            type: it.events
+            tables: {{events: {{incremental: {cursor}, parallelized: true}}}}
           db:
             type: sql_database
             credentials: sqlite:///app.db

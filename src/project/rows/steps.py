@@ -107,7 +107,8 @@ def read_in_steps(resource: DltResource, step: str, to_the_end: bool) -> None:
                 holder.set_incremental(cursor, from_hints=True)
             repeats.next_request()
             for item in chain(first, given):
-                yield _once(item, window, low == start, repeats)
+                # A parallelized function gives its items as calls, which are made here in turn.
+                yield _once(item() if callable(item) else item, window, low == start, repeats)
             yield DataItemWithMeta(WindowEnd(high), [])
 
     takes_cursor = isinstance(resource.incremental, IncrementalResourceWrapper)

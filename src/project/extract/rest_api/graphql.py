@@ -80,11 +80,11 @@ def is_throttled(response: Response) -> bool:
     return False
 
 
-def seconds_to_refill(response: Response) -> float | None:
+def seconds_to_refill(response: Response) -> float:
     """Where the answer has Shopify's account of the query's cost."""
     with suppress(RunError, LookupError, TypeError, ArithmeticError):
         cost = response.json()["extensions"]["cost"]
         bucket = cost["throttleStatus"]
         lacking = float(cost["requestedQueryCost"] - bucket["currentlyAvailable"])
-        return lacking / float(bucket["restoreRate"]) if lacking > 0 else None
-    return None
+        return lacking / float(bucket["restoreRate"])
+    return 0

@@ -7,6 +7,7 @@ from typing import Any
 
 from dlt.extract.incremental import Incremental
 
+from project.errors import RunError
 from project.extract.rest_api.response import CutShort
 from project.rows.batch import DictBatch
 from project.rows.cursor_field import CursorField, rank_of
@@ -21,23 +22,31 @@ def searched(
     start: Any,
     cursor: Incremental[Any],
     max_results: int | None,
+    keyset: bool = False,
 ) -> Iterator[list[Any]]:
-    """All pages from `start` on, with no row twice."""
-    progress = _Progress(cursor, is_sorted_by_user=bool(max_results))
+    """All pages from `start` on, with no row twice.
+
+    With `keyset`, it starts again after each page: a row that moves to the end meanwhile would
+    shift the next page's offset past another row.
+    """
+    progress = _Progress(cursor, is_sorted_by_user=bool(max_results) or keyset)
     while True:
         count = 0
         try:
             for page in pages_from(start):
                 yield progress.new(page)
+                if keyset and progress.is_past(start):
+                    break
                 if max_results and (count := count + len(page)) >= max_results:
                     raise CutShort(f"{cursor.resource_name}: the search gave {count:,} results")
-            return
+            else:
+                return
         except CutShort as error:
-            before, start = start, progress.rewind() if progress.is_sorted else start
-            if rank_of(start) == rank_of(before):
+            if not progress.is_past(start):
                 if progress.top is not None or count:
                     error.hint = "\n".join(filter(None, [error.hint, progress.advice]))
                 raise
+        start = progress.rewind()
 
 
 @dataclass
@@ -79,17 +88,31 @@ class _Progress:
         )
 
     def new(self, page: list[Any]) -> list[Any]:
-        if not self._rises and self._start is None:
+        if not self._rises:
             return page
         if not all(isinstance(row, dict) for row in page):
             self._rises = False
             return page
         values = as_list(self._field.values(DictBatch(page))) if page else []
-        return [row for row, value in zip(page, values, strict=True) if self._is_new(row, value)]
+        new = [row for row, value in zip(page, values, strict=True) if self._is_new(row, value)]
+        if not self._rises and self._start is not None:
+            raise RunError(
+                f"{self._cursor.resource_name}: the search was started again from its last "
+                f"'{self._cursor.cursor_path}', but is not sorted by it, so rows may be missing",
+                "Have it sort by that field, oldest first. Or give the cursor a `step`.",
+            )
+        return new
+
+    def is_past(self, start: Any) -> bool:
+        """Whether a new start would be further on than this one."""
+        return self.is_sorted and self._ties()[0].rank != rank_of(start)
+
+    def _ties(self) -> list[_Tie]:
+        """From the value before the last, unless the server has given the rows at its start."""
+        return list(self._last)[-1:] if self._includes_start else list(self._last)
 
     def rewind(self) -> Any:
-        """The value before the last, unless the server is known to give the rows at its start."""
-        ties = list(self._last)[-1:] if self._includes_start else list(self._last)
+        ties = self._ties()
         self._start, self._given = ties[0].rank, sum((tie.rows for tie in ties), Counter())
         return ties[0].value
 

@@ -169,7 +169,10 @@ class PoliteSession(Session):
         if not may_pass or attempt >= self.limits.request_max_attempts:
             return None
         if response is None or (asked := _asked_pause(response)) is None:
-            return min(self.limits.request_backoff_factor * 2.0 ** (attempt - 1), longest)
+            refill = 0 if response is None else graphql.seconds_to_refill(response)
+            return min(
+                max(self.limits.request_backoff_factor * 2.0 ** (attempt - 1), refill), longest
+            )
         return asked if asked <= longest else None
 
 
@@ -199,7 +202,7 @@ def _asked_pause(response: Response) -> float | None:
         return max(float(asked) / unit - time.time(), 0) + 1 if unit else float(asked)
     with suppress(InvalidHeader, ValueError, OverflowError):
         return Retry().parse_retry_after(asked)
-    return graphql.seconds_to_refill(response)
+    return None
 
 
 def _note(request: Request, origin: Origin) -> None:
