@@ -9,7 +9,7 @@ import click
 
 from project.cli import nouns
 from project.cli.common import completer, entity_name, load_project, options
-from project.cli.output import print_result, print_rows
+from project.cli.output import echo, print_result, print_rows
 from project.masking import masked
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ Row = Mapping[str, object]
 
 # What `list` shows beside each name.
 COLUMNS: dict[click.Group, Callable[["Manifest", str], Row]] = {
-    nouns.source: lambda m, name: {"type": m.sources[name].type},
+    nouns.source: lambda m, name: {"type": (m.templates.get(name) or m.sources[name]).type},
     nouns.destination: lambda m, name: {"type": m.destinations[name].type},
     nouns.pipeline: lambda m, name: {
         key: getattr(m.pipelines[name], key) for key in ("source", "destination", "dataset_name")
@@ -47,17 +47,41 @@ TEMPLATES: dict[str, Row] = {
 
 def _add_list_command(group: click.Group) -> None:
     @group.command("list", help=f"List the project's {group.name}s.")
-    def list_entities() -> None:
+    def list_entities(types: bool = False) -> None:
         manifest = load_project().manifest
+        if types:
+            _print_types(manifest)
+            return
         names = getattr(manifest, f"{group.name}s")
         rows = [{"name": name, **COLUMNS[group](manifest, name)} for name in names]
         if not options().as_json:
             rows = [{key: _cell(value) for key, value in row.items()} for row in rows]
         print_rows(masked(rows))
+        if group is nouns.source and not options().as_json:
+            echo("\nTypes on offer:")
+            _print_types(manifest)
+
+
+def _print_types(manifest: "Manifest") -> None:
+    from project.manifest.source_types import BUILT_IN, SHIPPED, TypeFiles
+
+    files = TypeFiles(manifest.root, manifest.project.project_dir / "sources", manifest.document)
+    rows: list[Row] = [
+        {
+            "type": name,
+            "from": "shipped" if file.startswith(str(SHIPPED)) else file,
+            "arguments": arguments if options().as_json else _cell(arguments),
+        }
+        for name, file, arguments in files.on_offer()
+    ]
+    print_rows([*rows, *({"type": name, "from": "built in"} for name in BUILT_IN)])
 
 
 for noun in COLUMNS:
     _add_list_command(noun)
+click.option("--types", is_flag=True, help="List only the types on offer.")(
+    nouns.source.commands["list"]
+)
 
 
 def _cell(value: object) -> object:
@@ -91,7 +115,7 @@ def _datasets_option(
 @nouns.source.command("add")
 @click.argument("kind", metavar="[TYPE]", required=False)
 def add_source(kind: str | None) -> None:
-    """Add a source: rest_api, sql_database, filesystem, files or module.function."""
+    """Add a source, of a type that `source list` shows, or module.function."""
     kind = kind or entity_name()
     _add("sources", {"type": kind, **TEMPLATES.get(kind, {})})
 

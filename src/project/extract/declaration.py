@@ -26,7 +26,7 @@ from dlt.common.typing import (
 from dlt.extract import DltResource, DltSource
 from pydantic import BaseModel, PydanticUserError, TypeAdapter
 
-from project.environment.config import MANIFEST, dig, merge
+from project.environment.config import MANIFEST, dig, merge, variable_name
 from project.environment.context import Context
 from project.environment.modules import import_object
 from project.environment.providers import Vault
@@ -85,7 +85,10 @@ class Declaration:
         self.context = context
         self.name = name
         self.entity = context.manifest.entity("source", name)
+        self.template = template = context.manifest.templates.get(name)
         self.written: dict[str, Any] = self.entity.arguments
+        if template and template.unset({}):
+            self.written = template.outline()
         self.mistakes: list[UsageError] = []
         # Tables that are not named after a resource.
         self.other_tables: set[str] = set()
@@ -120,12 +123,30 @@ class Declaration:
 
     def arguments(self) -> dict[str, Any]:
         """Every layer, merged key by key. A vault can overrule only dlt.yml."""
-        found = self.context.arguments("sources", self.name)
-        for key in self.written:
+        found = self._from_layers()
+        for key in self.written.keys() - set(self.template.arguments if self.template else ()):
             layers = self.context.settings.candidates("sources", self.name, key)
             if all(layer.name == MANIFEST for layer, _ in layers):
                 found[key] = merge([self._from_vault(key), found.get(key)])
         return found
+
+    def _from_layers(self) -> dict[str, Any]:
+        """If the type is a YAML file, its arguments are looked up, and then filled in."""
+        if not (template := self.template):
+            return self.context.arguments("sources", self.name)
+        layers = self.context.settings.candidates("sources", self.name)
+        outside = merge(value for layer, value in layers if layer.name != MANIFEST) or {}
+        # A variable's name has lost the argument's letter case.
+        spelling = {variable_name(name): name for name in template.arguments}
+        outside = {spelling.get(variable_name(key), key): value for key, value in outside.items()}
+        found = {name: outside.pop(name, self._from_vault(name)) for name in template.arguments}
+        given = {name: value for name, value in found.items() if value is not None}
+        for name in template.unset(given):
+            raise self.missing(name)
+        for name in sorted(template.read_early().intersection(given)):
+            message = f"'{name}' stands under `tables` or `with_args`, so only dlt.yml can set it"
+            raise self.error((), message, f'For a variable, write {name}: "{{env.NAME}}"')
+        return merge([outside, template.filled(given)])
 
     def value(self, *keys: str) -> Any:
         return merge(
@@ -186,8 +207,10 @@ class Declaration:
     def check_keys(self, given: Collection[str], known: Collection[str], *keys: Key) -> None:
         for key in given:
             if key not in known and (keys or key not in DLT_SECTIONS):
-                owner = next((k for k in reversed(keys) if isinstance(k, str)), self.type)
-                hint = suggest(key, [*known, *(() if keys else ("tables", "with_args"))])
+                kind = self.template.type if self.template else self.type
+                owner = next((k for k in reversed(keys) if isinstance(k, str)), kind)
+                ours = [*(self.template.arguments if self.template else ()), "tables", "with_args"]
+                hint = suggest(key, [*known, *(() if keys else ours)])
                 layers = self.context.settings.candidates(
                     "sources", self.name, *map(str, keys), key
                 )

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -18,12 +18,20 @@ MAX_VALUES = 500_000
 MAX_DEPTH = 64
 
 Keys = tuple[str | int, ...]
-Place = tuple[int, int]  # line and column, from 0
+
+
+class Place(NamedTuple):
+    """Counted from 0. A source's entry has values from its type's file too."""
+
+    line: int = 0
+    column: int = 0
+    document: "Document | None" = None
+
 
 LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 NULLS = {"", "~", "null", "Null", "NULL"}
 BARE_VARIABLE = re.compile(
-    r"env\.\w+(:-.*)?|(current|default)_profile|name|(project|data|local)_dir"
+    r"env\.\w+(:-.*)?|arguments\.[\w-]+|(current|default)_profile|name|(project|data|local)_dir"
 )
 # What comes along when YAML is copied from a web page, a chat or a word processor.
 PASTED = {
@@ -84,7 +92,8 @@ class Node:
 class Document:
     """Raises on what stops the reading; `mistakes` holds what does not."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, name: str = FILE_NAME) -> None:
+        self.name = name
         self.lines = re.split(r"\r\n|[\r\n\x85\u2028\u2029]", text)
         self.mistakes: list[UsageError] = []
         self._anchors: dict[str, Node] = {}
@@ -97,21 +106,24 @@ class Document:
         except yaml.reader.ReaderError as error:
             line = next(n for n, text in enumerate(self.lines) if chr(error.character) in text)
             message = f"the control character U+{error.character:04X} is not allowed in YAML"
-            raise self.error((line, 0), message, "Remove it.") from None
+            raise self.error(Place(line), message, "Remove it.") from None
 
     def error(self, place: Place, message: str, hint: str | None = None) -> UsageError:
         return UsageError(without_logins(message), hint, self.locate(place))
 
     def locate(self, place: Place) -> Location:
-        line, column = place
-        text = self.lines[line][:LONGEST_QUOTE] if line < len(self.lines) else ""
-        return Location(FILE_NAME, line + 1, column + 1, without_secrets(text))
+        line, column, file = place.line, place.column, place.document or self
+        text = file.lines[line][:LONGEST_QUOTE] if line < len(file.lines) else ""
+        return Location(file.name, line + 1, column + 1, without_secrets(text))
+
+    def _place(self, event: Any) -> Place:
+        return Place(event.start_mark.line, event.start_mark.column, self)
 
     def _refuse_pasted(self) -> None:
         for number, line in enumerate(self.lines):
             for pattern, (message, hint) in PASTED.items():
                 if found := pattern.match(line[:LONGEST_QUOTE]):
-                    raise self.error((number, found.start(2)), message, hint)
+                    raise self.error(Place(number, found.start(2)), message, hint)
 
     def _read(self, events: Iterator[Any]) -> Node:
         root = None
@@ -119,14 +131,15 @@ class Document:
             if isinstance(event, yaml.DocumentStartEvent):
                 node = self._node(next(events), events, 1)
                 if root and node.value is not None:
-                    raise self.error(_place(event), "a second document starts", "Remove the '---'.")
+                    message = "a second document starts"
+                    raise self.error(self._place(event), message, "Remove the '---'.")
                 root = node if node.value is not None else root
         if root and not isinstance(root.value, dict):
             raise self.error(root.place, "expected sections", "Start with one, as in 'sources:'.")
-        return root or Node({}, (0, 0))
+        return root or Node({}, Place(document=self))
 
     def _node(self, event: Any, events: Iterator[Any], level: int) -> Node:
-        place = _place(event)
+        place = self._place(event)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 hint = "Define the anchor (&) above, or put quotes around text that starts with *."
@@ -145,11 +158,11 @@ class Document:
         return node
 
     def _collection(self, start: Any, events: Iterator[Any], level: int) -> Node:
-        node = Node([], _place(start))
+        node = Node([], self._place(start))
         while level + node.depth <= MAX_DEPTH and node.size <= MAX_VALUES:
             if isinstance(event := next(events), yaml.CollectionEndEvent):
                 is_list = isinstance(start, yaml.SequenceStartEvent)
-                node.closing_brace = _place(event) if start.flow_style else None
+                node.closing_brace = self._place(event) if start.flow_style else None
                 return node if is_list else self._variable(node) or self._mapping(node)
             child = self._node(event, events, level + 1)
             node.value.append(child)
@@ -163,7 +176,7 @@ class Document:
         """YAML reads an unquoted {env.NAME} as a mapping."""
         if not node.closing_brace or not node.value:
             return None
-        (line, first), (last_line, last) = node.value[0].place, node.closing_brace
+        (line, first, _), (last_line, last, _) = node.value[0].place, node.closing_brace
         text = self.lines[line][first:last].strip() if line == last_line else ""
         return Node(f"{{{text}}}", node.place, True) if BARE_VARIABLE.fullmatch(text) else None
 
@@ -203,23 +216,19 @@ class Document:
         elif re.search(r"(: |- )[{%@*`]\S*$|: [^'\"{\[]*: |\{env\.", line):
             hint = "Put quotes around a value that starts with { % @ or *, or that holds ': '."
         message = f"invalid YAML: {error.problem} {error.context or ''}".strip()
-        return self.error((mark.line, mark.column), message, hint)
+        return self.error(Place(mark.line, mark.column), message, hint)
 
 
-def read_text(root: Path) -> str:
+def read_text(root: Path, name: str = FILE_NAME) -> str:
     try:
-        with (root / FILE_NAME).open("rb") as file:
+        with (root / name).open("rb") as file:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
-            message = f"{FILE_NAME} is larger than the limit of {MAX_BYTES // 2**20} MB"
+            message = f"{name} is larger than the limit of {MAX_BYTES // 2**20} MB"
             raise UsageError(message, "Keep data in files of its own, or split the project.")
         return content.decode(json.detect_encoding(content))  # UTF-16 too, as PowerShell writes
     except UnicodeDecodeError as error:
-        location = Location(FILE_NAME, content.count(b"\n", 0, error.start) + 1)
+        location = Location(name, content.count(b"\n", 0, error.start) + 1)
         raise UsageError("the encoding is not UTF-8", "Save the file as UTF-8.", location) from None
     except OSError as error:
-        raise UsageError(f"cannot read {root / FILE_NAME}: {error.strerror}") from None
-
-
-def _place(event: Any) -> Place:
-    return event.start_mark.line, event.start_mark.column
+        raise UsageError(f"cannot read {root / name}: {error.strerror}") from None

@@ -33,7 +33,7 @@ def _inserted(document: Document, section: str, addition: Mapping[str, object]) 
     root, lines = document.root, list(document.lines)
     node = root.find(section)
     if node and node.value and node.closing_brace:
-        line, column = node.closing_brace
+        line, column, _ = node.closing_brace
         entry = _dump(addition, default_flow_style=True)[1:-1]
         lines[line] = f"{lines[line][:column].rstrip(', ')}, {entry}{lines[line][column:]}"
         return lines
@@ -42,7 +42,7 @@ def _inserted(document: Document, section: str, addition: Mapping[str, object]) 
     if node:
         start = root.key_places[section][0]
         lines[start] = re.sub(r":\s+(\{\s*\}|null|~)", ":", lines[start], count=1)
-        later = [line for line, _ in root.key_places.values() if line > start]
+        later = [line for line, *_ in root.key_places.values() if line > start]
         end = _before(r"(#.*|\.\.\.)?\s*", lines, min(later, default=len(lines)))
         new = indent(_dump(addition, indent=step), " " * step)
     else:

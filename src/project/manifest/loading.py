@@ -8,11 +8,12 @@ from typing import Any
 
 from project.errors import Mistakes, ProjectError, UsageError, suggest
 from project.manifest.checks import Checker, holds_anchors
-from project.manifest.document import FILE_NAME, Document, Keys, Node, read_text
+from project.manifest.document import FILE_NAME, Document, Keys, Node, Place, read_text
 from project.manifest.links import link
 from project.manifest.models import ENTITIES, Settings, Typed
 from project.manifest.profiles import apply_profile, chosen_profile, profile_names
 from project.manifest.resolved import Manifest
+from project.manifest.source_types import TypeFiles
 from project.manifest.values import VARIABLE, Values
 
 FOLDERS = ("project_dir", "data_dir", "local_dir")
@@ -98,8 +99,11 @@ def resolve(
 
     values = Values({"current_profile": profile}, note_unset)
     project = _settings(root, values, checker, overrides or {})
+    types = TypeFiles(root, project.project_dir / "sources", document)
+    tree = checker.tree = types.expand(tree, values, project.allow_undefined_entities)
     data = values.of(tree) | {"project": project.model_dump(mode="json", exclude_none=True)}
     manifest = Manifest(root, profile, profile_names(document), document, tree, project, data)
+    manifest.templates = types.templates
     checker.sections()
     for section, model in ENTITIES.items():
         for name, entry in checker.named(section, data.get(section)):
@@ -108,7 +112,8 @@ def resolve(
             entity = getattr(manifest, section)[name] = checker.build(model, entry, (section, name))
             if isinstance(entity, Typed):
                 entity.type = entity.type or name
-    mistakes = [*document.mistakes, *_profile_mistakes(document), *checker.mistakes]
+    mistakes = [*document.mistakes, *_profile_mistakes(document), *types.mistakes]
+    mistakes += checker.mistakes
     return Resolution(manifest, mistakes + link(manifest), unset)
 
 
@@ -134,7 +139,7 @@ def _settings(
     root: Path, values: Values, checker: Checker, overrides: Mapping[str, str | Path]
 ) -> Settings:
     """The `project` section. Its settings may name each other, and become variables."""
-    section = checker.tree.find("project") or Node(None, (0, 0))
+    section = checker.tree.find("project") or Node(None, Place())
     pending: dict[str, str] = {
         "name": root.name,
         "project_dir": ".",

@@ -107,7 +107,7 @@ def _without_nulls(value: object) -> object:
 
 
 class Source(Typed):
-    type: str = _doc("rest_api, sql_database, filesystem, files, or module.function in sources/.")
+    type: str = _doc("One that `project source list` shows, or module.function in sources/.")
     with_args: dict[str, Any] = _doc("dlt's source settings, and hints for every table.", {})
     tables: dict[
         str,

@@ -34,10 +34,10 @@ def chosen_profile(root: Path, flag: str | None, known: list[str]) -> str | None
 
 def apply_profile(document: Document, profile: str) -> Node:
     """The manifest as `profile` sees it."""
-    tree = _without(document.root, "profiles")
+    tree = without(document.root, "profiles")
     for name in reversed(_lineage(document, profile)):
         if layer := document.root.find("profiles", name):
-            tree = _overlay(tree, _without(layer, "extends"), ())
+            tree = overlay(tree, without(layer, "extends"), ())
     return tree
 
 
@@ -58,12 +58,13 @@ def _lineage(document: Document, profile: str) -> list[str]:
     return names
 
 
-def _without(node: Node, key: str) -> Node:
-    entries = {name: item for name, item in node.entries.items() if name != key}
+def without(node: Node, *keys: str) -> Node:
+    entries = {name: item for name, item in node.entries.items() if name not in keys}
     return Node(entries, node.place, key_places=node.key_places)
 
 
-def _overlay(base: Node, layer: Node, keys: Keys) -> Node:
+def overlay(base: Node, layer: Node, keys: Keys) -> Node:
+    """`keys` lead to both."""
     # An empty section or entity changes nothing; deeper down, null clears a value.
     if layer.value is None and isinstance(base.value, dict) and len(keys) <= 2:
         return base
@@ -72,7 +73,7 @@ def _overlay(base: Node, layer: Node, keys: Keys) -> Node:
         return layer
     entries = dict(base.value)
     for key, item in layer.value.items():
-        entries[key] = _overlay(entries[key], item, (*keys, key)) if key in entries else item
+        entries[key] = overlay(entries[key], item, (*keys, key)) if key in entries else item
     places = base.key_places | layer.key_places
     return Node(entries, layer.place, key_places=places)
 

@@ -19,6 +19,7 @@ from project.manifest.models import (
     Source,
     Transformation,
 )
+from project.manifest.source_types import Template
 from project.manifest.values import fit
 from project.outcome import Kind
 
@@ -49,6 +50,8 @@ class Manifest:
     homes: dict[str, str] = field(default_factory=dict)
     # For each entity that was made on the spot, the place that first named it.
     implied: dict[Keys, Keys] = field(default_factory=dict)
+    # The sources whose type is a YAML file. `sources` has them written out.
+    templates: dict[str, Template] = field(default_factory=dict)
 
     @property
     def config(self) -> dict[str, Any]:

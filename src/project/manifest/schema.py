@@ -7,6 +7,7 @@ from pydantic.json_schema import models_json_schema
 
 from project.manifest.models import ENTITIES, Model, ReadingOptions, Settings
 from project.manifest.rest_api import ClientKeys, CursorKeys, EndpointKeys, JobKeys
+from project.manifest.source_types import BUILT_IN, shipped, shipped_file
 
 NULL = {"type": "null"}
 VARIABLE = {"type": "string", "pattern": r"\{.+\}"}
@@ -32,7 +33,9 @@ def json_schema() -> dict[str, Any]:
         "if": {"properties": reads_files, "required": ["type"]},
         "then": {"properties": {key: of_table[key] for key in ReadingOptions.__annotations__}},
     }
+    definitions["Source"]["allOf"] = list(map(_of_shipped_type, shipped()))
     _add_rest_api(definitions)
+    definitions["Source"]["properties"]["type"]["examples"] = [*BUILT_IN, *shipped()]
     sections: dict[str, Any] = {"project": _optional("Settings")}
     for section, model in ENTITIES.items():
         sections[section] = _named(model.__name__, f"The project's {section}, by name.")
@@ -78,6 +81,16 @@ def _add_rest_api(definitions: dict[str, Any]) -> None:
             "then": {"properties": entry | {"resources": {"items": resource}}},
         }
     )
+
+
+def _of_shipped_type(name: str) -> dict[str, Any]:
+    """An argument's description is the comment on its line."""
+    file, found = shipped_file(name), {}
+    for key, node in file.root.value["arguments"].entries.items():
+        found[key] = {"description": file.lines[node.place.line].partition(" # ")[2]}
+        found[key] |= {} if node.value is None else {"default": node.plain()}
+    is_it = {"properties": {"type": {"const": name}}, "required": ["type"]}
+    return {"if": is_it, "then": {"properties": found}}
 
 
 def _optional(definition: str) -> dict[str, Any]:
