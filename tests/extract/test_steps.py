@@ -5,6 +5,7 @@ from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from support.sources import failure
 
 START = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(days=25)
 PYTHON = """
@@ -107,6 +108,16 @@ def test_a_function_and_a_database_are_read_window_by_window(make_project):
     assert stored(project, "events", "db") == [*range(24), 40]
     asked = (project.root / "sources/asked.txt").read_text().splitlines()
     assert [line.split()[0] for line in asked] == [day(0), day(10), day(20), day(21)]
+
+
+def test_a_function_that_takes_no_cursor_cannot_have_a_step(make_project):
+    cursor = "{cursor_path: at, initial_value: 2024-01-01, step: 1mo}"
+    project = make_project(
+        f"sources: {{it: {{type: it.rows, with_args: {{incremental: {cursor}}}}}}}",
+        {"sources/it.py": "def rows():\n    return []"},
+    )
+    error = failure(project)
+    assert error.location and "'rows' cannot be read by `step`" in error.message
 
 
 def repositories(api, issues):

@@ -78,4 +78,5 @@ def apply_steps(declared: Declaration, source: DltSource) -> None:
     for resource in () if declared.source_type.parallelizes else source.resources.values():
         step = declared.step_of(resource.name, resource.table_name)
         if step and resource.name not in declared.without_cursor:
-            read_in_steps(resource, step, to_the_end=declared.source_type.is_database)
+            with declared.noting():
+                read_in_steps(resource, step, to_the_end=declared.source_type.is_database)
