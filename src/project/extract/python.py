@@ -18,6 +18,7 @@ from dlt.extract import DltResource, DltSource, Incremental, SourceFactory
 
 from project import masking
 from project.environment.modules import import_object
+from project.environment.patches.cursor_arguments import mend_cursor
 from project.errors import RunError, UsageError, suggest
 from project.extract.declaration import Declaration, SourceType, built_in_names, type_like
 from project.extract.envelope import ERROR, is_bare, reports_failure
@@ -62,6 +63,8 @@ def build(declared: Declaration) -> DltSource:
     source = _call(declared, target, arguments)
     for resource in source.resources.values():
         resource.add_step(_error_check(resource.name), insert_at=1)
+    for resource in source.resources.extracted:
+        mend_cursor(resource)
     return source
 
 
