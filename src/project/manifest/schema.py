@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic.json_schema import models_json_schema
 
+from project.manifest.connectors import Connector
 from project.manifest.models import ENTITIES, Model, ReadingOptions, Settings
 from project.manifest.rest_api import ClientKeys, CursorKeys, EndpointKeys, JobKeys
 from project.manifest.source_types import BUILT_IN, shipped, shipped_file
@@ -21,7 +22,7 @@ SWITCH = {"type": "string", "pattern": "^(yes|no|on|off)$"}
 
 
 def json_schema() -> dict[str, Any]:
-    models: tuple[type[Model], ...] = (Settings, *ENTITIES.values())
+    models: tuple[type[Model], ...] = (Settings, Connector, *ENTITIES.values())
     _, generated = models_json_schema(
         [(model, "validation") for model in models], ref_template="#/definitions/{model}"
     )
@@ -36,6 +37,11 @@ def json_schema() -> dict[str, Any]:
     definitions["Source"]["allOf"] = list(map(_of_shipped_type, shipped()))
     _add_rest_api(definitions)
     definitions["Source"]["properties"]["type"]["examples"] = [*BUILT_IN, *shipped()]
+    runs_connector = {"type": {"enum": ["singer", "airbyte"]}}
+    definitions["Source"]["else"] = {
+        "if": {"properties": runs_connector, "required": ["type"]},
+        "then": {"properties": definitions.pop("Connector")["properties"]},
+    }
     sections: dict[str, Any] = {"project": _optional("Settings")}
     for section, model in ENTITIES.items():
         sections[section] = _named(model.__name__, f"The project's {section}, by name.")

@@ -15,7 +15,7 @@ from project.manifest.values import Values
 
 SHIPPED = Path(__file__).with_name("types")
 # The types that are Python. Asking `project.extract` for them would import dlt.
-BUILT_IN = ("rest_api", "sql_database", "files", "filesystem")
+BUILT_IN = ("rest_api", "sql_database", "files", "filesystem", "singer", "airbyte")
 SUFFIXES = (".yml", ".yaml")
 ARGUMENT = re.compile(r"(?<!\{)\{arguments\.([\w-]+)\}")
 # These are read with dlt.yml, before any secret.

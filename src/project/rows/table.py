@@ -52,6 +52,8 @@ class ArrivingTable:
         self.strategy: str | None = None
         self.max_rejected: int | str | None = None
         self.wanted_empty = self.has_dicts = self.has_cursor = False
+        # Whether a load keeps one row of each key though it is no merge.
+        self.has_unique_key = False
         # The numbers of the rows that give way to a stored one.
         self.outranked = pa.array([], pa.int64())
         self.counts = TableCounts()
@@ -166,7 +168,7 @@ class ArrivingTable:
         key = [
             layout.columns[name] for name in (layout.having("primary_key") or by_version) if total
         ]
-        if self.disposition != "merge" or not key:
+        if not (key and (self.disposition == "merge" or self.has_unique_key)):
             return None
         rank, order = self._order, "desc"
         for name in layout.having("dedup_sort"):

@@ -66,7 +66,7 @@ class TableInput:
                     table = table.child(naming.shorten_fragments(root, *path[:length]))
                 self._declare(table.child(name, "parent" in hints), hints, tuple(path), fixed)
         for fields in self._paths:
-            self._expect(fields)
+            self.expect(fields)
 
     def accept(
         self, batch: Batch, ranks: Values | None = None, cursor: Cursor | None = None
@@ -128,8 +128,8 @@ class TableInput:
                 columns[name] = column
         table.declare({**hints, "columns": columns}, fixed)
 
-    def _expect(self, path: tuple[Field, ...]) -> None:
-        """Have the column of a model's field created, in the table where it will lie."""
+    def expect(self, path: tuple[Field, ...]) -> None:
+        """Have the column of a declared field created, in the table where it will lie."""
         action = self.action(tuple(field.output for field in path))
         if action == "drop":
             return

@@ -16,7 +16,16 @@ from project.manifest import Manifest
 from project.manifest.loading import resolve
 
 # What runs put in a data folder. One that is not named for its profile may hold the user's too.
-OURS = ("pipelines", "local", "locks", "stops", "dbt_scratch", "history.*", "report.html")
+OURS = (
+    "pipelines",
+    "local",
+    "locks",
+    "stops",
+    "dbt_scratch",
+    "connectors",
+    "history.*",
+    "report.html",
+)
 
 
 def clean(context: Context, discard_pending: bool) -> Path:

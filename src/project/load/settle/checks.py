@@ -8,7 +8,7 @@ from project.load.decide.losses import cannot_refill
 from project.load.request import refusal
 from project.load.settle.case import Case
 from project.rows.orders import Stop
-from project.rows.plan import DeleteRows, Operation
+from project.rows.plan import DeleteCopies, DeleteRows, Operation
 from project.rows.spec import TableSpec
 
 # A dependent resource gives its rows again whenever their parent changes, however much later.
@@ -122,6 +122,9 @@ def _repeats(case: Case, table: Arrival) -> Iterator[Stop]:
     if not (spec.is_default and table.writing.disposition == "append" and table.has_rows):
         return
     is_kept = name not in case.orders.cleared and name not in case.decisions.rewinds.overlapping
+    is_kept &= not any(
+        isinstance(each, DeleteCopies) and each.table == name for each in case.arrived.operations
+    )
     if spec.cursor or case.extent.is_range or not is_kept:
         return
     is_dependent = case.source.feeds.above(spec.resource) and case.is_continued(table)
