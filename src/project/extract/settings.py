@@ -21,7 +21,7 @@ from project.rows.steps import read_in_steps
 
 SOURCE_SETTINGS = {"max_table_nesting": int, "schema_contract": Any, "root_key": bool}
 FILES_ONLY = tuple(ReadingOptions.__annotations__)
-DATABASES_ONLY = ("where", "query", "deletes")
+DATABASES_ONLY = ("where", "query")
 FOR_A_CURSOR = ("incremental", "write_disposition", "primary_key", "merge_key")
 
 
@@ -37,6 +37,9 @@ def tables(declared: Declaration) -> dict[str, TableOptions]:
             for key in (key for key in table if key in DATABASES_ONLY):
                 message = f"'{key}' is only for a source of type sql_database"
                 declared.mistakes.append(declared.error(("tables", name, key), message))
+        if "deletes" in table and not declared.type.startswith(("sql_database", "rest_api")):
+            message = "'deletes' is only for a source of type sql_database or rest_api"
+            declared.mistakes.append(declared.error(("tables", name, "deletes"), message))
         if reference := table.get("validate"):
             with declared.noting("tables", name, "validate"):
                 table["validate"] = import_object(declared.context, reference)

@@ -78,7 +78,7 @@ class TableEntry(ReadingOptions, total=False):
     query: Annotated[str, Field(description="sql_database: the SQL that gives this table.")]
     deletes: Annotated[
         Literal["mark", "remove", "ignore"],
-        Field(description="sql_database: what becomes of a row that the source has deleted."),
+        Field(description="sql_database, rest_api: what becomes of a row that the source deletes."),
     ]
     table_name: Annotated[str, Field(description="The table's name at the destination.")]
     primary_key: Annotated[Names, Field(description="The columns that identify a row.")]

@@ -7,6 +7,8 @@ from typing_extensions import TypedDict
 
 from project.manifest.kinds import Seconds, listed
 
+# The keys under `job`, `changes` and `existing` that hold an endpoint.
+INNER_ENDPOINTS = ("poll", "download", "feed", "fetch", "list")
 Statuses = Annotated[list[str | bool | int], listed(str | bool | int)]
 
 
@@ -33,6 +35,27 @@ class JobKeys(TypedDict, total=False):
     timeout: Annotated[Seconds, Field(description="How long to wait for the job: 1h.", gt=0)]
 
 
+Conditions = Annotated[list[dict[str, Any]], listed(dict[str, Any])]
+
+
+class ChangeKeys(TypedDict, total=False):
+    feed: Annotated[Any, Field(description="The endpoint that lists the changes.")]
+    time_path: Annotated[str, Field(description="Where an entry has its time.")]
+    row_path: Annotated[str, Field(description="Where it has the row. Default: it is the row.")]
+    only: Annotated[Conditions, Field(description="The entries that are about this table.")]
+    deleted: Annotated[Conditions, Field(description="The entries that tell of a deletion.")]
+    fetch: Annotated[Any, Field(description="The endpoint that has a {changed.id} as it is now.")]
+
+
+class ExistingKeys(TypedDict, total=False):
+    list: Annotated[Any, Field(description="The endpoint that lists the key of every row.")]
+    every: Annotated[Seconds, Field(description="How often: 1d. Default: on every run.", ge=0)]
+    horizon: Annotated[
+        dict[str, Seconds],
+        Field(description="A time field, and the age past which the API may hide rows."),
+    ]
+
+
 class EndpointKeys(TypedDict, total=False):
     graphql: Annotated[str, Field(description="A .graphql file, or the query itself.")]
     variables: Annotated[dict[str, Any], Field(description="The query's variables.")]
@@ -48,3 +71,11 @@ class EndpointKeys(TypedDict, total=False):
     max_results: Annotated[
         int, Field(description="After so many rows, search again from the cursor.", gt=0)
     ]
+    keyset: Annotated[bool, Field(description="Search again from the cursor after each page.")]
+    repeat: Annotated[
+        dict[str, list[str | bool | int]],
+        Field(description="Parameters, and values for each of which the list is asked."),
+    ]
+    changes: Annotated[ChangeKeys, Field(description="After the first run, follow a feed.")]
+    deleted: Annotated[Any, Field(description="The endpoint that lists deleted rows.")]
+    existing: Annotated[ExistingKeys, Field(description="Find deleted rows by listing all keys.")]

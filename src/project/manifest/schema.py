@@ -7,7 +7,15 @@ from pydantic.json_schema import models_json_schema
 
 from project.manifest.connectors import Connector
 from project.manifest.models import ENTITIES, Model, ReadingOptions, Settings
-from project.manifest.rest_api import ClientKeys, CursorKeys, EndpointKeys, JobKeys
+from project.manifest.rest_api import (
+    INNER_ENDPOINTS,
+    ChangeKeys,
+    ClientKeys,
+    CursorKeys,
+    EndpointKeys,
+    ExistingKeys,
+    JobKeys,
+)
 from project.manifest.source_types import BUILT_IN, shipped, shipped_file
 
 NULL = {"type": "null"}
@@ -69,12 +77,15 @@ def _add_rest_api(definitions: dict[str, Any]) -> None:
         return {"description": description, "properties": properties}
 
     of_table, endpoint = definitions["TableEntry"]["properties"], {"$ref": "#/definitions/Endpoint"}
-    job, cursor = ours(JobKeys), ours(CursorKeys)
+    cursor = ours(CursorKeys)
     keys = ours(EndpointKeys) | {key: of_table[key] for key in ReadingOptions.__annotations__}
     del keys["glob"]
-    for key in ("poll", "download"):
-        job[key]["anyOf"] = [endpoint]
-    keys["job"] = having(keys["job"]["description"], job)
+    for name, shape in {"job": JobKeys, "changes": ChangeKeys, "existing": ExistingKeys}.items():
+        inner = ours(shape)
+        for key in inner.keys() & set(INNER_ENDPOINTS):
+            inner[key]["anyOf"] = [endpoint]
+        keys[name] = having(keys[name]["description"], inner)
+    keys["deleted"]["anyOf"] = [endpoint]
     keys["nested"]["additionalProperties"] = endpoint
     keys["incremental"] = having(of_table["incremental"]["description"], cursor)
     definitions["Endpoint"] = {"properties": keys}

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from graphlib import CycleError
 from itertools import chain
 from typing import Any
+from urllib.parse import quote
 
 from dlt.extract import DltResource, DltSource
 from dlt.sources.rest_api.config_setup import build_resource_dependency_graph
@@ -16,9 +17,11 @@ from project.errors import UsageError
 from project.extract import settings
 from project.extract.declaration import Declaration, SourceType
 from project.extract.origins import choosing, mapping
+from project.extract.rest_api.changes import Watched
 from project.extract.rest_api.config import ConfigReader
 from project.extract.rest_api.graphql import words_of
-from project.extract.rest_api.listing import REQUEST, Listing
+from project.extract.rest_api.listing import REQUEST
+from project.extract.rest_api.mirror import Mirror, check_deletes
 from project.extract.rest_api.oauth import CheckedOAuth
 from project.extract.rest_api.paths import escape_parent_values
 from project.extract.rest_api.resource import EndpointResource
@@ -30,7 +33,8 @@ from project.rows.naming import fold
 # At least 16 characters, with letters and digits mixed.
 KEY_LIKE = re.compile(r"(?<![\w-])(?=[\w-]{16})(?:[a-zA-Z_-]*\d+[a-zA-Z]){3}[\w-]*")
 OF_AN_ENDPOINT = ("path", "method", "params", "json", "data", "data_selector")
-OF_AN_ENDPOINT += ("variables", *ReadingOptions.__annotations__)
+OF_AN_ENDPOINT += ("variables", "repeat", *ReadingOptions.__annotations__)
+OWN_NAME = "{resource.name}"
 OF_A_REST_RESOURCE = ("processing_steps", "include_from_parent")
 
 
@@ -66,6 +70,7 @@ def _resources(declared: Declaration, config: dict[str, Any]) -> list[DltResourc
         entries = [_with_cursor(entry, tables[entry["name"]]) for entry in entries]
     entries = [_with_path(entry, defaults.get("endpoint", {})) for entry in entries]
     resources: dict[str, DltResource] = {}
+    mirror = declared.session = Mirror()
     try:
         found: Any = build_resource_dependency_graph(defaults, entries)  # type: ignore[arg-type]
         graph, endpoints, parents = found
@@ -75,13 +80,15 @@ def _resources(declared: Declaration, config: dict[str, Any]) -> list[DltResourc
             entry, resolved = endpoints[name], parents[name] or []
             _prepare(declared, entry, resolved, tables[name])
             parent = resolved[0].resolve_config["resource"] if resolved else None
+            listing = Watched(name, entry["endpoint"], client, tables[name])
             resources[name] = EndpointResource(
                 entry,
-                Listing(name, entry["endpoint"], client, tables[name]),
+                mirror.watch(listing, parent),
                 resolved,
                 declared.step_of(name, entry.get("table_name")),
                 _parent_key(resolved, endpoints[parent] | tables[parent]) if parent else None,
             ).resource(resources[parent] if parent else None)
+            check_deletes(listing, resources[name])
     except CycleError as error:
         names = " → ".join(error.args[1])
         raise declared.error(("resources",), f"resources depend on each other: {names}") from None
@@ -113,10 +120,12 @@ def _with_cursor(entry: dict[str, Any], table: dict[str, Any]) -> dict[str, Any]
 
 
 def _with_path(entry: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
-    """A GraphQL query has no path of its own."""
-    if "graphql" not in (endpoint := entry.get("endpoint", {})):
+    """A GraphQL query has no path of its own, nor has a resource that the default path names."""
+    endpoint, path = entry.get("endpoint", {}), defaults.get("path", "")
+    if "graphql" not in endpoint and OWN_NAME not in path:
         return entry
-    return entry | {"endpoint": {"path": defaults.get("path", "")} | endpoint}
+    path = path.replace(OWN_NAME, quote(entry["name"], safe=""))
+    return entry | {"endpoint": {"path": path} | endpoint}
 
 
 def _prepare(
@@ -136,9 +145,10 @@ def _prepare(
 
 
 def _with_inner(endpoint: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """An endpoint, and those under its `job` and `nested`."""
+    """An endpoint, and those under its keys."""
     yield endpoint
-    for each in (*endpoint.get("job", {}).values(), *endpoint.get("nested", {}).values()):
+    holders = (endpoint.get(key, {}) for key in ("job", "nested", "changes", "existing"))
+    for each in (endpoint.get("deleted"), *chain.from_iterable(map(dict.values, holders))):
         yield from _with_inner(each) if isinstance(each, dict) else ()
 
 

@@ -22,12 +22,22 @@ from project.extract.rest_api import graphql
 from project.extract.rest_api.origins import Origin
 from project.extract.rest_api.session import try_again
 from project.manifest.models import ReadingOptions
-from project.manifest.rest_api import ClientKeys, CursorKeys, EndpointKeys, JobKeys
+from project.manifest.rest_api import (
+    INNER_ENDPOINTS,
+    ChangeKeys,
+    ClientKeys,
+    CursorKeys,
+    EndpointKeys,
+    ExistingKeys,
+    JobKeys,
+)
 from project.rows.ranges import as_time, seconds_of
 
 SHAPES: dict[Key, Any] = {
     "client": shapes.ClientConfig,
     "job": JobKeys,
+    "changes": ChangeKeys,
+    "existing": ExistingKeys,
     "resource_defaults": shapes.EndpointResourceBase,
     "resources": shapes.EndpointResource,
     "endpoint": shapes.Endpoint,
@@ -35,6 +45,7 @@ SHAPES: dict[Key, Any] = {
     "response_actions": shapes.ResponseActionDict,
     "processing_steps": shapes.ProcessingSteps,
 }
+INNER_SHAPES = ("job", "changes", "existing")
 # Our keys of each shape. Those of an endpoint and a job are checked by pydantic.
 OF_AN_ENDPOINT = get_type_hints(ReadingOptions, include_extras=True) | get_type_hints(
     EndpointKeys, include_extras=True
@@ -44,7 +55,14 @@ OURS: dict[Key, dict[str, Any]] = {
     "client": get_type_hints(ClientKeys) | {"allowed_origins": list[str]},
     "incremental": get_type_hints(CursorKeys),
     "endpoint": OF_AN_ENDPOINT,
-    "job": get_type_hints(JobKeys, include_extras=True),
+    **{key: get_type_hints(SHAPES[key], include_extras=True) for key in INNER_SHAPES},
+}
+NEEDED = {
+    "resources": ["name"],
+    "incremental": ["cursor_path"],
+    "job": ["download"],
+    "changes": ["feed", "time_path"],
+    "existing": ["list"],
 }
 UNITS = {name: unit for unit, name in unix_time.UNITS.items()}
 LISTS = ("resources", "response_actions", "processing_steps")
@@ -105,7 +123,7 @@ class ConfigReader:
             return [self._section(item, key, *keys, at) for at, item in enumerate(items)]
         if key in SHAPES:
             return self._section(value, key, *keys)
-        if key in ("poll", "download"):
+        if key in INNER_ENDPOINTS or (key == "deleted" and keys[-2] != "changes"):
             return self._section(value, "endpoint", *keys)
         if key == "nested":
             named = self.declared.coerce(value, dict, *keys).items()
@@ -117,7 +135,7 @@ class ConfigReader:
             return graphql.query_of(str(value), self.declared.context.manifest.project.project_dir)
         if key == "convert":
             return self._conversion(str(value))
-        if key in (*OURS["endpoint"], *OURS["job"]) and key != "variables":
+        if any(key in OURS[shape] for shape in ("endpoint", *INNER_SHAPES)) and key != "variables":
             return self._own(value, hint, *keys)
         if key == "auth":
             return self._auth(value, *keys)
@@ -138,8 +156,7 @@ class ConfigReader:
         if isinstance(value, str | int) and shape in ("resources", "endpoint"):
             return str(value) if shape == "resources" else {"path": str(value)}
         found = self._mapping(value, _hints(shape), *keys)
-        needed = {"resources": "name", "incremental": "cursor_path", "job": "download"}
-        for key in filter(None, [needed.get(str(shape)), "poll" in found and "done"]):
+        for key in filter(None, [*NEEDED.get(str(shape), ()), "poll" in found and "done"]):
             if key not in found and not self.declared.mistakes:
                 raise self.declared.error(keys, f"'{key}' is missing here")
         if "step" in found:

@@ -131,7 +131,8 @@ class EndpointResource:
         pages_from = partial(self._request, values, cursor, high)
         most, count = self._listing.endpoint.get("max_results"), 0
         if cursor is not None and self._sends_start and "job" not in self._listing.endpoint:
-            yield from searched(pages_from, low, cursor, most)
+            keyset = self._listing.endpoint.get("keyset", False)
+            yield from searched(pages_from, low, cursor, most, keyset)
             return
         for page in pages_from(low):
             if most and (count := count + len(page)) >= most:

@@ -2,18 +2,22 @@
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
-from datetime import UTC, datetime
 from functools import reduce
 from types import UnionType
-from typing import Any, cast
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
-from dlt.common.schema.typing import TColumnSchema
 
-from project.errors import UsageError
-from project.extract.marks import MARKS_DELETED
+from project.extract.marks import (
+    DELETED_AT,
+    MARKS_DELETED,
+    MAX_LOOKUPS,
+    add_mark,
+    merge_marked,
+    require_removal,
+)
 from project.extract.sql_database.reading.database import Page
 from project.extract.sql_database.reading.table import SourceTable
 from project.extract.sql_database.reading.types import Expression
@@ -26,9 +30,6 @@ from project.rows.plan import Listed
 from project.rows.resource_reader import ResourceReader
 from project.rows.values import Values, as_list
 
-DELETED_AT = "_deleted_at"
-# Past this many values, one pass over a stored table is cheaper than looking each up.
-MAX_LOOKUPS = 20_000
 # The types whose stored values the source can look up as they are.
 NATURAL: dict[str, type | UnionType] = {
     "bigint": sa.Integer,
@@ -66,9 +67,7 @@ class Copy:
         if not (self.merges and self.is_comparable):
             self.deletes = "ignore"
         if self.deletes == "mark":
-            name = layout.name(DELETED_AT)
-            layout.add(name, {"data_type": "timestamp"}, cast(TColumnSchema, {MARKS_DELETED: True}))
-            layout.agreed.update([name] if layout.agreed else [])
+            add_mark(self.table)
         self.flag = next(iter(layout.having(MARKS_DELETED)), None)
 
     @property
@@ -169,25 +168,13 @@ class Copy:
             return
         target, name, row_id = self.target, self.table.name, self.target.own.id
         if self.deletes == "remove":
-            if not target.stored.can_delete(name):
-                raise UsageError(
-                    f"table '{name}' has `deletes: remove`, but this destination only adds rows",
-                    "Set `deletes: mark`.",
-                )
+            require_removal(self.table)
             for gone in self._stored_with(keys, {*keys, row_id}):
                 target.delete(name, row_id, as_list(gone[row_id]))
                 self.removed += len(gone[row_id])
             return
-        now = pa.scalar(datetime.now(UTC))
         for gone in self._stored_with(keys, self.layout.columns.keys() - {target.own.load_id}):
-            size = len(gone[row_id])
-            columns = [
-                (self.fields.get(n, n), self.layout.columns[n].of_stored(gone[n]))
-                for n in gone
-                if n != self.flag
-            ]
-            self.table.add(ColumnBatch([*columns, (DELETED_AT, pa.repeat(now, size))], size))
-            self.marked += size
+            self.marked += merge_marked(self.table, gone, self.fields)
 
     def _stored_with(self, keys: Keys, wanted: Set[str]) -> Iterator[Keys]:
         """Some columns of the stored rows that have these keys."""
