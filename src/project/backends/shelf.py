@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Protocol
+from functools import cached_property
+from typing import Any, Protocol
 
 import dlt
 from dlt.common.destination import AnyDestination
 from dlt.destinations.exceptions import DatabaseUndefinedRelation
-from dlt.destinations.sql_client import WithSqlClient
+from dlt.destinations.sql_client import SqlClientBase, WithSqlClient
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
@@ -25,6 +26,8 @@ class Shelf(Protocol):
 
     def swap(self, old: list[str], name: str, text: str) -> None:
         """Add a text, and then remove the `old` ones."""
+
+    def remove(self, names: list[str]) -> None: ...
 
 
 @dataclass
@@ -44,7 +47,10 @@ class FolderShelf:
     def swap(self, old: list[str], name: str, text: str) -> None:
         self.files.makedirs(self.folder, exist_ok=True)
         self.files.pipe_file(f"{self.folder}/{name}", text.encode())
-        for each in old:
+        self.remove(old)
+
+    def remove(self, names: list[str]) -> None:
+        for each in names:
             with suppress(FileNotFoundError):
                 self.files.rm_file(f"{self.folder}/{each}")
 
@@ -58,7 +64,7 @@ class TableShelf:
 
     def read(self, prefix: str) -> dict[str, str]:
         found: dict[str, str] = {}
-        with self._client().sql_client as sql, suppress(DatabaseUndefinedRelation):
+        with self._client.sql_client as sql, suppress(DatabaseUndefinedRelation):
             table = sql.make_qualified_table_name("runs")
             rows = sql.execute_sql(f"select name, piece, content from {table} order by 2")
             for name, _, content in rows or ():
@@ -69,7 +75,7 @@ class TableShelf:
     def swap(self, old: list[str], name: str, text: str) -> None:
         starts = range(0, len(text), PART)
         rows = ", ".join(f"('{name}', {at}, '{text[at : at + PART]}')" for at in starts)
-        with self._client().sql_client as sql:
+        with self._client.sql_client as sql:
             table = sql.make_qualified_table_name("runs")
             if not old:
                 types = sql.capabilities.get_type_mapper()
@@ -80,9 +86,19 @@ class TableShelf:
                 columns = f"name {words}, piece {number}, content {words}"
                 sql.execute_sql(f"create table if not exists {table} ({columns})")
             sql.execute_sql(f"insert into {table} (name, piece, content) values {rows}")
-            if names := ", ".join(f"'{each}'" for each in old if each.isalnum()):
-                sql.execute_sql(f"delete from {table} where name in ({names})")
+            self._delete(sql, old)
 
+    def remove(self, names: list[str]) -> None:
+        if names:
+            with self._client.sql_client as sql:
+                self._delete(sql, names)
+
+    def _delete(self, sql: SqlClientBase[Any], names: list[str]) -> None:
+        if listed := ", ".join(f"'{each}'" for each in names if each.isalnum()):
+            table = sql.make_qualified_table_name("runs")
+            sql.execute_sql(f"delete from {table} where name in ({listed})")
+
+    @cached_property
     def _client(self) -> WithSqlClient:
         destination = self.destination()
         client = destination.client(dlt.Schema("history"), for_dataset(destination, self.schema))

@@ -22,7 +22,7 @@ from project.extract.rest_api.config import ConfigReader
 from project.extract.rest_api.graphql import words_of
 from project.extract.rest_api.listing import REQUEST
 from project.extract.rest_api.mirror import Mirror, check_deletes
-from project.extract.rest_api.oauth import CheckedOAuth
+from project.extract.rest_api.oauth import CheckedOAuth, oauth_login
 from project.extract.rest_api.paths import escape_parent_values
 from project.extract.rest_api.resource import EndpointResource
 from project.extract.rest_api.response import HIDDEN_PATHS, MAX_RESPONSE_MB
@@ -74,7 +74,7 @@ def _resources(declared: Declaration, config: dict[str, Any]) -> list[DltResourc
     try:
         found: Any = build_resource_dependency_graph(defaults, entries)  # type: ignore[arg-type]
         graph, endpoints, parents = found
-        _share_tokens(endpoints, client)
+        _share_tokens(declared, endpoints, client)
         _hide_paths(endpoints, tables)
         for name in graph.static_order():
             entry, resolved = endpoints[name], parents[name] or []
@@ -161,14 +161,13 @@ def _parent_key(resolved: list[ResolvedParam], parent: dict[str, Any]) -> list[s
     return key if hidden.isdisjoint(map(fold, key)) else []
 
 
-def _share_tokens(endpoints: dict[str, Any], client: dict[str, Any]) -> None:
+def _share_tokens(declared: Declaration, endpoints: dict[str, Any], client: dict[str, Any]) -> None:
     """dlt would fetch a token for each endpoint, and a new token may end the one before."""
     logins: dict[str, CheckedOAuth] = {}
     inner = (_with_inner(resource["endpoint"]) for resource in endpoints.values())
     for endpoint in (client, *chain.from_iterable(inner)):
         if isinstance(auth := endpoint.get("auth"), dict) and "client_id" in auth:
-            settings = {key: value for key, value in auth.items() if key != "type"}
-            login = CheckedOAuth(**settings | {"session": client["session"]})
+            login = oauth_login(declared, auth | {"session": client["session"]})
             endpoint["auth"] = logins.setdefault(repr(auth), login)
 
 

@@ -19,6 +19,7 @@ from project.errors import UsageError, suggest
 from project.extract.declaration import Declaration, Key
 from project.extract.hints import HINTS, check_range, check_step, misfit, with_hints
 from project.extract.rest_api import graphql
+from project.extract.rest_api.oauth import RefreshedOAuth
 from project.extract.rest_api.origins import Origin
 from project.extract.rest_api.session import try_again
 from project.manifest.models import ReadingOptions
@@ -77,7 +78,9 @@ AUTH_FIELDS = {
     "api_key": ("api_key",),
     "http_basic": ("username", "password"),
     "oauth2_client_credentials": ("access_token_url", "client_id", "client_secret"),
+    "oauth2_refresh_token": ("access_token_url", "client_id", "client_secret", "refresh_token"),
 }
+AUTHS = AUTH_MAP | {"oauth2_refresh_token": RefreshedOAuth}
 
 
 class ConfigReader:
@@ -222,8 +225,8 @@ class ConfigReader:
         return kind, settings
 
     def _auth(self, value: Any, *keys: Key) -> dict[str, Any]:
-        kind, settings = self._choice(value, AUTH_MAP, "bearer", *keys)
-        auth = self._mapping(settings, AUTH_MAP[kind].get_resolvable_fields(), *keys)
+        kind, settings = self._choice(value, AUTHS, "bearer", *keys)
+        auth = self._mapping(settings, AUTHS[kind].get_resolvable_fields(), *keys)
         for field in (field for field in AUTH_FIELDS.get(kind, ()) if field not in auth):
             auth[field] = self._secret(field, keys) if self.with_secrets else "-"
         masking.remember_all(auth)

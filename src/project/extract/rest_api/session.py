@@ -218,7 +218,8 @@ def _explain(request: Request, error: RequestException, stranger: Origin | None)
         *_, cause = causes(error)
         reason = getattr(cause, "strerror", None) or type(error).__name__
         hint = "Check the URL, and that the server is up."
-        return RunError(f"cannot read {place(request.url)}: {reason}", hint)
+        url = (error.request or request).url  # It may be that of a token.
+        return RunError(f"cannot read {place(url)}: {reason}", hint)
     said = f"{response.status_code} {response.reason}{excerpt(response, response.text)}"
     message = f"{place(response.url)} answered {said}"
     if _is_rate_limit(response):
