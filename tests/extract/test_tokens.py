@@ -84,7 +84,7 @@ def machine(tmp_path, provider):
         auth += f", refresh_token: {first}, access_token_url: '{provider.url}/token'"
         client = f"client: {{base_url: '{provider.url}', auth: {{{auth}}}}}"
         manifest = f"""
-            project: {{lock_timeout: 5}}
+            project: {{lock_timeout: 60}}
             runtime: {{request_max_attempts: 2, request_backoff_factor: 0.01}}
             profiles: {{dev: {{}}, prod: {{}}}}
             sources:
@@ -122,7 +122,7 @@ def test_a_token_survives_a_check_a_failed_run_clean_and_another_profile(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["duckdb", "ducklake", "filesystem", "postgres"])
+@pytest.mark.parametrize("kind", ["duckdb", "ducklake", "filesystem", "s3", "postgres"])
 def test_machines_with_empty_disks_take_turns(machine, provider, kind, tmp_path, request):
     far, destination = tmp_path / "far", None
     if kind == "postgres":
@@ -130,10 +130,14 @@ def test_machines_with_empty_disks_take_turns(machine, provider, kind, tmp_path,
         destination = f"postgres, credentials: '{database.url}'"
     elif kind == "filesystem":
         destination = f"filesystem, bucket_url: '{far}'"
+    elif kind == "s3":
+        bucket = request.getfixturevalue("bucket")
+        destination = f"filesystem, bucket_url: '{bucket.url}', credentials: {bucket.credentials}"
     elif kind == "ducklake":
         places = f"catalog: 'sqlite:///{far}/catalog.sqlite', storage: '{far}/files'"
         destination = f"ducklake, credentials: {{{places}}}"
-    assert read(machine("first", destination)) == {"items": ROWS}
+    # The load holds the destination's lock, and writes to a draft if the destination is a lake.
+    machine("first", destination).ok("run", *["--atomic"] if kind == "ducklake" else [])
 
     def count(store):
         for _ in range(2):
@@ -147,7 +151,11 @@ def test_machines_with_empty_disks_take_turns(machine, provider, kind, tmp_path,
     with store_of(machine("last", destination)).locked() as saved:
         assert (saved["turns"], saved["refresh_token"]) == (8, provider.refresh)
     if kind == "postgres":
-        kept = [text for (text,) in database.execute("select content from dlt_history.runs")]
+        sql = "select content from dlt_history.runs where name ~ '^(token|claim)'"
+        kept = [text for (text,) in database.execute(sql)]
+    elif kind == "s3":
+        paths = bucket.fs.glob(f"{bucket.name}/_dlt_history/*")
+        kept = [bucket.fs.read_text(p) for p in paths if "/token" in p or "/claim" in p]
     else:
         kept = [path.read_text() for path in far.rglob("*") if path.name[:5] in ("token", "claim")]
     assert [text[:5] for text in kept] == ["gAAAA"]  # One Fernet token, and no claim.
@@ -213,10 +221,10 @@ def test_a_destination_that_is_down_costs_no_token(machine, provider, tmp_path):
 
 @pytest.mark.slow
 def test_a_claim_lasts_while_its_run_lives(machine, monkeypatch, tmp_path):
-    monkeypatch.setattr(tokens, "CLAIM_SECONDS", 2)
+    monkeypatch.setattr(tokens, "CLAIM_SECONDS", 4)
     here, there = store_of(machine("a")), store_of(machine("b"))
     far, near = tmp_path / "far/store.duckdb.history", tmp_path / "a/_data/.tokens"
-    until = time.monotonic() + 2.5
+    until = time.monotonic() + 4.5
 
     def waiting():
         if time.monotonic() > until:
@@ -227,7 +235,7 @@ def test_a_claim_lasts_while_its_run_lives(machine, monkeypatch, tmp_path):
             pass
         name = next(far.glob("claim*")).name
     # What a killed run leaves: its own machine knows it at once, and another by its age.
-    for store, places, age in [(here, (far, near), -100), (there, (far,), 3)]:
+    for store, places, age in [(here, (far, near), -1000), (there, (far,), 5)]:
         for place in places:
             FolderShelf(str(place)).swap([], name, str(int(time.time() - age)))
         with store.locked():

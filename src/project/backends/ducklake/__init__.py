@@ -1,5 +1,8 @@
 """DuckLake: a SQLite catalog beside a folder by default, or PostgreSQL and S3."""
 
+from copy import copy
+from functools import cached_property
+
 from project.backends.connection import Connection
 from project.backends.draft import Draft
 from project.backends.ducklake import lake_access
@@ -21,6 +24,10 @@ class DuckLake(Lake):
         return LakeSnapshots(self, dataset)
 
     def shelf(self) -> Shelf:
+        return copy(self._shelf)  # Each gets a connection of its own.
+
+    @cached_property
+    def _shelf(self) -> Shelf:
         return lake_access.shelf(self)
 
 

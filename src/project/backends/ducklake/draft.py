@@ -146,6 +146,7 @@ class LakeDraft(InLake):
         """The back end itself changes, since dlt finds a destination's settings by its name."""
         lake = self.backend
         with lake.declared.active():
+            lake.shelf()  # It stays the lake's own: a token must outlive a draft.
             usual = lake.dlt_settings, lake.resolved, lake.catalog
             credentials = self.branches.credentials(self.id, lake.dlt_settings["credentials"])
             try:
