@@ -99,7 +99,7 @@ def test_values_have_the_schemas_types_and_every_digit_also_in_batches(tap):
 
 
 def test_each_kind_of_stream_equals_its_source_after_a_second_run(tap):
-    tap.declare("with_args: {schema_contract: {columns: freeze}}")
+    tap.declare("with_args: {schema_contract: {columns: freeze}}, tables: {keyed: {drop: [pin]}}")
     catalog = [
         entry("full", method="FULL_TABLE"),
         entry("emptied", method="FULL_TABLE"),
@@ -110,7 +110,7 @@ def test_each_kind_of_stream_equals_its_source_after_a_second_run(tap):
     ]
     kept = [activate("same_version", 1), record("same_version", 1, id=1)]
     first = [record("full", id=1, v="a"), record("full", id=2), record("emptied", id=1), *kept]
-    first += [record("keyed", id=n, n=n) for n in (1, 2, 3)]
+    first += [record("keyed", id=n, n=n, pin=1) for n in (1, 2, 3)]
     first += [record("keyless", n=n) for n in (1, 2, 2)]
     first += [activate("versioned", 1), *(record("versioned", 1, id=n) for n in (1, 2))]
     tap.script(catalog, [*first, state({"at": 0}), state({"at": 1})])

@@ -83,6 +83,8 @@ def _known_columns(root: ArrivingTable) -> Iterator[tuple[str, str | None]]:
                     prefix + fold(key) * (key != "value" or not prefix),
                     hints.get("data_type"),
                 )
+    # A row that tells of a deletion may have only its key and this mark.
+    yield from ((fold(name), None) for name in root.layout.having("hard_delete"))
     # A database declares every column that it has, so after the first load only dlt.yml counts.
     is_new = root.name not in root.target.before
     for name, column in root.layout.columns.items():
