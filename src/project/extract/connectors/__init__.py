@@ -2,6 +2,7 @@
 
 protocol   streams and messages, in the words of neither
 program    running one, with its secrets and its log
+config     the tokens that one renews
 packages   the environment of a `package`
 columns    the columns that a stream's JSON Schema promises
 sync       one load: which streams run together, their rows, and their state
@@ -15,6 +16,7 @@ from dlt.extract import DltResource, DltSource
 
 from project.errors import UsageError, suggest
 from project.extract.connectors import packages
+from project.extract.connectors.config import ChangingConfig
 from project.extract.connectors.program import Program
 from project.extract.connectors.protocol import Connector, Stream
 from project.extract.connectors.sync import Sync
@@ -62,7 +64,8 @@ def build(
             scripts = packages.install(declared.context, requirements)
             command = command or [packages.program(scripts, requirements[0])]
     declared.refuse_mistakes()
-    connector = connect(Program(declared.name, command or [], config, root, scripts))
+    changing = ChangingConfig(declared, config)
+    connector = connect(Program(declared.name, command or [], changing, root, scripts))
     streams = _chosen(declared, connector.discover(list(given["streams"])), given["streams"])
     declared.session = sync = Sync(connector, streams)
     return declared.source_of(sync.resources())

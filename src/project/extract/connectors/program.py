@@ -21,6 +21,7 @@ from dlt.common import logger
 
 from project import masking
 from project.errors import RunError, UsageError
+from project.extract.connectors.config import ChangingConfig
 from project.rows.values import to_json
 
 MAX_LINE_MB = 256
@@ -52,7 +53,7 @@ class Program:
         self,
         source: str,
         command: list[str],
-        config: dict[str, Any],
+        config: ChangingConfig,
         folder: Path,
         scripts: Path | None,
     ) -> None:
@@ -67,14 +68,15 @@ class Program:
             # Its modules are its own, and are compiled as they are first imported.
             for name in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE"):
                 self._environment.pop(name, None)
-        masking.remember_all(config)
+        masking.remember_all(config.given)
 
     def lines(self, *arguments: str, **files: Any) -> Iterator[bytes]:
         """What it prints. Each of `files` is given as JSON, as in `--state FILE`."""
         self._log.clear()
         with ExitStack() as stack:
+            config = stack.enter_context(self.config.current())
             private = Path(stack.enter_context(TemporaryDirectory(prefix="connector-")))
-            for name, content in {"config": self.config, **files}.items():
+            for name, content in {"config": config, **files}.items():
                 if content is not None:
                     _write(path := private / f"{name}.json", to_json(content).encode(), stack)
                     arguments += (f"--{name}", str(path))
@@ -82,8 +84,10 @@ class Program:
             listener = Thread(target=self._listen, args=[os.dup(process.stderr.fileno())])  # type: ignore[union-attr]
             listener.daemon = True
             listener.start()
+            output = _lines(cast(IO[bytes], process.stdout))
+            output = stack.enter_context(self.config.watching(private / "config.json", output))
             stack.callback(_kill, process)
-            for line in _lines(cast(IO[bytes], process.stdout)):
+            for line in output:
                 self.printed += len(line)
                 if len(line) > MAX_LINE_MB << 20:
                     raise self.error(f"printed a line of over {MAX_LINE_MB} MB")
