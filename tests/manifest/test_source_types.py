@@ -53,17 +53,17 @@ def test_arguments_come_from_the_entry_the_secrets_and_the_environment(make_proj
 
 
 def test_the_entry_overrides_any_key(make_project):
-    entry = """{region: eu, client: {headers: {A: b}}, tables: {deals: {hash: [email]}},
-        resources: [deals, {name: contacts, primary_key: id}, tasks]}"""
+    entry = """{region: eu, client: {auth: {type: api_key}}, tables: {deals: {hash: [email]}},
+        resources: [deals, {name: contacts, endpoint: {method: POST}}, tasks]}"""
     source = crm(make_project, entry).api().manifest.sources["crm"]
     assert source.type == "rest_api"
     assert source.tables == {"deals": {"primary_key": ["id"], "hash": ["email"]}}
     assert source.arguments["client"]["base_url"] == "http://crm.example.com/eu"
-    assert source.arguments["client"]["headers"] == {"A": "b"}
+    assert source.arguments["client"]["auth"] == {"type": "api_key"}
     assert source.arguments["resource_defaults"]["endpoint"]["params"] == {"size": 100}
     assert source.arguments["resources"] == [
         "deals",
-        {"name": "contacts", "endpoint": "people", "primary_key": "id"},
+        {"name": "contacts", "endpoint": {"path": "people", "method": "POST"}},
         "tasks",
     ]
 
@@ -117,3 +117,10 @@ def test_source_list_shows_the_types_on_offer(make_project):
     offered = {row["type"]: row for row in folder.ok("source", "list", "--types", "--json").json}
     assert offered["crm"]["from"].endswith("crm.yml")
     assert set(BUILT_IN) == {name.partition(".")[0] for name in built_in_names()}
+
+
+def test_an_argument_that_is_named_like_a_secret_is_masked_wherever_it_goes(make_project):
+    file = CRM.replace("region", "password")
+    shown = crm(make_project, "{password: correct-horse}", file).ok("config", "show").stdout
+    assert "crm.example.com" in shown
+    assert "correct-horse" not in shown

@@ -42,6 +42,7 @@ TEMPLATES: dict[str, Row] = {
     "rest_api": {"client": {"base_url": "https://api.example.com/"}, "resources": ["items"]},
     "sql_database.sql_table": {"table": "orders"},
     "files": {"path": "inbox"},
+    "google_sheets": {"resources": ["Sheet1"]},
 }
 
 

@@ -54,6 +54,8 @@ class Settings:
         for layer in self.files:
             masking.remember_all(layer.data, confidential=layer.holds_secrets)
         masking.remember_all(self.manifest.data)
+        for template in self.manifest.templates.values():
+            masking.remember_all(template.written_arguments())
         text = (self.manifest.root / MANIFEST).read_bytes().decode("utf-8", "replace")
         used = set(re.findall(r"\{env\.(\w+)", text))
         declared = {*self.manifest.destinations, *self.manifest.datasets, *self.manifest.sources}

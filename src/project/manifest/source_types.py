@@ -30,13 +30,17 @@ class Template:
     entry: Node
     # What dlt.yml, or else the type's file, gives each argument.
     arguments: dict[str, Node]
-    values: Values
+    variables: dict[str, str]
     keys: Keys
 
     def filled(self, given: Mapping[str, object]) -> dict[str, Any]:
         """The keys that the type in the end takes, with `given` before the written arguments."""
-        found = self.values.of(self._with(given), self.keys)
+        found = self._value_of(self._with(given))
         return {key: value for key, value in found.items() if key not in READ_EARLY}
+
+    def written_arguments(self) -> dict[str, Any]:
+        """Once it is filled in, nothing tells that a value was given as a `password`."""
+        return self._value_of(replace(self.entry, value=self.arguments))
 
     def outline(self) -> dict[str, Any]:
         """For checks that have no secrets: an unset argument is null, or in a text its own name."""
@@ -58,6 +62,10 @@ class Template:
     def read_early(self) -> set[str]:
         direct = _named(*map(self.entry.find, READ_EARLY))
         return direct | _named(*map(self.arguments.get, direct))
+
+    def _value_of(self, node: Node) -> dict[str, Any]:
+        """An unset variable has been reported as dlt.yml was read."""
+        return Values(self.variables, lambda *_: None).of(node, self.keys)
 
     def _with(self, given: Mapping[str, object]) -> Node:
         nodes = {name: _node(value, self.arguments[name]) for name, value in given.items()}
@@ -92,8 +100,10 @@ class TypeFiles:
                 file = next(self._files(name), None)
             except UsageError:
                 continue  # It is reported to those who use it.
-            if file and (arguments := file.root.find("arguments")):
-                yield name, file.name, list(arguments.entries)
+            # An Airbyte manifest may lie there too, with `type: DeclarativeSource`.
+            if file and (kind := file.root.find("type")) and str(kind.value)[:1].islower():
+                arguments = file.root.find("arguments")
+                yield name, file.name, list(arguments.entries if arguments else ())
 
     def _expanded(self, name: str, entry: Node, values: Values) -> Node:
         keys, written = ("sources", name), entry.find("type")
@@ -116,7 +126,7 @@ class TypeFiles:
             kind = str(base.value["type"].value)
         if not read:
             return entry
-        template = self.templates[name] = Template(first, merged, arguments, values, keys)
+        template = self.templates[name] = Template(first, merged, arguments, values.variables, keys)
         for argument in sorted(template.read_early().intersection(template.unset({}))):
             message = f"source '{name}' has no '{argument}'"
             hint = "Add that key. It stands under `tables` or `with_args`, so it is no secret."
@@ -132,7 +142,7 @@ class TypeFiles:
         """Strongest first. Python of that name in sources/ hides a type that we ship."""
         if not NAME.fullmatch(name):
             return
-        has_python = any(
+        has_python = name in BUILT_IN or any(
             (self.folder / each).exists() for each in (f"{name}.py", f"{name}/__init__.py")
         )
         for path in filter(Path.is_file, (self.folder / f"{name}{end}" for end in SUFFIXES)):
@@ -200,14 +210,15 @@ def _over(base: Node, entry: Node, keys: Keys) -> Node:
     return merged
 
 
-def _kept(base: Node, entry: Node) -> Node:
-    """Without the settings of an `auth` or a `paginator` to which the entry gives another type."""
+def _kept(base: Node, entry: Node, key: str = "") -> Node:
+    """What of the type's an entry is merged with: no `auth` or `paginator` of another type."""
     old, new = base.find("type"), entry.find("type")
-    if old and new and old.value != new.value:
+    if key in ("auth", "paginator") and old and new and old.value != new.value:
         return replace(base, value={})
-    below = {
-        k: _kept(base.value[k], each) for k, each in entry.entries.items() if k in base.entries
-    }
+    if key == "endpoint" and isinstance(base.value, str):
+        return replace(base, value={"path": base})
+    shared = (name for name in entry.entries if name in base.entries)
+    below = {name: _kept(base.value[name], entry.value[name], name) for name in shared}
     return replace(base, value=base.entries | below) if below else base
 
 

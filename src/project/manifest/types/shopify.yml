@@ -85,7 +85,8 @@ resources:
         query ($after: String, $query: String) {
           customers(first: 250, after: $after, query: $query, sortKey: UPDATED_AT) {
             nodes {
-              id firstName lastName email state tags createdAt updatedAt
+              id firstName lastName state tags createdAt updatedAt
+              defaultEmailAddress { emailAddress }
             }
             pageInfo { hasNextPage endCursor }
           }
