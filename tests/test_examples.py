@@ -14,7 +14,7 @@ from project import Project
 
 EXAMPLES = REPOSITORY / "examples"
 HERE = "Café d'été"
-LEFT_BY_A_RUN = shutil.ignore_patterns("_data", "dist", "secrets.toml", "shop.db")
+LEFT_BY_A_RUN = shutil.ignore_patterns("_data", "dist", "secrets.toml", "*.db")
 
 
 @pytest.fixture
@@ -22,6 +22,7 @@ def follow(tmp_path, monkeypatch):
     monkeypatch.delenv("DLT_DESTINATION", raising=False)
     with Reader(tmp_path / HERE) as reader:
         monkeypatch.setenv("LIBRARY_PORT", reader.port)
+        monkeypatch.setenv("STRIPE_PORT", reader.port)
 
         def follow_readme(name):
             root = reader.folder.root
@@ -59,6 +60,25 @@ def test_rest_api(follow):
     assert library.rows("library_raw", "select count(*), count(returned_on) from loans") == [
         (12, 10)
     ]
+
+
+@pytest.mark.slow
+def test_saas_revenue(follow):
+    reader = follow("saas-revenue")
+    company = reader.folder
+    assert company.rows("revenue", "select * from monthly_revenue order by month, segment") == [
+        (date(2025, 1, 1), "enterprise", 1, 1200),
+        (date(2025, 1, 1), "self-serve", 1, 49),
+        (date(2025, 2, 1), "enterprise", 1, 1200),
+        (date(2025, 2, 1), "self-serve", 2, 148),
+        (date(2025, 3, 1), "enterprise", 1, 1200),
+    ]
+
+    reader.edit("invoices.csv", "open", "paid")
+    reader.edit("invoices.csv", "in_6,cus_3,draft,9900,2025-03-20,2025-04-20", "")
+    company.ok("run", "billing")
+    sql = "select id, status, _deleted_at is null from invoices where id > 'in_4' order by id"
+    assert company.rows("saas_raw", sql) == [("in_5", "paid", True), ("in_6", "draft", False)]
 
 
 @pytest.mark.slow
