@@ -117,3 +117,18 @@ def test_a_refresh_of_a_shared_table_takes_on_another_key(tmp_path, kind):
         life.offer(rows(12, n=12, tags=["d"]), "us")
         life.run(pipeline="eu"), life.run(pipeline="us")
         assert life.values() == [2, 11, 12] and life.values("value", "t__tags") == list("bcd")
+
+
+@pytest.mark.parametrize("damage", ["drop table raw.t__tags", "alter table raw.t drop column n"])
+@pytest.mark.shares_database
+def test_each_writer_gives_back_what_a_shared_table_has_lost(tmp_path, damage):
+    destination = {"type": "duckdb", "credentials": str(tmp_path / "db.duckdb")}
+    life = regions(tmp_path, destination, incremental={"cursor_path": "u"}, primary_key="id")
+    life.offer(rows(1, tags=["eu"]), "eu")
+    life.offer(rows(2, tags=["us"]), "us")
+    assert life.command("run").exit_code == 0
+    hand_for(life).sql(damage)
+    for name in life.pipelines:
+        assert "t was read again: it has lost" in life.run(pipeline=name)["notes"][0]
+    assert (life.values("n"), life.values("value", "t__tags")) == ([1, 1], ["eu", "us"])
+    assert [life.run(pipeline=name)["load_ids"] for name in life.pipelines] == [[], []]

@@ -226,13 +226,8 @@ def _commit(dataset, source, request, decisions, arrived, plan):
         is_snapshot &= table.writing.loses == "table"
         if table.name not in plan.kept and (table.has_rows or is_snapshot):
             _write(dataset, schema, table, arrived.load_id)
-    for name, fingerprint in plan.signatures.items():
-        if name in schema:
-            peers = request.peers.keys() & schema[name].get("x-pipelines", [])
-            schema[name] |= {
-                "x-pipelines": sorted({request.pipeline, *peers}),
-                "x-source": fingerprint,
-            }
+    for name in plan.signatures.keys() & schema.keys():
+        schema[name] |= plan.signatures[name]
     sources = dataset.states.get(request.pipeline, {}) | {source.name: plan.state.stored()}
     sources.pop(decisions.ownership.former_schema, None)
     has_changed = sources != dataset.states.get(request.pipeline) or plan.operations

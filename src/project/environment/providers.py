@@ -84,7 +84,7 @@ class DestinationSettings(CustomLoaderDocProvider):
     """Declared destinations as their back ends complete them: paths absolute, defaults filled."""
 
     def __init__(self, settings_of: Callable[[str], Mapping[str, Any] | None]) -> None:
-        super().__init__("declared destinations", dict)
+        super().__init__("declared destinations", dict, locations=[])
         self.settings_of = settings_of
 
     @property

@@ -23,7 +23,7 @@ from project.load.settle import Plan, settle
 from project.outcome import TableCounts
 from project.rows.extraction import in_extract_step
 from project.rows.file_orders import Guesses
-from project.rows.hints import PIPELINES, SOURCE, with_ours
+from project.rows.hints import with_ours
 from project.rows.naming import Names
 from project.rows.orders import Stop
 from project.rows.outlook import Outlook
@@ -143,11 +143,8 @@ class Load:
         # The tables of rejects and of digests add their own deletes from here on.
         target.operations = list(plan.operations)
         tables = reading.write(plan.kept, plan.whole)
-        for name, fingerprint in plan.signatures.items():
-            if table := with_ours(target.schema.tables.get(name, {})):
-                peers = self.request.peers.keys() & table.get(PIPELINES, [])
-                table[PIPELINES] = sorted({pipeline.pipeline_name, *peers})
-                table[SOURCE] = fingerprint
+        for name in plan.signatures.keys() & target.schema.tables.keys():
+            with_ours(target.schema.tables[name]).update(plan.signatures[name])
         live = dlt.current.source_state()
         live.clear()
         live.update(plan.state.stored())

@@ -26,6 +26,8 @@ ABSENT: Final = "x-absent"
 # The pipelines that write the table, and a fingerprint of their source's entry.
 PIPELINES: Final = "x-pipelines"
 SOURCE: Final = "x-source"
+# The last loss of a nested table or of a column that the writers of a shared table have dealt with.
+DAMAGE: Final = "x-damage"
 # For copies, whose rows are to stay traceable to the loads that first stored them.
 KEEPS_LOAD_ID: Final = "x-keeps-load-id"
 # Those of a source database that hold between its copies too.
@@ -40,6 +42,12 @@ class Link(TypedDict):
     keys: list[str]
 
 
+class Damage(TypedDict):
+    found_by_load: str
+    cause: str
+    lost_columns: bool
+
+
 _Ours = TypedDict(
     "_Ours",
     {
@@ -47,6 +55,7 @@ _Ours = TypedDict(
         "x-absent": list[str],
         "x-pipelines": list[str],
         "x-source": str,
+        "x-damage": Damage,
         "x-keeps-load-id": bool,
         "x-foreign-keys": list[Link],
         "x-names": dict[str, str],

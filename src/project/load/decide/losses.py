@@ -10,6 +10,7 @@ from project.errors import RunError
 from project.load.decide.clearing import Clearing, dropping
 from project.load.decide.writers import Ownership
 from project.load.request import Request
+from project.rows.hints import DAMAGE, with_ours
 from project.rows.orders import Stop
 from project.rows.plan import EmptyTable, Operation
 from project.rows.rejects import NAME as REJECTED
@@ -27,6 +28,8 @@ class Loss:
     # For each table that has lost its rows, how many it had at least.
     least_rows: dict[str, int] = field(default_factory=dict)
     lost_columns: bool = False
+    # Once this load has made the nested table or the column again, only a note tells other writers.
+    is_news: bool = False
     is_read_again: bool = True
     stops: list[Stop] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -133,11 +136,15 @@ def _loss_of(
     if whole.restated != clearing.restated:
         changed = sorted(whole.restated.keys() - clearing.restated.keys())
         cause = "has lost a column" + ("" if changed[0] == root else f" of '{changed[0]}'")
-        return Loss(cause, whole, lost_columns=True)
+        return Loss(cause, whole, lost_columns=True, is_news=True)
     if lacking := missing + bare:
-        return Loss(
-            f"has lost the rows of '{lacking[0]}'", clearing, {n: least[n] for n in lacking}
-        )
+        cause = f"has lost the rows of '{lacking[0]}'"
+        return Loss(cause, clearing, {name: least[name] for name in lacking}, is_news=True)
+    damage = ownership.last_damage(root)
+    if damage and damage != with_ours(tables[root]).get(DAMAGE):
+        # Restated, so that the load is stored even if it brings no row.
+        unchanged = Clearing(restated={root: tables[root]})
+        return Loss(damage["cause"], unchanged, lost_columns=damage["lost_columns"])
     if record.is_incomplete:
         return Loss(emptied, Clearing(), {root: least[root]})
     # A merge may have taken a nested table's last rows, and so may a person.

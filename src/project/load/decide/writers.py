@@ -18,7 +18,7 @@ from dlt.common.schema.utils import get_nested_tables, has_table_seen_data
 from project.errors import Location, UsageError
 from project.load.facts import Facts, StoredTable
 from project.load.request import Request, refusal
-from project.rows.hints import PIPELINES, SOURCE, with_ours
+from project.rows.hints import DAMAGE, PIPELINES, SOURCE, Damage, with_ours
 from project.rows.orders import Stop
 from project.rows.rejects import NAME as REJECTED
 from project.rows.spec import SourceSpec, TableSpec, Writing
@@ -108,6 +108,12 @@ class Ownership:
         if name not in self._others:
             self._others[name] = self._find(name) if self._request.pipeline else []
         return self._others[name]
+
+    def last_damage(self, name: str) -> Damage | None:
+        """As any of the table's writers has noted it."""
+        tables = [self.tables.get(name, {}), *(other.table for other in self.others(name))]
+        noted = filter(None, (with_ours(table).get(DAMAGE) for table in tables))
+        return max(noted, key=lambda damage: damage["found_by_load"], default=None)
 
     def has_only_others_rows(self, name: str, state: State) -> bool:
         """As when a shared table was emptied, and another pipeline has filled it first."""

@@ -16,6 +16,7 @@ from project.load.request import Request
 from project.load.settle import checks, copies, records
 from project.load.settle.case import Case
 from project.load.settle.partial import part_of, put_back
+from project.rows.hints import TableHints
 from project.rows.orders import Stop
 from project.rows.plan import Operation, combined
 from project.rows.spec import SourceSpec
@@ -32,8 +33,8 @@ class Plan:
     # Those for which the load has every row that the source has.
     whole: set[str]
     state: State
-    # For each table, the fingerprint of the source's entry to sign it with.
-    signatures: dict[str, str]
+    # By table, the hints that say who writes it.
+    signatures: dict[str, TableHints]
     stops: list[Stop]
     notes: list[str]
 
@@ -68,7 +69,7 @@ def settle(
     state.specs |= records.specs(case, part)
     operations = combined(chain.from_iterable(by_table.values()))
     signatures = {
-        spec.table: source.resources[name].origin.source
+        spec.table: records.signature(case, part, spec)
         for name in (source.selected if request.pipeline else ())
         for spec in case.specs[name]
     }

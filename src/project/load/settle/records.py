@@ -7,6 +7,7 @@ from project.load.decide.edits import Remedy, starts_earlier
 from project.load.settle import copies
 from project.load.settle.case import Case
 from project.load.settle.partial import Part
+from project.rows.hints import DAMAGE, PIPELINES, SOURCE, Damage, TableHints, with_ours
 from project.rows.plan import DeleteRows, Operation
 from project.rows.spec import TableSpec
 from project.rows.state.model import TableState
@@ -52,6 +53,23 @@ def specs(case: Case, part: Part) -> dict[str, dict[str, TableSpec]]:
         if own and (resource not in mended or _is_filled(case, part, own[0]))
         if not (resource in case.arrived.state.specs and any(s.table in part.kept for s in own))
     }
+
+
+def signature(case: Case, part: Part, spec: TableSpec) -> TableHints:
+    """What the table's other writers are to find in our schema."""
+    name, ownership = spec.table, case.ownership
+    signed = with_ours(ownership.tables.get(name, {})).get(PIPELINES, [])
+    hints: TableHints = {
+        PIPELINES: sorted({case.facts.pipeline, *(case.request.peers.keys() & signed)}),
+        SOURCE: case.source.resources[spec.resource].origin.source,
+    }
+    loss, damage = case.decisions.losses.get(name), ownership.last_damage(name)
+    if loss and loss.is_news and ownership.others(name):
+        load = case.arrived.load_id
+        damage = Damage(found_by_load=load, cause=loss.cause, lost_columns=loss.lost_columns)
+    if damage and name not in part.kept:
+        hints[DAMAGE] = damage
+    return hints
 
 
 def _is_filled(case: Case, part: Part, spec: TableSpec) -> bool:

@@ -1,4 +1,4 @@
-"""Brings what earlier releases stored up to today's format. No other code knows of them.
+"""Brings the state and the plans that earlier releases stored up to today's format.
 
 Format 1 kept a few loose keys in a source's state, and format 2 some more. Neither states its
 number. A plain dlt script leaves none of them, and its state opens in the same way.
