@@ -6,14 +6,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import cast
 
 import dlt
 from dlt.common.destination.exceptions import DestinationUndefinedEntity
 from dlt.common.destination.utils import prepare_load_table
 from dlt.common.schema.utils import get_nested_tables
 
-from project.backends.commit.chain import Chain
 from project.backends.commit.intent import Intent, outline
 from project.backends.commit.older import is_newer_than_every_load
 from project.backends.tables.table import WithTables
@@ -32,7 +30,7 @@ def intent(client: WithTables, text: str) -> Intent | None:
         for root in sorted(note["roots"] & schema.tables.keys()):
             tables = get_nested_tables(schema.tables, root)
             chain = [prepare_load_table(schema.tables, t, client.capabilities) for t in tables]
-            found.chains.append(outline(cast(Chain, chain)))
+            found.chains.append(outline(chain))
             if not note["roots"][root] and chain[0]["write_disposition"] != "merge":
                 found.replaced.append(root)
     return found

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from dlt.common.destination import PreparedTableSchema
 from dlt.common.destination.client import FollowupJobRequest
 from dlt.common.exceptions import TerminalValueError
-from dlt.common.schema.typing import TColumnSchema, TTableSchemaColumns
+from dlt.common.schema.typing import TColumnSchema, TColumnType, TTableSchemaColumns
 from dlt.destinations.impl.sqlalchemy.load_jobs import SqlalchemyParquetInsertJob
 from dlt.destinations.impl.sqlalchemy.merge_job import SqlalchemyMergeFollowupJob
 from dlt.destinations.impl.sqlalchemy.sqlalchemy_job_client import SqlalchemyJobClient
@@ -29,7 +29,7 @@ class OpenClient(SqlalchemyJobClient):
 
     def get_storage_tables(
         self, table_names: Iterable[str]
-    ) -> Iterator[tuple[str, TTableSchemaColumns]]:
+    ) -> Iterable[tuple[str, TTableSchemaColumns]]:
         """dlt fails on a type that it would not have chosen, which counts as text here."""
         metadata = sa.MetaData()
         for name in table_names:
@@ -37,9 +37,10 @@ class OpenClient(SqlalchemyJobClient):
             yield name, {c.name: self._hints(c) for c in (() if table is None else table.columns)}
 
     def _hints(self, column: sa.Column[Any]) -> TColumnSchema:
-        hints: TColumnSchema = {"data_type": "text"}
+        hints: TColumnType = {"data_type": "text"}
+        mapper: Any = self.type_mapper  # It takes SQLAlchemy's types, where its base takes text.
         with suppress(TerminalValueError):
-            hints = self.type_mapper.from_destination_type(column.type, None, None)
+            hints = mapper.from_destination_type(column.type, None, None)
         return {"name": column.name, "nullable": bool(column.nullable), **hints}
 
     def _to_column_object(
