@@ -54,6 +54,16 @@ def test_reading_a_parent_whole_does_not_double_its_other_children(tmp_path):
     assert "would double the rows of table 'likes'" in life.stops()
 
 
+def test_a_parents_first_cursor_does_not_double_its_appended_children(tmp_path):
+    posts = {"primary_key": "id"}
+    life = family(tmp_path, posts=posts)
+    life.run(rows(1, said="a"))
+    posts["incremental"] = CURSOR
+    assert "it is fed by 'posts', where its cursor was none" in life.stops()
+    life.run(rows(1, said="a") + rows(2, said="b"), "--accept-changes")
+    assert life.values("text", "comments") == ["a", "b"]
+
+
 def test_validate_names_the_line(make_project):
     project = make_project("""
         sources:

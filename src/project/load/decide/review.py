@@ -59,6 +59,8 @@ class Review:
         self._source, self._ownership, self._state = source, ownership, state
         self._clearings, self._request = clearings, request
         self._with_state = state.resources()
+        # Those that go on from where they left off, or will after this load.
+        self._going_on = set(self._with_state)
 
     def decide(self, specs: Mapping[str, list[TableSpec]]) -> dict[tuple[str, str], TableDecision]:
         """`specs` are by resource, parents first."""
@@ -67,12 +69,13 @@ class Review:
         passed_on: dict[str, Edit] = {}
         for resource, own in specs.items():
             inherited = list(filter(None, map(passed_on.get, self._source.feeds.above(resource))))
+            self._going_on.update(resource for spec in own if spec.cursor)
             for spec in own:
                 previous = self._previous(spec) if self._request.pipeline else None
                 found = [*inherited, *self._edits(spec, previous)] if self._request.pipeline else []
                 decisions[resource, spec.table] = self._decide(spec, previous, found, own)
                 wider = [edit for edit in found if edit.effect is Effect.RANGE or edit.is_origin]
-                if wider and resource in self._with_state:
+                if wider and resource in self._going_on:
                     cause = f"it is fed by '{resource}', where {wider[0].cause}"
                     passed_on[resource] = replace(wider[0], cause=cause)
         return decisions
@@ -164,7 +167,7 @@ class Review:
 
     def _remedy(self, spec: TableSpec, previous: TableSpec, edit: Edit) -> Remedy:
         listing = self._source.resources[spec.resource].origin.files
-        is_fed_by_state = self._with_state.intersection(self._source.feeds.above(spec.resource))
+        is_fed_by_state = self._going_on.intersection(self._source.feeds.above(spec.resource))
         has_state = spec.resource in self._with_state and not listing
         found = remedy(
             edit.effect,
