@@ -39,6 +39,7 @@ def test_rows_go_and_come_back(make_project):
     routes |= {f"marked/{key}/notes": [{"id": key, "n": key}] for key in (1, 2, 3)}
     routes |= {"log": log, "ids": lambda _: shifting.pop() if shifting else rows}
     resources = f"""[marked, removed, hashed, kept, {{name: followed, endpoint: {{{FEED}}}}},
+      {{name: replaced, write_disposition: replace, endpoint: {{path: kept, {FEED}}}}},
       {{name: notes, endpoint: "marked/{{resources.marked.id}}/notes"}},
       {{name: listed, endpoint: {{{CURSOR}, existing: {{list: ids}}}}}}]"""
     types = "columns: {doc: {data_type: json}, price__net_eur: {data_type: decimal}}"
@@ -47,8 +48,9 @@ def test_rows_go_and_come_back(make_project):
 
     def live():
         dataset = folder.api().dataset("app_dataset")
+        whole = ("removed", "kept", "replaced")
         marking = ("marked", "hashed", "notes", "listed", "followed")
-        wheres = dict.fromkeys(marking, "_deleted_at is null") | {"removed": "true", "kept": "true"}
+        wheres = dict.fromkeys(marking, "_deleted_at is null") | dict.fromkeys(whole, "true")
         queries = {name: f"select n from {name} where {w} order by n" for name, w in wheres.items()}
         return {name: [n for (n,) in dataset.query(q).fetchall()] for name, q in queries.items()}
 
@@ -62,7 +64,8 @@ def test_rows_go_and_come_back(make_project):
         assert live()["marked"] == [1, 2, 3]
 
         counts = folder.ok("run", "--json").json["steps"][0]["tables"]
-        others = dict.fromkeys(["marked", "hashed", "notes", "listed", "removed"], [1, 3])  # noqa: RUF024
+        names = ("marked", "hashed", "notes", "listed", "removed", "replaced")
+        others = {name: [1, 3] for name in names}
         assert live() == others | {"kept": [1, 2, 3], "followed": [1, 31]}
         assert {counts[name]["deleted"] for name in (*others, "followed")} == {1}
         sql = "select price__net_eur, doc from marked where _deleted_at is not null"

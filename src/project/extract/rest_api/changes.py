@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import timedelta
-from functools import partial
+from datetime import datetime, timedelta
 from itertools import islice, product
+from numbers import Number
 from threading import Lock
 from typing import Any
 from urllib.parse import quote
 
+from project import unix_time
 from project.environment.config import dig
 from project.errors import RunError
 from project.extract.rest_api.listing import Listing, Values
@@ -100,12 +101,11 @@ class Watched(Listing):
         """
         changes, before = self.endpoint["changes"], self.position or {}
         entries = self.feeds.entries(self.index("changes", changes["feed"]), before.get("since"))
-        time_of = partial(self._field, changes["time_path"])
         # Among equal times too, a feed has the newest first or last, as its other entries show.
-        is_rising = entries and comparable(time_of(entries[0])) < comparable(time_of(entries[-1]))
-        entries = sorted(entries[:: 1 if is_rising else -1], key=lambda e: comparable(time_of(e)))
-        ids, seen = [self._field("id", entry) for entry in entries], set(before.get("seen", ()))
-        since = _earlier(time_of(entries[-1])) if entries else None
+        is_rising = entries and self._time(entries[0]) < self._time(entries[-1])
+        entries = sorted(entries[:: 1 if is_rising else -1], key=self._time)
+        ids, seen = [entry["id"] for entry in entries], set(before.get("seen", ()))
+        since = _earlier(_at(entries[-1], changes["time_path"])) if entries else None
         position = {"since": since, "seen": ids[-MOST_REMEMBERED:], "pages": before.get("pages", 0)}
         if seen.isdisjoint(ids) or not self.key:
             return position, None
@@ -151,11 +151,13 @@ class Watched(Listing):
     def _row(self, entry: Row) -> Any:
         return _at(entry, self.endpoint["changes"].get("row_path", "$"))
 
-    def _field(self, path: str, entry: Row) -> Any:
-        if (value := _at(entry, path)) is None:
-            hint = "Each entry needs an `id`, and a time at `time_path`."
-            raise RunError(f"{self.name}: an entry of its changes has no '{path}'", hint)
-        return value
+    def _time(self, entry: Row) -> Any:
+        path = self.endpoint["changes"]["time_path"]
+        time = comparable(_at(entry, path))
+        if not isinstance(time, Number | datetime) or _at(entry, "id") is None:
+            message = f"{self.name}: an entry of its changes lacks an 'id', or a time at '{path}'"
+            raise RunError(message, "Check `time_path`, and the data_selector of `feed`.")
+        return time
 
 
 def _at(document: Any, path: str) -> Any:
@@ -173,6 +175,6 @@ def _without_cut_lists(row: Row) -> Row:
 
 
 def _earlier(time: Any) -> Any:
-    if isinstance(time, str) and not time.isdecimal():
-        return (comparable(time) - timedelta(seconds=OVERLAP)).isoformat().replace("+00:00", "Z")
-    return int(time) - OVERLAP * (1000 if int(time) > 10**11 else 1)
+    if isinstance(moment := comparable(time), datetime):
+        return (moment - timedelta(seconds=OVERLAP)).isoformat().replace("+00:00", "Z")
+    return max(1, int(moment) - OVERLAP * (unix_time.unit_of(moment) or 1))

@@ -11,16 +11,19 @@ from dlt.extract.state import resource_state
 from project.errors import RunError, UsageError
 from project.extract.marks import Deletions
 from project.extract.rest_api.changes import Feeds, Key, Watched
-from project.rows.convert import comparable
 from project.rows.naming import fold
+from project.rows.ranges import as_time
 from project.rows.reading import Reading, Session
 from project.rows.resources import incremental_of
 from project.rows.table_input import TableInput
 from project.rows.values import as_list
 
-# The keys of an endpoint that tell of deleted rows, and their names in a resource's state.
+# The keys of an endpoint that tell of deleted rows.
 TELLING = ("changes", "deleted", "existing")
+# Keys of a resource's state.
 POSITION, LISTED_AT = "changes", "existing"
+# How far from a `horizon` the API may really draw its line.
+MARGIN = timedelta(days=1)
 
 
 class Mirror(Session):
@@ -62,6 +65,9 @@ class Mirror(Session):
                 reading.target.notes.append(f"{table.name} marks no deleted rows, since {why}")
                 continue
             line = self._lines[listing.name]
+            if cursors.intersection(line[1:]):
+                note = f"{table.name} marks no deleted rows, since its parent has a cursor"
+                reading.target.notes.append(note)
             passes = [each for name in line for (each,) in self._listings[name].passes]
             is_whole = all(passes) and self._listings[line[-1]].passes and cursors.isdisjoint(line)
             _delete(listing, table_input, deletes, bool(is_whole))
@@ -116,11 +122,11 @@ def _unlisted(listing: Watched, deletions: Deletions, existing: dict[str, Any]) 
         for page in listing.index("existing", existing["list"]).pages({}):
             keys.update(_keys(listing, page))
             # One row from well before the horizon shows that the API has none.
-            if field and any(comparable(r[field]) < horizon - timedelta(days=1) for r in page):
+            if field and any(_is_before(row.get(field), horizon - MARGIN) for row in page):
                 field = None
         missing = deletions.not_among(keys)
         if field:
-            missing &= _not_before(deletions, field, horizon + timedelta(days=1))
+            missing &= _not_before(deletions, field, horizon + MARGIN)
         if not missing:
             break
     return missing
@@ -134,8 +140,13 @@ def _not_before(deletions: Deletions, field: str, start: datetime) -> set[str]:
         row
         for rows, times in (batches if columns else ())
         for row, at in zip(as_list(rows), as_list(times), strict=True)
-        if at is not None and comparable(at) >= start
+        if _is_before(start, at)
     }
+
+
+def _is_before(one: object, other: object) -> bool:
+    first, second = as_time(one), as_time(other)
+    return bool(first and second and first < second)
 
 
 def _rows(listing: Watched, role: str, endpoint: dict[str, Any]) -> Iterable[Any]:
