@@ -56,7 +56,7 @@ class Interrupted(RunError):
     exit_code = 130
 
     def __init__(self) -> None:
-        super().__init__("interrupted", "Nothing is lost: run again to carry on.")
+        super().__init__("interrupted", "Run again: what was not committed is read again.")
 
 
 class UsageError(ProjectError):

@@ -304,3 +304,24 @@ def test_the_json_schema_knows_a_connectors_keys():
     assert fits(type="airbyte", command=["a"], manifest="a.yaml", streams=["a"])
     assert not fits(type="singer", streams={"a": {"method": "ful"}})
     assert fits(type="own.function", streams=5)
+
+
+def test_a_tap_goes_on_from_its_last_state_after_a_checkpoint_and_a_crash(tap):
+    manifest = (tap.root / "dlt.yml").read_text()
+    tap.write(
+        "dlt.yml", manifest.replace("dataset_name: raw", "dataset_name: raw, checkpoint: 0.5s")
+    )
+    catalog = [entry("a", [], "INCREMENTAL", "id"), entry("b", method="FULL_TABLE")]
+    first = [record("a", id=1), state({"at": 1}), "!time.sleep(1.1)"]
+    first += [record("a", id=2), state({"at": 2}), "!time.sleep(20)"]
+    crash = [record("a", id=2), state({"at": 2}), record("a", id=3), state({"at": 3})]
+    tap.script(catalog, first, [*crash, record("a", id=4), "!sys.exit(1)"])
+    assert "the next run goes on from the connector's last state" in tap.failure()
+    assert tap.calls()[-1]["state"] == {"at": 1}
+    assert tap.table("a", "id") == [(1,), (2,), (3,), (4,)]
+
+    tap.script(catalog, [record("b", id=1)], [record("a", id=4), record("a", id=5)])
+    tap.ok("run")
+    assert tap.states() == [{"at": 3}, None]
+    assert tap.table("a", "id") == [(1,), (2,), (3,), (4,), (5,)]
+    assert tap.table("b", "id") == [(1,)]

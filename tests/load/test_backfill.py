@@ -1,4 +1,4 @@
-"""A backfill loads its range once, resumes, and leaves the cursor alone."""
+"""A backfill loads its range once, resumes, and leaves a regular run's cursor alone."""
 
 import json
 import random

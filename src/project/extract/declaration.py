@@ -101,6 +101,8 @@ class Declaration:
         self.without_cursor: set[str] = set()
         # The cursors' `step`, which dlt does not know: by folded table name, and None for all.
         self.steps: dict[str | None, str] = {}
+        # The resources that are read by one.
+        self.with_steps: set[str] = set()
         # By resource: what decides its rows, and is in a file that dlt.yml names.
         self.deciding: dict[str, dict[str, Any]] = {}
 

@@ -37,6 +37,7 @@ def origins(declared: Declaration, source: DltSource) -> dict[str, Origin]:
             {key: fingerprint(value) for key, value in settings.items() if value is not None},
             fingerprint([declared.type, place | {"type": None}]),
             is_database=declared.source_type.is_database,
+            has_steps=resource.name in declared.with_steps,
             files=listing,
         )
     return found

@@ -83,3 +83,4 @@ def apply_steps(declared: Declaration, source: DltSource) -> None:
         if step and resource.name not in declared.without_cursor:
             with declared.noting():
                 read_in_steps(resource, step, to_the_end=declared.source_type.is_database)
+            declared.with_steps.add(resource.name)

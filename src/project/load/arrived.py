@@ -1,7 +1,7 @@
 """What a source has given, as facts for `settle`. Nothing here writes."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from project.rows.comparison import compare
 from project.rows.orders import Stop
@@ -9,6 +9,7 @@ from project.rows.plan import Listed, Operation
 from project.rows.reading import Reading
 from project.rows.rejects import Rejects
 from project.rows.removals import count_live
+from project.rows.resource_reader import RangeRead
 from project.rows.spec import Writing
 from project.rows.state.model import State
 from project.rows.table_input import TableInput
@@ -107,6 +108,10 @@ class Arrived:
     # What the source has asked for, and found wrong.
     operations: list[Operation]
     stops: list[Stop]
+    # At a checkpoint: the resources that have no bookmark to go on from. Otherwise None.
+    without_bookmark: set[str] | None = None
+    # By resource, in a backfill.
+    ranges: dict[str, RangeRead] = field(default_factory=dict)
 
     @classmethod
     def of(cls, reading: Reading, early_stops: list[tuple[str | None, str]]) -> "Arrived":
@@ -121,4 +126,5 @@ class Arrived:
             early_stops,
             list(target.operations),
             list(target.stops),
+            ranges={r.resource.name: found for r in reading.readers if (found := r.range_read)},
         )

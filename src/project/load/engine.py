@@ -1,8 +1,9 @@
 """One load, from what is there to a package that the commit can apply as it stands."""
 
+import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import dlt
@@ -15,12 +16,15 @@ from dlt.pipeline.state_sync import force_state_extract
 from project.early_stop import early_stops
 from project.extract import Built
 from project.load.arrived import Arrived
+from project.load.checkpoints import NoCheckpoint, checkpoints_for, moved
 from project.load.consent import Consent
 from project.load.decide import Decisions, decide
 from project.load.facts import observe
 from project.load.request import Request
 from project.load.settle import Plan, settle
 from project.outcome import TableCounts
+from project.rows.bookmarks import Bookmark
+from project.rows.checkpoints import Checkpoints
 from project.rows.extraction import in_extract_step
 from project.rows.file_orders import Guesses
 from project.rows.hints import with_ours
@@ -28,11 +32,14 @@ from project.rows.naming import Names
 from project.rows.orders import Stop
 from project.rows.outlook import Outlook
 from project.rows.plan import LoadPlan, combined
+from project.rows.progress import Progress
 from project.rows.reading import Reading
 from project.rows.settings import Settings
 from project.rows.spool import Spool
 from project.rows.stored import StoredRows
 from project.rows.target import Target
+
+log = logging.getLogger("project")
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,9 @@ class Extracted:
     # The stops that only warn, and the stored tables that the source no longer gives.
     warnings: list[Stop]
     missing: list[str]
+    # At a checkpoint: where the next load goes on, and what has ended this one if not the time.
+    bookmarks: list[str]
+    failure: BaseException | None
 
 
 @dataclass(frozen=True)
@@ -100,22 +110,35 @@ class Load:
 
         target = Target(self.pipeline, spool, self.contract, stored, orders)
         reading = Reading(target, outlook, {stop.subject for stop in stops}, self.guesses)
+        # A run that is stopped reads on only to show more reasons.
+        wanted = replace(request, checkpoint=None) if is_stopped else request
+        checkpoints = checkpoints_for(reading, session, source, wanted, decisions)
         with reading.local_files:
             try:
-                arrived = self._read(reading)
+                arrived, saved = self._read(reading, checkpoints)
                 plan = settle(source, facts, request, decisions, arrived)
-            except Exception:
+                bookmarks = moved(saved, decisions, plan) if checkpoints.is_cut else []
+            except Exception as error:
                 if is_stopped:  # They may well be the cause.
                     raise consent.show(stops) from None
-                raise
+                if not checkpoints.is_cut:
+                    raise
+                # Raised below, so that it does not count among the failure's causes.
+                log.debug("No checkpoint: %s", error)
+                bookmarks = []
+            if checkpoints.is_cut and not bookmarks:
+                raise checkpoints.failure or NoCheckpoint
             if (later := consent.withheld(plan.stops)) or is_stopped:
                 raise consent.show([*stops, *later])
             tables = self._write(reading, decisions, plan)
         notes = [*decisions.notes, *target.notes, *plan.notes, *(str(s.error) for s in stops)]
         reasons = [reason for _, reason in arrived.early_stops]
-        return Extracted(tables, list(dict.fromkeys(notes)), reasons, stops, target.missing)
+        notes = list(dict.fromkeys(notes))
+        return Extracted(
+            tables, notes, reasons, stops, target.missing, bookmarks, checkpoints.failure
+        )
 
-    def _read(self, reading: Reading) -> Arrived:
+    def _read(self, reading: Reading, checkpoints: Checkpoints) -> tuple[Arrived, list[Bookmark]]:
         reasons: list[tuple[str | None, str]] = []
 
         def stop(reason: str) -> None:
@@ -129,13 +152,19 @@ class Load:
         # A refresh is all or nothing, so there a source that stops early fails the load.
         listening = nullcontext() if self.request.refresh else early_stops(stop)
         with listening, self.unlocked(reading) if self.unlocked else nullcontext():
-            reading.read()
+            reading.read(checkpoints, Progress(self.request.pipeline or reading.target.schema.name))
             session.complete(reading)
         if self.guesses:
             self.guesses.require_proof()
         reading.check()
         session.checked(reading)
-        return Arrived.of(reading, reasons)
+        arrived = Arrived.of(reading, reasons)
+        if not checkpoints.is_cut:
+            return arrived, []
+        saved = checkpoints.save()
+        others = {reader.resource.name for reader in reading.readers}
+        others -= {name for bookmark in saved for name in bookmark.names}
+        return replace(arrived, without_bookmark=others), saved
 
     def _write(self, reading: Reading, decisions: Decisions, plan: Plan) -> dict[str, TableCounts]:
         """Into dlt's package, its schema and its state. The destination is not touched yet."""

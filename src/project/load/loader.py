@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import TypeVar
 
@@ -12,6 +12,7 @@ from dlt.common.exceptions import TerminalException
 from project.environment.failures import causes
 from project.errors import RunError, UsageError
 from project.extract import Built
+from project.load.checkpoints import NoCheckpoint
 from project.load.consent import Consent
 from project.load.engine import Extracted, Load
 from project.load.guessing import guess_first
@@ -23,6 +24,7 @@ from project.manifest.models import RunConfig
 from project.outcome import Outcome, TableCounts
 from project.rows.file_orders import Guesses
 from project.rows.options import TableOptions
+from project.rows.progress import PRINTED
 from project.rows.resources import replaces
 
 log = logging.getLogger("project")
@@ -45,6 +47,8 @@ class Loader:
     def __post_init__(self) -> None:
         self.context, self.pipeline = self.packages.context, self.packages.pipeline
         self.label = self.outcome.name
+        self._checkpoint_note: str | None = None
+        self._columns = column_types(self.pipeline)
         self.outcome.dataset, self.outcome.location = self.dataset, self.packages.backend.location
 
     def catch_up(self) -> None:
@@ -62,15 +66,35 @@ class Loader:
         self._retrying("sync", lambda: self.packages.sync(self.config.run_from_clean_folder))
 
     def run(self, build: Callable[[], Built], request: Request) -> None:
-        """`build` makes the source anew for each try."""
-        before = column_types(self.pipeline)
-        self._announce("extracting")
-        try:
-            built, extracted = self._in_turn(partial(self._extract, build, request))
-            self.consent.spend(extracted.warnings)
-            self._commit()
-        finally:
-            self.packages.sweep()
+        """`build` makes the source anew for each try, and after each checkpoint."""
+        while True:
+            self._announce("extracting")
+            try:
+                built, extracted = self._in_turn(partial(self._extract, build, request))
+                self._finish(built, extracted)
+            except Exception as error:
+                if not any(isinstance(cause, NoCheckpoint) for cause in causes(error)):
+                    raise
+                self.outcome.notes.append("read again: its rows could not be committed in parts")
+                request = replace(request, checkpoint=None)
+                if self.turn:
+                    self.turn.take()
+                    self.catch_up()
+                continue
+            finally:
+                self.packages.sweep()
+            if extracted.early_stops:
+                raise RunError("\n".join(extracted.early_stops))
+            if not extracted.bookmarks:
+                self._note_checkpoint(None)
+                return
+            if built.session.keeps_bookmarks and request.checkpoint:
+                # Its state may be one from which it starts over, and it must get to its end.
+                request = replace(request, checkpoint=2 * request.checkpoint)
+
+    def _finish(self, built: Built, extracted: Extracted) -> None:
+        self.consent.spend(extracted.warnings)
+        self._commit()
         if not self.packages.backend.is_draft:
             built.session.published()
         for table, counts in extracted.tables.items():
@@ -78,9 +102,16 @@ class Loader:
         self.outcome.missing = extracted.missing
         accepted = [f"accepted: {subject}" for subject in self.consent.unseen]
         self.outcome.notes = list(dict.fromkeys([*self.outcome.notes, *extracted.notes, *accepted]))
-        self.outcome.schema_changes += changes(before, column_types(self.pipeline))
-        if extracted.early_stops:
-            raise RunError("\n".join(extracted.early_stops))
+        self.outcome.schema_changes += changes(self._columns, column_types(self.pipeline))
+        if where := ", ".join(extracted.bookmarks):
+            if not extracted.failure:
+                log.log(PRINTED, "%s: checkpoint at %s", self.label, where)
+            self._note_checkpoint(f"checkpoint: the next run goes on from {where}")
+
+    def _note_checkpoint(self, note: str | None) -> None:
+        """Only the last one holds, and only if the run ends there."""
+        others = [each for each in self.outcome.notes if each != self._checkpoint_note]
+        self.outcome.notes, self._checkpoint_note = [*others, note] if note else others, note
 
     def _in_turn(self, extract: Callable[[StepAside | None, Guesses | None], T]) -> T:
         """Ends with the lock held. A load that was overtaken is read again, under the lock."""
@@ -107,6 +138,7 @@ class Loader:
         aside: StepAside | None,
         guesses: Guesses | None,
     ) -> tuple[Built, Extracted]:
+        self._columns = column_types(self.pipeline)
         built = build()
         source = built.source
         starts_anew = request.refresh or all(map(replaces, source.selected_resources.values()))
@@ -124,7 +156,13 @@ class Loader:
             guesses,
             aside,
         )
-        return built, load.extract()
+        extracted = load.extract()
+        if extracted.failure:  # Committed here, so that another try goes on from the checkpoint.
+            self._finish(built, extracted)
+            if aside:
+                aside.forget()
+            raise extracted.failure
+        return built, extracted
 
     def _hash_key(self, source: str, tables: dict[str, TableOptions]) -> str | None:
         if not any(table.get("hash") for table in tables.values()):

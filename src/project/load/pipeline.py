@@ -50,14 +50,21 @@ def load(
     """With `reads_unlocked`, other runs can use the destination while the source is read."""
     if full_refresh and limit is not None:
         raise UsageError("--limit with --full-refresh would shrink the tables", "Leave one out.")
-    refresh = "drop_sources" if full_refresh else context.manifest.pipelines[name].refresh
+    entity = context.manifest.pipelines[name]
+    refresh = "drop_sources" if full_refresh else entity.refresh
     if resources and refresh == "drop_sources":
         refresh = "drop_resources"
     with loading(context, outcome, name, reads_unlocked, accept_changes) as loader:
         refresh = refresh if limit is None else None
+        request = replace(
+            request_for(context, name, readers), extent=Extent(limit), refresh=refresh
+        )
+        # A draft is kept whole or not at all.
+        if (every := entity.checkpoint) and not loader.packages.backend.is_draft:
+            request = replace(request, checkpoint=every.total_seconds())
         loader.run(
             lambda: pipeline_source(context, loader.pipeline, name, resources, bool(refresh)),
-            replace(request_for(context, name, readers), extent=Extent(limit), refresh=refresh),
+            request,
         )
 
 

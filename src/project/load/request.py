@@ -42,6 +42,8 @@ class Request:
     locate: Callable[[TableSpec, str], Location | None] = lambda spec, setting: None
     # None if the project has no model.
     readers: Readers | None = None
+    # The seconds of reading after which to commit, where that can be done. None for never.
+    checkpoint: float | None = None
 
     @property
     def command(self) -> str:

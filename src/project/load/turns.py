@@ -38,6 +38,10 @@ class StepAside:
         self._turn = turn
         self._seen: Seen | None = None
 
+    def forget(self) -> None:
+        """After a checkpoint, the next try starts from other cursors."""
+        self._seen = None
+
     @contextmanager
     def __call__(self, reading: Reading) -> Iterator[None]:
         stored = reading.target.stored

@@ -44,6 +44,14 @@ def _duration(value: object) -> timedelta:
     raise ValueError(f"'{value}' is not a length of time", "Write it like 90s, 30m, 24h or 7d.")
 
 
+def _interval(value: object) -> timedelta | None:
+    if str(value).lower() == "false":
+        return None
+    if str(value).lower() == "true" or not (length := _duration(value)):
+        raise ValueError(f"'{value}' does not say how often", "Write it like 10m, or write false.")
+    return length
+
+
 def _seconds(value: object) -> object:
     return _duration(value).total_seconds() if str(value)[-1:].isalpha() else value
 
@@ -88,6 +96,9 @@ WriteDisposition = Annotated[
     Any, BeforeValidator(_disposition, json_schema_input_type=Disposition | dict[str, Any])
 ]
 Duration = Annotated[timedelta, BeforeValidator(_duration, json_schema_input_type=str)]
+Interval = Annotated[
+    timedelta | None, BeforeValidator(_interval, json_schema_input_type=str | Literal[False])
+]
 Seconds = Annotated[float, BeforeValidator(_seconds, json_schema_input_type=float | str)]
 RejectLimit = Annotated[int | str, BeforeValidator(_reject_limit)]
 TableMap = Annotated[

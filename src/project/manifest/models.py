@@ -1,5 +1,6 @@
 """What dlt.yml may say. The descriptions become the editor's tooltips, through the JSON Schema."""
 
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,6 +10,7 @@ from typing_extensions import TypedDict
 from project.manifest.kinds import (
     Contract,
     Duration,
+    Interval,
     Names,
     RejectLimit,
     Seconds,
@@ -145,6 +147,10 @@ class Pipeline(Model):
     dataset_name: str = _doc("The dataset to load into. Default: <pipeline>_dataset.")
     after: Names = _doc(AFTER, [])
     staging: str | None = _doc("A filesystem destination that stages the load files.")
+    checkpoint: Interval = Field(
+        default_factory=lambda: timedelta(minutes=10),
+        description="How often a long run commits, as 10m (the default), or false.",
+    )
     run_config: RunConfig = Field(default_factory=RunConfig, description="Retries and traces.")
     pipeline_name: str | None = _doc("The name that dlt keeps the state under.")
     pipelines_dir: str | None = _doc("dlt's working folder. Default: {data_dir}/pipelines.")

@@ -90,6 +90,9 @@ class Cursor:
         self._at_top, self._without_value = KnownRows.at_last_value(self._state), KnownRows()
         self._has_forgotten = False
 
+    def values(self, batch: Batch) -> Values:
+        return self._field.values(batch)
+
     def select(self, batch: Batch) -> tuple[Batch, Values]:
         """The rows that are within the cursor's range and new, and their places in its order."""
         kept, ranks = self.positions(batch)

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Collection, Iterable, Set
+from functools import partial
 from typing import Any
 
 from dlt.common.configuration.container import Container
@@ -13,12 +14,14 @@ from dlt.extract.pipe_iterator import PipeIterator
 
 from project.outcome import TableCounts
 from project.rows import package
+from project.rows.checkpoints import Checkpoints
 from project.rows.digest_table import DigestTable
 from project.rows.exposure import check_hidden
 from project.rows.file_orders import FileOrders, Guesses
 from project.rows.local_files import LocalFiles
 from project.rows.orders import Stop
 from project.rows.outlook import Outlook
+from project.rows.progress import Progress
 from project.rows.rejects import Rejects
 from project.rows.removals import count_removals
 from project.rows.resource_reader import ResourceReader
@@ -35,6 +38,8 @@ class Session:
 
     # Whether reading uses nothing up and leaves nothing behind, as a queue or a quota would.
     is_harmless = False
+    # Whether its resources' state never runs ahead of their rows, so that a load can end anywhere.
+    keeps_bookmarks = False
 
     def stops(self, outlook: Outlook) -> Iterable[Stop]:
         """What the source itself shows to be wrong, before any row is read. Changes nothing."""
@@ -71,6 +76,8 @@ class Reading:
         # The root tables that got rows, or are to be emptied.
         self.tables: dict[str, ArrivingTable] = {}
         self.readers: list[ResourceReader] = []
+        # Whether the reading has ended at a checkpoint, with more to come.
+        self.is_cut = False
         self.unfiltered = set(target.orders.unfiltered)
         self._hides_fields = any(privacy.rules for privacy in settings.privacy.values())
         self._inputs: dict[tuple[DltResource, str], TableInput] = {}
@@ -85,15 +92,16 @@ class Reading:
         self.target.state.rewind(resource)
         self.unfiltered.discard(resource)
 
-    def read(self) -> None:
+    def read(self, checkpoints: Checkpoints, progress: Progress) -> None:
         source, orders = self.settings.source, self.target.orders
         self.rejects.follow_cleared()
         self.digest_table.recall(orders.specs)
+        after_item = partial(self._after_item, progress)
         for resource in dict.fromkeys(source.resources.extracted):
             if replaces(resource):
                 self.target.state.rewind(resource.name)
             reader = ResourceReader(
-                resource, self._input_for, orders.limit, self.readers, self._after_item
+                resource, self._input_for, orders.limit, self.readers, after_item, checkpoints
             )
             self.readers.append(reader)
             if resource.name in self.unfiltered:
@@ -101,10 +109,19 @@ class Reading:
             resource.add_step(reader)
             self.files.give_to(resource)
         self.target.stored.close()  # The source may want the same database file.
-        with Container().injectable_context(SourceInjectableContext(source)):
-            for pipes in in_turns(source):
+        checkpoints.begin()
+        with (
+            Container().injectable_context(SourceInjectableContext(source)),
+            checkpoints.catching(),
+        ):
+            # What cannot be left half read waits for the load that ends the others.
+            for pipes in in_turns(source, first=checkpoints.bookmarks):
                 with PipeIterator.from_pipes(pipes) as items:
+                    checkpoints.pace(items)
                     deque(items, maxlen=0)
+                if checkpoints.is_cut:
+                    break
+        self.is_cut = checkpoints.is_cut
         self.settings.check_tables(self.target.before)
         for waiting in self.tables.values():
             waiting.flush()  # A cursor moves only as its rows are accepted.
@@ -164,8 +181,9 @@ class Reading:
         tables = [table for root in roots for table in root.family()]
         return {t.name: t.counts for t in tables if not t.parent or t.counts.rejected}
 
-    def _after_item(self) -> None:
+    def _after_item(self, progress: Progress) -> None:
         signals.raise_if_signalled()
+        progress.tell(self.readers)
         # Until all is read, a value that is to be hidden may yet turn up under another name.
         if not self._hides_fields:
             self.local_files.catch_up(self.tables.values())

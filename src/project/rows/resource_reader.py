@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from dlt.extract import DltResource
 from dlt.extract.exceptions import UnclosablePipe
@@ -21,6 +21,7 @@ from project.environment.patches.resources import (
 )
 from project.errors import UsageError
 from project.rows.batch import Batch, DictBatch
+from project.rows.checkpoints import Checkpoints
 from project.rows.cursor import Cursor
 from project.rows.cut_lists import refuse_cut_lists
 from project.rows.items import as_yielded, batches, file_batches, shaped_like
@@ -34,6 +35,14 @@ from project.rows.values import FILE, Row, Values, take
 InputFinder = Callable[[DltResource, str | None, Any], TableInput]
 
 
+class RangeRead(NamedTuple):
+    """The range that a cursor was given, and the furthest value that was accepted in it."""
+
+    start: Any
+    end: Any
+    last_value: Any
+
+
 class ResourceReader(ItemTransform[Any, dict[str, Any]]):
     # After dlt's incremental (1), which it replaces, and before `add_limit` (1.1).
     placement_affinity = 1.05
@@ -45,12 +54,15 @@ class ResourceReader(ItemTransform[Any, dict[str, Any]]):
         limit: int | None,
         everyone: list["ResourceReader"],
         after_item: Callable[[], None],
+        checkpoints: Checkpoints,
     ) -> None:
         super().__init__(self.__call__)
         self.resource, self._find_input, self._limit = resource, find_input, limit
         self.inputs: dict[str | None, TableInput] = {}
         self.is_full = False
         self._everyone, self._after_item = everyone, after_item
+        self._checkpoints, self._bookmark = checkpoints, checkpoints.of_cursor(resource.name)
+        self.rows_read = 0
         self._cursor: Cursor | None = None
         self._of_parents: ParentCursors | None = None
         self._incremental: Any = None
@@ -84,7 +96,10 @@ class ResourceReader(ItemTransform[Any, dict[str, Any]]):
 
     def __call__(self, item: Any, meta: Any = None) -> Any:
         if isinstance(meta, WindowEnd):
+            if self._bookmark:
+                self._bookmark.end_window(meta.value)
             return None
+        self._checkpoints.is_taking = True
         name = None if meta is None else self._table_of(meta)
         if isinstance(item, MaterializedEmptyList):
             self.table_input(name, None).table.wanted_empty = True
@@ -98,12 +113,27 @@ class ResourceReader(ItemTransform[Any, dict[str, Any]]):
                 raise
         if self._limit is not None:
             self._stop_at_limit(name)
+        self.rows_read += read
         self._after_item()
+        self._checkpoints.taken()
         if self._is_last:
             return None
         if (left := sum(map(len, kept))) == read:
             return item
         return shaped_like(item, kept) if left else None
+
+    @property
+    def furthest(self) -> Any:
+        """The cursor's furthest value so far, or None."""
+        return self._cursor.furthest if self._cursor else None
+
+    @property
+    def range_read(self) -> RangeRead | None:
+        incremental = getattr(self._incremental, "incremental", self._incremental)
+        if incremental is None or incremental.end_value is None or was_advanced(incremental):
+            return None
+        last = self._cursor.last_value if self._cursor else incremental.initial_value
+        return RangeRead(incremental.initial_value, incremental.end_value, last)
 
     def table_input(self, name: str | None, item: Any) -> TableInput:
         if name not in self.inputs:
@@ -165,6 +195,8 @@ class ResourceReader(ItemTransform[Any, dict[str, Any]]):
         cursor, ranks, size = self._cursor_for(table_input), None, len(batch)
         if cursor and isinstance(meta, OfParent):
             cursor = self._cursor_of(meta, table_input, cursor.incremental)
+        if cursor and self._bookmark:
+            self._bookmark.see(cursor.values(batch))
         passed_on = None
         if cursor and self._from_start:
             passed_on, _ = self._from_start.select(batch)

@@ -1,7 +1,7 @@
 """What a dlt resource says of itself."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import dlt
@@ -60,9 +60,10 @@ def is_snapshot(resource: DltResource) -> bool:
     return replaces(resource) or strategy in SNAPSHOT_STRATEGIES
 
 
-def in_turns(source: DltSource) -> Iterator[list[Pipe]]:
+def in_turns(source: DltSource, first: Collection[str] = ()) -> Iterator[list[Pipe]]:
     """The selected resources, some at a time, each together with those that it feeds.
 
+    Those that are `first` have turns of their own, before the others.
     dlt recurses once for each resource that ends, so a thousand at once overflow the stack.
     """
     by_head: dict[str, list[Pipe]] = {}
@@ -70,8 +71,9 @@ def in_turns(source: DltSource) -> Iterator[list[Pipe]]:
         source.selected_resources.values(), source.resources.selected_pipes, strict=True
     ):
         by_head.setdefault(feeding_order(resource)[-1], []).append(pipe)
-    for some in chunks(by_head.values(), RESOURCES_AT_ONCE):
-        yield [pipe for family in some for pipe in family]
+    for families in ([by_head.pop(head) for head in first], by_head.values()):
+        for some in chunks(families, RESOURCES_AT_ONCE):
+            yield [pipe for family in some for pipe in family]
 
 
 def feeds_of(source: DltSource) -> Feeds:

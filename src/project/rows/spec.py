@@ -23,6 +23,8 @@ class Origin:
     # A fingerprint of the source's whole entry, by which it is known under another name.
     source: str = ""
     is_database: bool = False
+    # Whether its cursor's range is asked for a window at a time.
+    has_steps: bool = False
     # For the `files` source: lists the files that are there now.
     files: Callable[[], set[str]] | None = None
 

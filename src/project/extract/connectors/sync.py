@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar
 
 import dlt
 from dlt.extract import DltResource
@@ -20,6 +20,7 @@ from dlt.extract.state import resource_state
 
 from project.errors import RunError
 from project.extract.connectors import columns
+from project.extract.connectors.program import Failed
 from project.extract.connectors.protocol import Connector, Record, Schema, State, Stream, Version
 from project.rows.comparison import compare
 from project.rows.plan import Listed
@@ -34,6 +35,7 @@ STATE_SECONDS = 1
 # latest rows; and the load that brought the first of those, until the earlier ones are deleted.
 SHARED, OWN, VERSION, SINCE = "shared_state", "stream_state", "version", "version_since"
 Pages = dict[str, list[Row]]
+T = TypeVar("T")
 
 
 @dataclass
@@ -54,6 +56,8 @@ class Progress:
 
 
 class Sync(Session):
+    keeps_bookmarks = True
+
     def __init__(self, connector: Connector, streams: list[Stream]) -> None:
         self._connector, self._streams = connector, {each.table: each for each in streams}
         self._progress: dict[str, Progress] = {}
@@ -138,9 +142,10 @@ class Sync(Session):
         """A state takes effect only once the rows before it are handed on."""
         program, states = self._connector.program, dict[str | None, Any]()
         pages: Pages = defaultdict(list)
+        failures: list[Failed] = []
         rows, printed, due = 0, program.printed, time.monotonic()
         with closing(self._connector.read([each.stream for each in group], state)) as messages:
-            for message in messages:
+            for message in _until_failure(messages, failures):
                 if type(message) is Record:
                     pages[message.table].append(message.row)
                     rows += 1
@@ -160,8 +165,11 @@ class Sync(Session):
                 yield self._marked(pages)
                 self._keep(group, states)
                 pages, rows, printed = defaultdict(list), 0, program.printed
-        yield self._marked(pages)
-        self._keep(group, states)
+        if states or not failures:  # The last state of a connector that fails is a checkpoint.
+            yield self._marked(pages)
+            self._keep(group, states)
+        if failures:
+            raise failures[0]
 
     def _keep(self, group: list[Progress], states: dict[str | None, Any]) -> None:
         texts = {table: to_json(value) for table, value in states.items()}
@@ -248,3 +256,10 @@ class Sync(Session):
                 "that the connector sends again",
                 "Give it a `primary_key`, or accept such rows with `write_disposition: append`.",
             )
+
+
+def _until_failure(messages: Iterator[T], failures: list[Failed]) -> Iterator[T]:
+    try:
+        yield from messages
+    except Failed as failure:
+        failures.append(failure)

@@ -81,13 +81,15 @@ def _resources(declared: Declaration, config: dict[str, Any]) -> list[DltResourc
             _prepare(declared, entry, resolved, tables[name])
             parent = resolved[0].resolve_config["resource"] if resolved else None
             listing = Watched(name, entry["endpoint"], client, tables[name])
-            resources[name] = EndpointResource(
+            endpoint = EndpointResource(
                 entry,
                 mirror.watch(listing, parent),
                 resolved,
                 declared.step_of(name, entry.get("table_name")),
                 _parent_key(resolved, endpoints[parent] | tables[parent]) if parent else None,
-            ).resource(resources[parent] if parent else None)
+            )
+            resources[name] = endpoint.resource(resources[parent] if parent else None)
+            declared.with_steps.update([name] if endpoint.step else [])
             check_deletes(listing, resources[name])
     except CycleError as error:
         names = " → ".join(error.args[1])

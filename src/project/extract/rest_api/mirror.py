@@ -52,7 +52,7 @@ class Mirror(Session):
             listing.position = None if name in whole else state.get(POSITION)
 
     def complete(self, reading: Reading) -> None:
-        if not reading.target.orders.moves_cursors:
+        if reading.is_cut or not reading.target.orders.moves_cursors:
             return
         cursors = {r.resource.name for r in reading.readers if incremental_of(r.resource)}
         for table_input in reading.inputs:

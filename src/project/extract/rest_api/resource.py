@@ -45,7 +45,7 @@ class EndpointResource:
         self._parent_key = parent_key
         endpoint = listing.endpoint
         written, params = dict(endpoint.get("incremental") or {}), endpoint.get("params", {})
-        self._step = step or written.get("step")
+        self.step = step or written.get("step")
         self._is_per_parent = written.get("per_parent", True) and parent_key != []
         dlts: Any = {k: v for k, v in written.items() if k not in ("step", "per_parent")}
         self._cursor, self._names, self._convert = setup_incremental_object(params, dlts)
@@ -53,7 +53,7 @@ class EndpointResource:
         sent = placeholders([endpoint.get(key) for key in REQUEST])
         self._sends_start = bool(self._names and (self._names.start or sent & STARTS))
         sends_end = self._names and (self._names.end or "incremental.end_value" in sent)
-        if self._step and not (self._sends_start and sends_end):
+        if self.step and not (self._sends_start and sends_end):
             raise UsageError(
                 f"'{entry['name']}' has a `step`, and its request does not send a window's ends",
                 "Send {incremental.start_value} and {incremental.end_value}, or name a "
@@ -115,11 +115,11 @@ class EndpointResource:
     def _pages(self, values: Values, cursor: Incremental[Any] | None, start: Any) -> Iterator[Any]:
         if cursor is None:
             yield from self._range(values, None, None, None)
-        elif not self._step:
+        elif not self.step:
             yield from self._range(values, cursor, start, cursor.end_value)
         else:
             repeats = Repeats()
-            for low, high in windows(cursor, start, self._step):
+            for low, high in windows(cursor, start, self.step):
                 repeats.next_request()
                 yield from map(repeats.without, self._range(values, cursor, low, high))
                 if not self._resolved:

@@ -5,6 +5,7 @@ clearing    which tables a refresh takes
 losses      which tables were dropped or emptied behind our back
 review      what each table's `edits` call for
 rewinds     which cursors are set back for that
+checkpoints which resources the load may leave half read
 """
 
 from dataclasses import dataclass

@@ -1,9 +1,10 @@
 """From the decisions and what has arrived, the plan of the load. Nothing here has an effect.
 
-partial   what a load leaves alone if it holds only part of the source
-checks    the reasons to stop that only the rows can show
-copies    which stored rows give way to themselves
-records   what the state is to say of each table
+partial     what a load leaves alone if it holds only part of the source
+first_load  which cursors a backfill sets
+checks      the reasons to stop that only the rows can show
+copies      which stored rows give way to themselves
+records     what the state is to say of each table
 """
 
 from dataclasses import dataclass

@@ -21,7 +21,9 @@ class Case:
         self.decisions, self.orders, self.arrived = decisions, decisions.orders, arrived
         self.extent = request.extent
         # Whether the load holds all that is new.
-        self.is_complete = self.extent.moves_cursors and not arrived.early_stops
+        self.is_checkpoint = arrived.without_bookmark is not None
+        is_cut = self.is_checkpoint or arrived.early_stops
+        self.is_complete = self.extent.moves_cursors and not is_cut
         rewound = decisions.rewinds.forgetting | decisions.rewinds.without_cursors
         self._continuing = decisions.start.resources() - rewound - arrived.unfiltered
         # Rows may have named tables, and brought lists, that nobody knew of before.

@@ -51,7 +51,7 @@ def impossible(case: Case, part: Part, table: Arrival) -> Iterator[Stop]:
 def comes_again(case: Case, part: Part, table: Arrival) -> bool:
     """Whether the next run will read this load's rows once more."""
     has_stopped = bool(case.arrived.early_stops) and not _has_state(case, table)
-    return table.spec.resource in part.held or has_stopped
+    return table.spec.resource in part.held or has_stopped or case.is_checkpoint
 
 
 def columns_then_and_now(case: Case, table: Arrival) -> tuple[set[str], set[str]] | None:

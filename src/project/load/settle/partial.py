@@ -1,5 +1,5 @@
 """Loads that hold only part of the source: under --limit or --resources, in a backfill, after an
-early stop.
+early stop, at a checkpoint.
 
 Three rules keep them harmless. A table that would lose the rows left out is not loaded. A resource
 whose rows did not reach every table keeps its state as it was. And as the next run then reads
@@ -14,7 +14,9 @@ from dlt.common.schema.utils import has_table_seen_data
 
 from project.load.arrived import Arrival
 from project.load.request import refusal
+from project.load.settle import first_load
 from project.load.settle.case import Case
+from project.rows.bookmarks import BEFORE_CHECKPOINTS
 from project.rows.orders import Stop
 from project.rows.plan import DeleteRows
 from project.rows.spec import Writing
@@ -35,7 +37,10 @@ def part_of(case: Case) -> Part:
     feeds, read = source.feeds, set(source.extracted)
     shrinking = [table for table in arrived.tables if _would_shrink(case, table)]
     kept = {table.name for table in shrinking}
+    if case.is_checkpoint:  # Other resources may fill the same tables.
+        shrinking = [table for table in arrived.tables if table.name in kept]
     held = {n for t in shrinking for n in (t.spec.resource, *feeds.above(t.spec.resource))}
+    held |= arrived.without_bookmark or set()
     if not case.extent.moves_cursors:
         held |= read
     stopped = {resource for resource, _ in arrived.early_stops if resource}
@@ -48,6 +53,7 @@ def part_of(case: Case) -> Part:
         rebuilt = {name for name, each in case.decisions.clearings.items() if each.is_rebuild}
         kept |= arrived.unnamed | (rebuilt - {table.name for table in arrived.tables})
     notes = [f"{name} keeps its rows: a partial load would shrink it" for name in sorted(kept)]
+    notes = [] if case.is_checkpoint else notes
     if case.extent.limit is not None and case.request.pipeline:
         notes.append("--limit: the cursors have not moved")
     return Part(kept, held, [*_needed_resources(case), *_unbounded_groups(case)], notes)
@@ -68,6 +74,12 @@ def put_back(case: Case, part: Part) -> State:
         state.tables[name] = replace(state.table(name), is_incomplete=True, least_rows=0)
     if case.extent.is_range and not case.arrived.early_stops:
         state.backfill = case.extent.progress
+        for name, cursor in first_load.cursors(case, part.kept):
+            state.source.setdefault("resources", {})[name] = {"incremental": cursor}
+    for name in set(case.source.extracted) - part.held if case.is_complete else ():
+        for cursor in state.cursors(name).values():
+            cursor.pop(BEFORE_CHECKPOINTS, None)
+            cursor.pop(first_load.READ_UP_TO, None)
     return state
 
 
@@ -90,6 +102,10 @@ def _is_at_stake(case: Case, table: Arrival) -> bool:
 
 
 def _would_shrink(case: Case, table: Arrival) -> bool:
+    if case.is_checkpoint and (
+        table.writing.loses or table.spec.resource in (case.arrived.without_bookmark or ())
+    ):
+        return True
     if not _is_at_stake(case, table):
         return False
     spec, name = table.spec, table.name

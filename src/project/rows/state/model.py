@@ -11,6 +11,9 @@ from project.errors import RunError
 from project.rows.spec import TableSpec
 from project.rows.state.migration import FORMAT, KEY, upgraded
 
+# Under these keys `rest_api` remembers what its answers look like.
+ANSWER_SHAPES = ("rows_at", "fields", "settled")
+
 
 @dataclass
 class TableState:
@@ -115,6 +118,11 @@ class State:
     def resources(self) -> set[str]:
         """Those that would go on from where they left off."""
         return {name for name, kept in self.source.get("resources", {}).items() if kept}
+
+    def beside_resources(self) -> dict[str, Any]:
+        """What a source keeps for all its resources, and that may be a cursor too."""
+        known = ("resources", *ANSWER_SHAPES)
+        return {key: value for key, value in self.source.items() if key not in known}
 
     def cursors(self, resource: str) -> dict[str, Any]:
         """By their paths."""

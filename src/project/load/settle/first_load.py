@@ -1,0 +1,55 @@
+"""A backfill that is a resource's first load sets its cursor, as far as that leaves no gap."""
+
+from collections.abc import Iterator, Set
+from datetime import UTC, datetime
+from typing import Any
+
+from project.load.settle.case import Case
+from project.rows.bookmarks import unused_cursor
+from project.rows.cursor_field import rank_of
+from project.rows.ranges import as_time
+from project.rows.resource_reader import RangeRead
+from project.rows.spec import TableSpec
+
+# In the state of a cursor that only backfills have set: every row before this value is loaded.
+READ_UP_TO = "read_up_to"
+
+
+def cursors(case: Case, kept: Set[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The resources whose cursors this chunk moves, each with their new state."""
+    feeds, start = case.source.feeds, case.decisions.start
+    if start.beside_resources() != case.arrived.state.beside_resources():
+        return
+    for name, read in case.arrived.ranges.items():
+        below = feeds.below([name])
+        if feeds.above(name) or not (own := case.specs.get(name)) or below - case.specs.keys():
+            continue
+        dependent = [spec for each in below for spec in case.specs[each]]
+        # A dependent resource's own cursor has left out rows of these parents.
+        if any(spec.cursor for spec in dependent) or own[0].cursor_rules != "max":
+            continue
+        by_hand = case.arrived.state.of_resource(name).keys() - {"incremental"}
+        if by_hand or any(spec.table in kept for spec in (*own, *dependent)):
+            continue
+        if cursor := _moved(start.cursors(name).get(own[0].cursor or ""), own[0], read, case):
+            yield name, {own[0].cursor or "": cursor}
+
+
+def _moved(
+    stored: dict[str, Any] | None, spec: TableSpec, read: RangeRead, case: Case
+) -> dict[str, Any] | None:
+    cursor = stored or unused_cursor(spec.initial_value) | {READ_UP_TO: spec.initial_value}
+    if (known := rank_of(cursor.get(READ_UP_TO))) is None or _is_to_come(read.last_value):
+        return None
+    if not rank_of(read.start) <= known < rank_of(read.end):
+        return None
+    last = cursor["last_value"]
+    if rank_of(read.last_value) > max(rank_of(last), rank_of(read.start)):
+        last = read.last_value
+    # Rows may yet come before an end that is not past. Of a number, only the next chunk can tell.
+    is_past = not _is_to_come(read.end) if as_time(read.end) else bool(case.extent.progress)
+    return cursor | {"last_value": last, READ_UP_TO: read.end if is_past else last}
+
+
+def _is_to_come(value: Any) -> bool:
+    return bool((moment := as_time(value)) and moment > datetime.now(UTC))
