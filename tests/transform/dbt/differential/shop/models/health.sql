@@ -1,0 +1,2 @@
+{{ config(tags=['monitoring']) }}
+select min(amount) as least from {{ source('raw', 'orders') }}

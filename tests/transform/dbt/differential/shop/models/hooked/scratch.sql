@@ -1,0 +1,2 @@
+{{ config(tags=['scratch']) }}
+select 1 as n
