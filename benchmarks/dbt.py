@@ -1,4 +1,4 @@
-"""What `project` adds to dbt, and what `--if-changed` saves."""
+"""A load and its build beside a dlt script and `dbt build`: from nothing, and with nothing new."""
 
 import json
 import shutil
@@ -98,17 +98,12 @@ def many_models(root: Path) -> None:
     in_turn(root, load, dbt, [*PROJECT, "run"])
 
     costs = {
-        "dbt build": median(lambda: in_turn(root, dbt)),
-        "project": median(lambda: in_turn(root, [*PROJECT, "transformation", "marts", "run"])),
-    }
-    report(f"dbt, {MODELS} models over {ROWS:,} rows, warm", costs)
-    costs = {
         "project run --if-changed": median(
             lambda: in_turn(root, [*PROJECT, "run", "--if-changed"])
         ),
         "dlt script + dbt build": median(lambda: in_turn(root, load, dbt)),
     }
-    report("The same with nothing new", costs)
+    report(f"{MODELS} models over {ROWS:,} rows, with nothing new", costs)
     sql = "select * from marts.mart_7 order by shop"
     with duckdb.connect(root / "bare.duckdb") as connection:
         same_rows({"ours": our_rows(root, "marts", sql), "bare": connection.sql(sql).fetchall()})
