@@ -26,8 +26,8 @@ def table_digest(reader: Reader, table: str) -> str | None:
     row_hash = reader.row_hash(columns)
     if row_hash is None:
         return None
-    totals = reader.query(_totals(row_hash, reader.qualified(table))).read_all()
-    return text_digest([columns, *(column[0].as_py() for column in totals.columns)])
+    [totals] = reader.rows(_totals(row_hash, reader.qualified(table)))
+    return text_digest([columns, *totals])
 
 
 def any_digest(reader: Reader, table: str) -> str:

@@ -16,7 +16,7 @@ from project.backends.postgres.publishing import Publishing
 from project.backends.postgres.reader import DraftReader
 from project.backends.postgres.session import Session
 from project.backends.postgres.shadow import IN_PLACE, Shadow
-from project.backends.readers.base import Reader, Readers, python_rows
+from project.backends.readers.base import Reader, Readers
 from project.environment.locks import Busy
 from project.errors import RunError
 from project.sql import identifier, literal
@@ -138,8 +138,7 @@ class PostgresDraft(Draft):
 
     def views(self, reader: Reader) -> dict[str, str]:
         where = f"schemaname = {literal(reader.schema)}"
-        found = reader.query(f"select viewname::text, definition from pg_views where {where}")
-        return dict(python_rows(found.read_all()))
+        return dict(reader.rows(f"select viewname::text, definition from pg_views where {where}"))
 
     @contextmanager
     def _transaction(self, *, commits: bool = True) -> Iterator[Shadow]:

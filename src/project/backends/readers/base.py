@@ -36,6 +36,10 @@ class Reader(ABC):
     def query(self, sql: str) -> pa.RecordBatchReader:
         """Run one reading statement, in which bare table names mean this dataset."""
 
+    def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        """The whole of a small result."""
+        return python_rows(self.query(sql).read_all())
+
     def find(self, table: str) -> str | None:
         """The table's name as it is stored, in whatever letter case it is asked for."""
         return {name.casefold(): name for name in self.tables()}.get(table.casefold())
@@ -78,8 +82,7 @@ class Reader(ABC):
         schema = exp.Literal.string(self.schema.lower()).sql(self.dialect)
         found = "select table_name, view_definition from information_schema.views"
         with suppress(Exception):  # Not every database has that, and each has its own errors.
-            rows = self.query(f"{found} where lower(table_schema) = {schema}").read_all()
-            return dict(python_rows(rows))
+            return dict(self.rows(f"{found} where lower(table_schema) = {schema}"))
         return {}
 
     def functions(self) -> dict[str, str | None]:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import cache
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 
 import duckdb
 import pyarrow as pa
@@ -43,6 +44,12 @@ class CursorReader(Reader):
         types = [self._type(kind, result.first, at) for at, (_, kind) in enumerate(result.columns)]
         schema = pa.schema(zip([name for name, _ in result.columns], types, strict=True))
         return pa.RecordBatchReader.from_batches(schema, _batches(result, schema))
+
+    def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        """Not through Arrow, which imports pandas to convert Python's values."""
+        result = self.execute(sql)
+        rest = chain.from_iterable(iter(lambda: list(result.fetch(BATCH_ROWS)), []))
+        return [tuple(row) for row in chain(result.first, rest)]
 
     def _type(self, kind: str, first: Rows, at: int) -> pa.DataType:
         if kind.startswith("numeric") and any(_is_special(row[at]) for row in first):
@@ -98,7 +105,7 @@ def _arrow_type(name: str, dialect: str) -> pa.DataType:
 
 def _decimal_type(values: list[object]) -> pa.DataType:
     """PostgreSQL's bare `numeric` declares no scale. Rows not yet seen get room for 20 places."""
-    seen = pa.array(values).type
+    seen = pa.array(values).type if values else pa.null()
     scale = max(getattr(seen, "scale", 0), 0 if 0 < len(values) < BATCH_ROWS else 20)
     whole = getattr(seen, "precision", 0) - getattr(seen, "scale", 0)
     return pa.decimal128(38, scale) if whole + scale <= 38 else pa.decimal256(76, scale)
