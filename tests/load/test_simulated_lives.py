@@ -20,6 +20,8 @@ from project.rows.stored import Abilities
 
 STEPS_A_LIFE = 20
 LIVES = (oracle.STEPS or 3000) // STEPS_A_LIFE
+# Seeds whose cases come once in a thousand lives.
+RARE_LIVES = [700081, 700292, 703193, 703672, 704447, 260458756]
 DESTINATIONS = [
     Abilities(atomic=True, can_widen=True, takes_rows_back=True, can_delete=True),
     Abilities(takes_rows_back=True, can_delete=True),
@@ -201,6 +203,8 @@ class Life:
 
     def check_that_it_is_done(self, writer):
         """With nothing new, a run writes nothing."""
+        if "t__tags" in self.dataset.tables and not self.dataset.rows("t__tags"):
+            return  # A merge may have emptied it, or a person, so it is read again once.
         specs = writer.source().specs
         if specs["t"].cursor and not any(spec.writing.loses for spec in specs.values()):
             loads = dict(self.dataset.loads)
@@ -242,7 +246,7 @@ class Life:
 @pytest.mark.slow
 def test_tables_equal_their_source_or_the_run_stops():
     seen = Counter()
-    for seed in range(FIRST_SEED, FIRST_SEED + LIVES):
+    for seed in [*range(FIRST_SEED, FIRST_SEED + LIVES), *RARE_LIVES]:
         life = Life(seed)
         with telling(seed, life.log):
             for _ in range(STEPS_A_LIFE):

@@ -77,7 +77,7 @@ def _refreshing(name: str, ownership: Ownership, request: Request) -> Clearing:
     staying = [each for each in _made(family) if each not in missing.restated]
     restated = {name: without_writing(family[0]), **missing.restated}
     missing = replace(missing, cleared=set(_made(family)), restated=restated)
-    if not others:
+    if not (others and facts.stored.having_rows([name])):
         return replace(missing, operations=[*missing.operations, *map(EmptyTable, staying)])
     if not ownership.is_signed(name):
         return Clearing()

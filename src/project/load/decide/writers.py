@@ -241,7 +241,8 @@ class Ownership:
                 writer = self._writer(schema, name)
                 if not writer or writer.is_declared:
                     continue
-                if self.facts.schema in self._formerly(writer):
+                is_ours = schema in self.facts.schema_names and PIPELINES in writer.table
+                if is_ours or self.facts.schema in self._formerly(writer):
                     return writer
         return None
 

@@ -83,7 +83,8 @@ def _is_filled(case: Case, part: Part, spec: TableSpec) -> bool:
 def _as_loaded(case: Case, spec: TableSpec) -> TableSpec:
     """A later `initial_value` takes no rows back, so the table still starts at the old one."""
     decision = case.decision(spec)
-    if not (decision and decision.has_rows and (previous := decision.previous)):
+    keeps_rows = decision and decision.has_rows and spec.writing.loses != "table"
+    if not (decision and keeps_rows and (previous := decision.previous)):
         return spec
     is_same = (previous.cursor, previous.cursor_rules) == (spec.cursor, spec.cursor_rules)
     if is_same and not starts_earlier(previous, spec):
@@ -93,9 +94,8 @@ def _as_loaded(case: Case, spec: TableSpec) -> TableSpec:
 
 def _loads_ahead(case: Case, part: Part, table: Arrival) -> list[str]:
     ahead = case.arrived.state.table(table.name).loads_ahead
-    disposition = table.writing.disposition
-    # A table that is replaced may be appended to by the time that its rows come again.
-    if disposition == "merge" or (disposition == "append" and not case.takes_rows_back(table)):
+    # Any table may be appended to by the time that its rows come again.
+    if table.writing.disposition == "append" and not case.takes_rows_back(table):
         return ahead
     if table.name in case.decisions.rewinds.overlapping and not case.is_complete:
         ahead = case.ownership.own_loads(table.name)  # The cursor has yet to pass their rows.
