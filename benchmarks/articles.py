@@ -99,9 +99,9 @@ finally:
 # What a load would not need if it trusted its rows: checks of keys, types and contracts, the
 # search for repeated keys, the report of unknown fields, and the spool that allows all these.
 GUARDS = """
-project.rows.contract:Admission.refusals project.rows.table:ArrivingTable.winners
-project.rows.spool:Spool.put project.rows.columns:Column.read
-project.rows.validation:Validator.find_unknown
+project.rows.checks.contract:Admission.refusals project.rows.arriving.table:ArrivingTable.winners
+project.rows.values.spool:Spool.put project.rows.values.columns:Column.read
+project.rows.checks.validation:Validator.find_unknown
 """
 DATABASE = "_data/dev/local/store.duckdb"
 CHECKSUM = """

@@ -62,9 +62,9 @@ def ours() -> None:
 
 def ours_on_a_lake() -> None:
     """Even these few rows go as a large load's: written early, in files that the lake keeps."""
-    import_module("project.rows.table").CHUNK_ROWS = 40
-    import_module("project.rows.row_groups").BATCH_ROWS = 60
-    import_module("project.rows.local_files").EARLY_BYTES = 1
+    import_module("project.rows.arriving.table").CHUNK_ROWS = 40
+    import_module("project.rows.package.row_groups").BATCH_ROWS = 60
+    import_module("project.rows.package.local_files").EARLY_BYTES = 1
     import_module("project.backends.ducklake.engine").KEPT_FILE_BYTES = 0
     ours()
 

@@ -45,7 +45,7 @@ ODD = pa.table({"real": [1.0, float("nan")]})
 @pytest.fixture(autouse=True)
 def small_files_too(monkeypatch):
     monkeypatch.setattr("project.backends.ducklake.engine.KEPT_FILE_BYTES", 0)
-    monkeypatch.setattr("project.rows.row_groups.BATCH_ROWS", 2)
+    monkeypatch.setattr("project.rows.package.row_groups.BATCH_ROWS", 2)
 
 
 def project(root, lake="{type: ducklake}"):

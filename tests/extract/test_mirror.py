@@ -16,7 +16,7 @@ from project.extract.sql_database.mirror import differences, digest
 from project.extract.sql_database.mirror.snapshot import SPARE
 from project.extract.sql_database.reading import mysql, sqlite_copy
 from project.extract.sql_database.reading.table import SourceTable
-from project.rows.reading import Session
+from project.rows.reading.reading import Session
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("databases_stay_open")]
 

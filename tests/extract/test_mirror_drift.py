@@ -28,8 +28,8 @@ def health(shop):
 
 @only("sqlite")
 def test_the_values_of_a_column_that_has_gone_stay(shop, monkeypatch):
-    monkeypatch.setattr("project.rows.local_files.EARLY_BYTES", 1)
-    monkeypatch.setattr("project.rows.row_groups.BATCH_ROWS", 1)
+    monkeypatch.setattr("project.rows.package.local_files.EARLY_BYTES", 1)
+    monkeypatch.setattr("project.rows.package.row_groups.BATCH_ROWS", 1)
     keyed = ["merged", "replaced", "appended"]
     create(shop, *keyed)
     create(shop, "keyless", key="")

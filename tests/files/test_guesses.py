@@ -12,7 +12,7 @@ from project.files import table
 from project.files.formats import delimited, documents
 from project.files.source import feeds
 from project.files.tidy import body
-from project.rows.file_orders import Guesses
+from project.rows.arriving.file_orders import Guesses
 
 # Each is a run of values that a column may have, and any may follow any other.
 RUNS = [

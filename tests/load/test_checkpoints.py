@@ -15,9 +15,9 @@ import yaml
 from support.api import Reply, serve
 from support.projects import Folder
 
-from project.rows import progress
-from project.rows.bookmarks import CursorBookmark
-from project.rows.reading import Reading
+from project.rows.reading import progress
+from project.rows.reading.bookmarks import CursorBookmark
+from project.rows.reading.reading import Reading
 from project.rows.state.model import State
 
 slow = pytest.mark.slow

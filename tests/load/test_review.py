@@ -8,7 +8,7 @@ import pytest
 from support.lives import Life, merging, rows
 
 from project.load.decide.edits import Remedy, edits, remedy
-from project.rows.spec import TableSpec, Writing
+from project.rows.spec.table import TableSpec, Writing
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("databases_stay_open")]
 

@@ -15,8 +15,8 @@ from support.simulation import FILE, ID, LOAD, PARENT, Dataset, Source, Table
 
 from project.load.consent import Consent
 from project.load.request import Extent, Request
-from project.rows.spec import TableSpec, Writing
-from project.rows.stored import Abilities
+from project.rows.spec.table import TableSpec, Writing
+from project.rows.target.stored import Abilities
 
 STEPS_A_LIFE = 20
 LIVES = (oracle.STEPS or 3000) // STEPS_A_LIFE

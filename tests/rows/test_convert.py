@@ -9,7 +9,7 @@ import pytest
 from support.stores import Store, source_of
 
 from project.errors import RunError
-from project.rows.convert import convert
+from project.rows.values.convert import convert
 
 LONG = 123456789012345678901234
 FINE = Decimal("0.123456789012")
@@ -53,7 +53,7 @@ def read(store, table, cases):
 
 @pytest.mark.parametrize("chunk_rows", [1, 100])
 def test_a_new_column_takes_the_type_that_holds_all_its_values(store, chunk_rows, monkeypatch):
-    monkeypatch.setattr("project.rows.table.CHUNK_ROWS", chunk_rows)
+    monkeypatch.setattr("project.rows.arriving.table.CHUNK_ROWS", chunk_rows)
     cases = WIDENING | ONLY_NEW
     store.load({"t": [row(cases, 0), row(cases, 1)]})
     assert read(store, "t", cases) == {name: case[2] for name, case in cases.items()}

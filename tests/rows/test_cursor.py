@@ -13,10 +13,10 @@ from pydantic import BaseModel
 from support.stores import source_of
 
 from project.errors import RunError
-from project.rows.convert import comparable
-from project.rows.identity import Identity
-from project.rows.known_rows import KnownRows, save_at_last_value
-from project.rows.resources import incremental_of
+from project.rows.cursor.identity import Identity
+from project.rows.cursor.known_rows import KnownRows, save_at_last_value
+from project.rows.spec.resources import incremental_of
+from project.rows.values.convert import comparable
 
 APPEND = {"incremental": {"cursor_path": "u"}}
 MERGE = {**APPEND, "write_disposition": "merge", "primary_key": ["id"]}
@@ -301,7 +301,7 @@ def test_a_known_reject_ahead_of_the_cursor_does_not_fail_a_quiet_run(store):
 
 @pytest.mark.slow
 def test_the_cursor_follows_accepted_rows_across_chunks_and_resources(store, monkeypatch):
-    monkeypatch.setattr("project.rows.table.CHUNK_ROWS", 3)
+    monkeypatch.setattr("project.rows.arriving.table.CHUNK_ROWS", 3)
     random = Random(7)
     rows = {"a": [], "b": []}
     table = {**APPEND, "primary_key": ["id"], "table_name": "t", "max_rejected": "100%"}

@@ -45,7 +45,7 @@ def test_compound_keys_compare_part_by_part(store):
 
 
 def test_a_key_is_the_same_across_chunks_and_types(store, monkeypatch):
-    monkeypatch.setattr("project.rows.table.CHUNK_ROWS", 2)
+    monkeypatch.setattr("project.rows.arriving.table.CHUNK_ROWS", 2)
     rows = [{"id": 1, "n": 0}, {"id": 2, "n": 0}, {"id": "1", "n": 1}, {"id": 2.0, "n": 1}]
     store.load({"t": rows}, t=MERGE)
     assert store.sql("select id, n from t order by id") == [(1, 1), (2, 1)]

@@ -19,7 +19,7 @@ def rows(day, count):
 
 @pytest.mark.parametrize("kind", ["duckdb", "filesystem"])
 def test_many_rows_on_the_last_day_load_once(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr("project.rows.known_rows.MOST_IN_STATE", 10)
+    monkeypatch.setattr("project.rows.cursor.known_rows.MOST_IN_STATE", 10)
     with destination(kind, tmp_path) as place:
         shop = Shop(tmp_path / "shop", place, TABLES)
         later = [*rows(1, 303), *rows(5, 2)]
@@ -34,7 +34,7 @@ def test_many_rows_on_the_last_day_load_once(tmp_path, monkeypatch, kind):
 
 
 def test_a_run_stops_if_the_digests_are_gone(tmp_path, monkeypatch):
-    monkeypatch.setattr("project.rows.known_rows.MOST_IN_STATE", 10)
+    monkeypatch.setattr("project.rows.cursor.known_rows.MOST_IN_STATE", 10)
     shop = Shop(tmp_path, {"type": "duckdb"}, {"plain": TABLES["plain"]})
     shop.load(plain=rows(1, 30))
     with shop.api().pipeline("shop").sql_client() as client:

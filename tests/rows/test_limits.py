@@ -13,8 +13,8 @@ from support.clients import open_store
 from project.backends import databricks
 from project.environment.patches.destinations import variant
 from project.errors import RunError
-from project.rows.columns import Column
-from project.rows.package import takes_as_parquet
+from project.rows.package.package import takes_as_parquet
+from project.rows.values.columns import Column
 
 ANY_SHARE = {"max_rejected": "100%"}
 YEAR_10000 = 253_402_300_800

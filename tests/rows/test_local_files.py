@@ -7,14 +7,14 @@ import pyarrow as pa
 import pytest
 
 from project.errors import RunError
-from project.rows import parquet_files
+from project.rows.package import parquet_files
 
 
 @pytest.fixture(autouse=True)
 def every_table_is_large(monkeypatch):
-    monkeypatch.setattr("project.rows.local_files.EARLY_BYTES", 1)
-    monkeypatch.setattr("project.rows.row_groups.BATCH_ROWS", 4)
-    monkeypatch.setattr("project.rows.table.CHUNK_ROWS", 3)
+    monkeypatch.setattr("project.rows.package.local_files.EARLY_BYTES", 1)
+    monkeypatch.setattr("project.rows.package.row_groups.BATCH_ROWS", 4)
+    monkeypatch.setattr("project.rows.arriving.table.CHUNK_ROWS", 3)
 
 
 def pages(*last, form=list):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from project.rows.plan import (
+from project.rows.target.plan import (
     Conflict,
     DeleteCopies,
     DeleteRows,

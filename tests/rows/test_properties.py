@@ -69,8 +69,8 @@ def stored_rows(store, table):
 
 @pytest.mark.parametrize("name", TABLES)
 def test_each_write_disposition_matches_its_model(store, monkeypatch, name):
-    monkeypatch.setattr("project.rows.table.CHUNK_ROWS", 5)
-    monkeypatch.setattr("project.rows.spool.MEMORY_BYTES", 1000)
+    monkeypatch.setattr("project.rows.arriving.table.CHUNK_ROWS", 5)
+    monkeypatch.setattr("project.rows.values.spool.MEMORY_BYTES", 1000)
     rng = random.Random(name)
     hints = {"write_disposition": "append", **TABLES[name], "primary_key": ["id"]}
     hints["max_rejected"] = "100%"

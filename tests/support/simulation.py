@@ -12,10 +12,10 @@ from project.load.arrived import Arrived
 from project.load.decide import decide
 from project.load.facts import Facts
 from project.load.settle import settle
-from project.rows.plan import DeleteCopies, DeleteRows, DropTable, EmptyTable
-from project.rows.spec import Feeds, Origin, ResourceSpec, SourceSpec
-from project.rows.stored import StoredRows
-from project.rows.target import OwnColumns
+from project.rows.spec.table import Feeds, Origin, ResourceSpec, SourceSpec
+from project.rows.target.plan import DeleteCopies, DeleteRows, DropTable, EmptyTable
+from project.rows.target.stored import StoredRows
+from project.rows.target.target import OwnColumns
 
 LOAD, ID, PARENT, FILE = "_dlt_load_id", "_dlt_id", "_dlt_parent_id", "_file"
 NUMBERS = count(10**9)

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from project.api.pipeline import Loads
     from project.api.transformation import Transformation
     from project.environment.provenance import Explained
-    from project.rows.preview import TablePreview
+    from project.rows.spec.preview import TablePreview
     from project.run.lineage.graph import Stop
 
 

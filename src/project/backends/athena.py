@@ -5,7 +5,7 @@ import dlt
 from project.backends.base import Backend
 from project.backends.commit.committer import Committer
 from project.backends.commit.file_by_file import FileByFile
-from project.rows.stored import Abilities
+from project.rows.target.stored import Abilities
 
 
 class AddsOnly(FileByFile):

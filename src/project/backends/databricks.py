@@ -16,7 +16,7 @@ from project.backends.dbt_target import DbtTarget
 from project.backends.readers.sql_client import SqlClientReader
 from project.environment.config import merge
 from project.environment.patches.destinations import Factory, variant
-from project.rows.limits import Limits
+from project.rows.values.limits import Limits
 
 SDK_VARIABLES = [f"DATABRICKS_{key}" for key in ("HOST", "TOKEN", "CLIENT_ID", "CLIENT_SECRET")]
 LIMITS = Limits("Databricks", missing_types=("time",))

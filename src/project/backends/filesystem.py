@@ -40,8 +40,8 @@ from project.backends.tables.views import ViewReader
 from project.backends.tables.workspace import WorkspaceDraft, workspace
 from project.environment.config import merge
 from project.environment.patches.destinations import Factory, for_dataset, variant
-from project.rows.limits import Limits
-from project.rows.parquet_files import SCRATCH_PARQUET
+from project.rows.package.parquet_files import SCRATCH_PARQUET
+from project.rows.values.limits import Limits
 
 MERGE_STRATEGIES: list[TLoaderMergeStrategy] = [
     "delete-insert",

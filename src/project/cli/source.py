@@ -9,7 +9,7 @@ from project.cli.nouns import source
 from project.cli.output import echo, print_json, print_rows, progress
 
 if TYPE_CHECKING:
-    from project.rows.preview import TablePreview
+    from project.rows.spec.preview import TablePreview
 
 MOST_FILES = 10
 

@@ -14,9 +14,9 @@ from project.extract import settings
 from project.extract.declaration import Declaration
 from project.extract.origins import origins
 from project.manifest.models import Pipeline
-from project.rows.options import TableOptions
-from project.rows.reading import Session
-from project.rows.spec import Origin
+from project.rows.reading.reading import Session
+from project.rows.spec.options import TableOptions
+from project.rows.spec.table import Origin
 
 
 @dataclass

@@ -32,8 +32,8 @@ from project.environment.modules import import_object
 from project.environment.providers import Vault
 from project.errors import Location, Mistakes, UsageError, suggest
 from project.rows.naming import fold
-from project.rows.reading import Session
-from project.rows.spec import TableSpec
+from project.rows.reading.reading import Session
+from project.rows.spec.table import TableSpec
 
 # dlt reads its own settings for one source from the source's section.
 DLT_SECTIONS = {"extract", "data_writer"}

@@ -13,9 +13,9 @@ from project.errors import RunError
 from project.extract import files, settings
 from project.extract.declaration import Declaration, SourceType
 from project.extract.hints import with_hints
-from project.rows.convert import comparable
-from project.rows.file_orders import FileOrders
-from project.rows.resources import is_snapshot
+from project.rows.arriving.file_orders import FileOrders
+from project.rows.spec.resources import is_snapshot
+from project.rows.values.convert import comparable
 
 SHARED = {"bucket_url": str, "credentials": Any, "file_glob": str, "incremental": Any}
 LISTING = {"files_per_page": int, "extract_content": bool, "fetch_file_info": bool}

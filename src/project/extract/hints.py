@@ -10,9 +10,9 @@ from pydantic import TypeAdapter, ValidationError
 from project.errors import UsageError
 from project.extract.declaration import Declaration, Key
 from project.manifest.models import TableEntry
+from project.rows.cursor.ranges import EPOCH, later
+from project.rows.cursor.steps import start_of_steps
 from project.rows.naming import fold
-from project.rows.ranges import EPOCH, later
-from project.rows.steps import start_of_steps
 
 HINTS = (
     *("write_disposition", "columns", "primary_key", "merge_key", "incremental", "table_name"),

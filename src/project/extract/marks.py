@@ -8,13 +8,13 @@ import pyarrow as pa
 from dlt.common.schema.typing import TColumnSchema
 
 from project.errors import UsageError
-from project.rows.batch import ColumnBatch
-from project.rows.comparison import compare
+from project.rows.arriving.comparison import compare
+from project.rows.arriving.table import ArrivingTable
 from project.rows.naming import fold
-from project.rows.plan import Listed
-from project.rows.table import ArrivingTable
-from project.rows.table_input import TableInput
-from project.rows.values import as_list
+from project.rows.reading.table_input import TableInput
+from project.rows.target.plan import Listed
+from project.rows.values.batch import ColumnBatch
+from project.rows.values.python import as_list
 
 DELETED_AT = "_deleted_at"
 # A column hint, which tells our `_deleted_at` from a source's own.

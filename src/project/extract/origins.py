@@ -11,11 +11,11 @@ from dlt.extract import DltResource, DltSource
 
 from project.extract.declaration import DLT_SECTIONS, Declaration
 from project.masking import SECRET_NAME
-from project.rows.convert import comparable
-from project.rows.fingerprint import fingerprint
 from project.rows.naming import fold
-from project.rows.resources import incremental_of
-from project.rows.spec import Origin
+from project.rows.spec.fingerprint import fingerprint
+from project.rows.spec.resources import incremental_of
+from project.rows.spec.table import Origin
+from project.rows.values.convert import comparable
 
 # Arguments that say how rows are fetched, and not which.
 TUNING = re.compile(

@@ -22,7 +22,7 @@ from project.environment.patches.cursor_arguments import mend_cursor
 from project.errors import RunError, UsageError, suggest
 from project.extract.declaration import Declaration, SourceType, built_in_names, type_like
 from project.extract.envelope import ERROR, is_bare, reports_failure
-from project.rows.resources import is_snapshot
+from project.rows.spec.resources import is_snapshot
 
 NAMES_ITS_TABLES = re.compile(r"with_table_name|with_hints|table_name *= *[^ '\"]")
 

@@ -15,9 +15,9 @@ from project.errors import UsageError, suggest
 from project.extract.declaration import Declaration
 from project.extract.hints import HINTS, with_hints
 from project.manifest.models import ReadingOptions
+from project.rows.cursor.steps import read_in_steps
 from project.rows.naming import fold
-from project.rows.options import TableOptions
-from project.rows.steps import read_in_steps
+from project.rows.spec.options import TableOptions
 
 SOURCE_SETTINGS = {"max_table_nesting": int, "schema_contract": Any, "root_key": bool}
 FILES_ONLY = tuple(ReadingOptions.__annotations__)

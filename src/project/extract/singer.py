@@ -16,8 +16,8 @@ from project.extract import connectors
 from project.extract.connectors.program import Failed, Program
 from project.extract.connectors.protocol import Message, Record, Schema, State, Stream, Version
 from project.extract.declaration import Declaration, SourceType
-from project.rows.items import file_batches
-from project.rows.values import Row
+from project.rows.values.items import file_batches
+from project.rows.values.python import Row
 
 METHODS = {"full": "FULL_TABLE", "incremental": "INCREMENTAL", "log": "LOG_BASED"}
 # A tap for a database says these of a table, and leaves the method to whoever runs it.

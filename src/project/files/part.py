@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from project.errors import RunError
 from project.files.listing.file import SEND_AGAIN, File
-from project.rows.preview import Dialect
+from project.rows.spec.preview import Dialect
 
 Row = tuple[int, list[str]]  # Its line, and its cells.
 

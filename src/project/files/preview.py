@@ -13,10 +13,10 @@ from project.errors import RunError
 from project.files.listing.file import SEND_AGAIN, Settings
 from project.files.source import feeds
 from project.files.table import FileTable
-from project.rows import widening
-from project.rows.batch import Batch
 from project.rows.naming import fold
-from project.rows.preview import TablePreview
+from project.rows.spec.preview import TablePreview
+from project.rows.values import widening
+from project.rows.values.batch import Batch
 
 
 def describe(

@@ -23,12 +23,12 @@ from project.files.listing.file import FORMATS, File, Settings, split_name
 from project.files.listing.places import Entry, Place
 from project.files.part import Part, gathered, setting
 from project.files.table import FileTable
-from project.rows.batch import Batch
-from project.rows.file_orders import FileOrders, Guesses
+from project.rows.arriving.file_orders import FileOrders, Guesses
 from project.rows.naming import Names
-from project.rows.orders import Stop
-from project.rows.resources import incremental_of, is_snapshot
-from project.rows.spec import Writing
+from project.rows.spec.resources import incremental_of, is_snapshot
+from project.rows.spec.table import Writing
+from project.rows.target.orders import Stop
+from project.rows.values.batch import Batch
 
 log = logging.getLogger("project.files")
 BATCH_BYTES = 2**20

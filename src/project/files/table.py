@@ -25,13 +25,13 @@ from project.files.types import ambiguity, dates, json_dates
 from project.files.types.column import TEXT, Column
 from project.files.types.shapes import NATIVE
 from project.files.types.survey import Survey, first
-from project.rows.ahead import ahead
-from project.rows.batch import Batch, ColumnBatch, DictBatch
-from project.rows.fields import untyped
-from project.rows.file_orders import Guesses
-from project.rows.hints import with_ours
+from project.rows.arriving.file_orders import Guesses
 from project.rows.naming import Names, fold
-from project.rows.values import LINE, Row, as_list, whole
+from project.rows.shape.fields import untyped
+from project.rows.values.ahead import ahead
+from project.rows.values.batch import Batch, ColumnBatch, DictBatch
+from project.rows.values.hints import with_ours
+from project.rows.values.python import LINE, Row, as_list, whole
 
 # Parsed rows up to this size wait in memory for the second reading.
 KEPT_BYTES = 160 * 2**20

@@ -3,16 +3,16 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from project.rows.comparison import compare
-from project.rows.orders import Stop
-from project.rows.plan import Listed, Operation
-from project.rows.reading import Reading
-from project.rows.rejects import Rejects
-from project.rows.removals import count_live
-from project.rows.resource_reader import RangeRead
-from project.rows.spec import Writing
+from project.rows.arriving.comparison import compare
+from project.rows.arriving.rejects import Rejects
+from project.rows.arriving.removals import count_live
+from project.rows.reading.reading import Reading
+from project.rows.reading.resource_reader import RangeRead
+from project.rows.reading.table_input import TableInput
+from project.rows.spec.table import Writing
 from project.rows.state.model import State
-from project.rows.table_input import TableInput
+from project.rows.target.orders import Stop
+from project.rows.target.plan import Listed, Operation
 
 # Enough of a load to know it again.
 SAMPLE_ROWS = 10_000

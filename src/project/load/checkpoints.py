@@ -8,11 +8,11 @@ from project.load.decide import Decisions
 from project.load.decide.checkpoints import families, takes_a_part
 from project.load.request import Request
 from project.load.settle import Plan
-from project.rows.bookmarks import Bookmark, CursorBookmark
-from project.rows.checkpoints import Checkpoints
-from project.rows.reading import Reading, Session
-from project.rows.resources import incremental_of
-from project.rows.spec import SourceSpec, TableSpec
+from project.rows.reading.bookmarks import Bookmark, CursorBookmark
+from project.rows.reading.checkpoints import Checkpoints
+from project.rows.reading.reading import Reading, Session
+from project.rows.spec.resources import incremental_of
+from project.rows.spec.table import SourceSpec, TableSpec
 
 
 class NoCheckpoint(Exception, TerminalException):

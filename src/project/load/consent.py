@@ -6,7 +6,7 @@ from pathlib import Path
 
 from project.errors import Mistakes, ProjectError
 from project.masking import mask
-from project.rows.orders import Stop
+from project.rows.target.orders import Stop
 
 
 class Consent:

@@ -23,21 +23,21 @@ from project.load.facts import observe
 from project.load.request import Request
 from project.load.settle import Plan, settle
 from project.outcome import TableCounts
-from project.rows.bookmarks import Bookmark
-from project.rows.checkpoints import Checkpoints
-from project.rows.extraction import in_extract_step
-from project.rows.file_orders import Guesses
-from project.rows.hints import with_ours
+from project.rows.arriving.file_orders import Guesses
 from project.rows.naming import Names
-from project.rows.orders import Stop
-from project.rows.outlook import Outlook
-from project.rows.plan import LoadPlan, combined
-from project.rows.progress import Progress
-from project.rows.reading import Reading
-from project.rows.settings import Settings
-from project.rows.spool import Spool
-from project.rows.stored import StoredRows
-from project.rows.target import Target
+from project.rows.reading.bookmarks import Bookmark
+from project.rows.reading.checkpoints import Checkpoints
+from project.rows.reading.extraction import in_extract_step
+from project.rows.reading.outlook import Outlook
+from project.rows.reading.progress import Progress
+from project.rows.reading.reading import Reading
+from project.rows.reading.settings import Settings
+from project.rows.target.orders import Stop
+from project.rows.target.plan import LoadPlan, combined
+from project.rows.target.stored import StoredRows
+from project.rows.target.target import Target
+from project.rows.values.hints import with_ours
+from project.rows.values.spool import Spool
 
 log = logging.getLogger("project")
 

@@ -15,15 +15,15 @@ from dlt.common.configuration.container import Container
 from dlt.common.destination import DestinationCapabilitiesContext
 from dlt.common.schema.typing import TSchemaTables, TTableSchema
 
-from project.rows.columns import Column, type_of
-from project.rows.hints import ColumnType
+from project.rows.checks.privacy import Privacy
 from project.rows.naming import fold
-from project.rows.plan import Listed
-from project.rows.privacy import Privacy
 from project.rows.state.model import State
-from project.rows.stored import StoredRows
-from project.rows.target import OwnColumns
-from project.rows.values import as_list
+from project.rows.target.plan import Listed
+from project.rows.target.stored import StoredRows
+from project.rows.target.target import OwnColumns
+from project.rows.values.columns import Column, type_of
+from project.rows.values.hints import ColumnType
+from project.rows.values.python import as_list
 
 
 @dataclass

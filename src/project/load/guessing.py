@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from project.environment.failures import causes
-from project.rows.file_orders import Guesses
+from project.rows.arriving.file_orders import Guesses
 
 T = TypeVar("T")
 

@@ -22,10 +22,10 @@ from project.load.schema_changes import changes, column_types
 from project.load.turns import Overtaken, StepAside, Turn
 from project.manifest.models import RunConfig
 from project.outcome import Outcome, TableCounts
-from project.rows.file_orders import Guesses
-from project.rows.options import TableOptions
-from project.rows.progress import PRINTED
-from project.rows.resources import replaces
+from project.rows.arriving.file_orders import Guesses
+from project.rows.reading.progress import PRINTED
+from project.rows.spec.options import TableOptions
+from project.rows.spec.resources import replaces
 
 log = logging.getLogger("project")
 

@@ -24,7 +24,7 @@ from project.environment.patches.working_folder import (
 )
 from project.errors import RunError
 from project.load.trace import mask_job_messages
-from project.rows.plan import LoadPlan
+from project.rows.target.plan import LoadPlan
 
 LOADS_KEPT = 10
 

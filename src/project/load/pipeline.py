@@ -27,9 +27,9 @@ from project.load.slots import unblock_source
 from project.load.trace import trace_steps
 from project.load.turns import Turn
 from project.outcome import Outcome
-from project.rows.options import TableOptions
-from project.rows.outlook import Readers
-from project.rows.resources import incremental_of
+from project.rows.reading.outlook import Readers
+from project.rows.spec.options import TableOptions
+from project.rows.spec.resources import incremental_of
 
 # `progress: log` works without it.
 warnings.filterwarnings("ignore", "psutil dependency is not installed")

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from dlt.common.pipeline import TRefreshMode
 
 from project.errors import Location, UsageError
-from project.rows.orders import Stop
-from project.rows.outlook import Readers
-from project.rows.spec import TableSpec
+from project.rows.reading.outlook import Readers
+from project.rows.spec.table import TableSpec
 from project.rows.state.model import Backfill
+from project.rows.target.orders import Stop
 
 
 @dataclass(frozen=True)

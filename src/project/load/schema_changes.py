@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import dlt
 
-from project.rows.hints import ABSENT, with_ours
+from project.rows.values.hints import ABSENT, with_ours
 
 
 class Seen(NamedTuple):

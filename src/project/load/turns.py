@@ -7,8 +7,8 @@ from typing import NamedTuple
 from dlt.common.exceptions import TerminalException
 
 from project.backends.commit.committer import Committer
-from project.rows import rejects
-from project.rows.reading import Reading
+from project.rows.arriving import rejects
+from project.rows.reading.reading import Reading
 
 
 class Overtaken(Exception, TerminalException):

@@ -13,7 +13,7 @@ from dlt.common.schema import Schema
 from dlt.common.schema.normalizers import configured_normalizers
 
 from project.errors import UsageError
-from project.rows.limits import Limits
+from project.rows.values.limits import Limits
 
 ASCII_SYMBOLS = re.compile(r"[!#$%&*+<=>?@^|~]")
 # Elsewhere a hyphen only joins words.

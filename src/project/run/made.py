@@ -20,9 +20,9 @@ from project.environment.context import Context
 from project.errors import UsageError
 from project.extract import schema_name_of
 from project.outcome import Outcome
-from project.rows.hints import PIPELINES, with_ours
-from project.rows.rejects import NAME as REJECTED
+from project.rows.arriving.rejects import NAME as REJECTED
 from project.rows.state.model import State
+from project.rows.values.hints import PIPELINES, with_ours
 from project.run.history import History
 from project.transform.dbt.obsolete import KINDS, made_before
 from project.transform.transformation import Transformation

@@ -15,8 +15,8 @@ from dlt.common.schema.utils import get_root_table
 from project import duck
 from project.errors import RunError, UsageError
 from project.extract.marks import MARKS_DELETED
-from project.rows.hints import FOREIGN_KEYS, Link, with_ours
 from project.rows.naming import fold
+from project.rows.values.hints import FOREIGN_KEYS, Link, with_ours
 from project.transform import dbt
 from project.transform.cache.store import BOOKKEEPING, INPUTS, LOADS
 from project.transform.dbt.profile import read_yaml

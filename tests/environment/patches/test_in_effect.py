@@ -7,7 +7,7 @@ import pytest
 from support.loads import Shop, batch
 
 from project.environment.patches.in_effect import patches_in_effect
-from project.rows.resources import states_disposition
+from project.rows.spec.resources import states_disposition
 
 SCRIPT = """
 import importlib, inspect, json, pkgutil, sys

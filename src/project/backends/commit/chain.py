@@ -7,7 +7,7 @@ from dlt.common.schema.typing import TTableSchema
 from dlt.common.schema.utils import get_columns_names_with_prop
 
 from project.environment.patches.sql_clients import SqlClient
-from project.rows.plan import DeleteCopies
+from project.rows.target.plan import DeleteCopies
 
 # Parents first.
 Chain = list[PreparedTableSchema]

@@ -11,7 +11,7 @@ from project.backends.commit.deletes import MANY_VALUES
 from project.backends.commit.intent import Journal
 from project.backends.commit.stored import Lock, SqlRows
 from project.environment.patches.working_folder import WorkingFolder
-from project.rows.stored import Abilities, StoredRows
+from project.rows.target.stored import Abilities, StoredRows
 
 
 class Committer:

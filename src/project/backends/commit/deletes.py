@@ -10,7 +10,7 @@ from dlt.common.utils import chunks
 from dlt.destinations.job_client_impl import SqlJobClientBase
 
 from project.backends.commit.chain import Chain, hinted, matched_columns, name_of
-from project.rows.plan import DeleteCopies, DeleteRows
+from project.rows.target.plan import DeleteCopies, DeleteRows
 from project.sql import literal
 
 # Values are parameters, of which some databases take few. Each statement may scan the table.

@@ -23,8 +23,8 @@ from project.backends.commit.versions import take_stored_ids
 from project.environment.failures import causes
 from project.environment.patches.load_steps import LoadSteps, watching_loads
 from project.environment.patches.working_folder import WorkingFolder
-from project.rows.plan import DeleteRows, LoadPlan
-from project.rows.stored import Abilities, StoredRows
+from project.rows.target.plan import DeleteRows, LoadPlan
+from project.rows.target.stored import Abilities, StoredRows
 
 # In the state of a package whose load has noted an intent.
 NOTED = "noted"

@@ -11,8 +11,8 @@ from project.backends.commit.chain import Chain, name_of
 from project.backends.commit.engine import Engine
 from project.environment.patches.sql_clients import assume_stored_schema
 from project.errors import RunError
-from project.rows.plan import LoadPlan
-from project.rows.widening import holds, rounds
+from project.rows.target.plan import LoadPlan
+from project.rows.values.widening import holds, rounds
 
 
 class Migration:

@@ -17,9 +17,9 @@ from dlt.pipeline.state_sync import load_pipeline_state_from_destination
 
 from project.backends.commit.deletes import FEW_VALUES, marks
 from project.environment.patches.sql_clients import limit_clauses
-from project.rows.plan import Listed
-from project.rows.stored import Abilities, StoredRows
-from project.rows.values import BATCH_ROWS, Values, as_list
+from project.rows.target.plan import Listed
+from project.rows.target.stored import Abilities, StoredRows
+from project.rows.values.python import BATCH_ROWS, Values, as_list
 
 if TYPE_CHECKING:
     from dlt.destinations.impl.filesystem.filesystem import FilesystemClient

@@ -24,7 +24,7 @@ from project.backends.commit.engine import Engine
 from project.backends.commit.migration import Migration
 from project.environment.patches.sql_clients import kept_in_transaction
 from project.errors import RunError
-from project.rows.plan import DeleteCopies, DeleteRows, LoadPlan
+from project.rows.target.plan import DeleteCopies, DeleteRows, LoadPlan
 
 
 class Transaction:

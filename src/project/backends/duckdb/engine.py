@@ -12,7 +12,7 @@ from dlt.destinations.impl.duckdb.sql_client import DuckDbSqlClient
 from project.backends.commit import merges
 from project.backends.commit.chain import name_of
 from project.backends.commit.engine import Engine, T, of_format
-from project.rows.parquet_files import SCRATCH_PARQUET
+from project.rows.package.parquet_files import SCRATCH_PARQUET
 from project.sql import literal
 
 # DuckDB keeps what it writes in memory for as long as it may, which makes no load faster.

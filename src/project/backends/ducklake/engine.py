@@ -15,7 +15,7 @@ from project.backends.commit.chain import having, name_of
 from project.backends.commit.engine import T, of_format
 from project.backends.duckdb.engine import DuckDbEngine, read_parquet
 from project.backends.ducklake.lake_catalog import ALL_THREADS
-from project.rows.parquet_files import LASTING, LocalParquet
+from project.rows.package.parquet_files import LASTING, LocalParquet
 from project.sql import identifier, literal
 
 if TYPE_CHECKING:

@@ -20,7 +20,7 @@ from project.backends.postgres.reader import PostgresReader
 from project.backends.postgres.removal import PostgresRemover
 from project.environment.patches.destinations import Factory, variant
 from project.environment.patches.postgres_clients import poolable
-from project.rows.limits import Limits
+from project.rows.values.limits import Limits
 from project.sql import identifier, literal
 
 TLS_KEYS = ("sslmode", "sslcert", "sslkey", "sslrootcert")

@@ -12,8 +12,8 @@ from dlt.common.runtime.signals import raise_if_signalled
 from project.backends.commit.chain import Chain, name_of
 from project.backends.commit.engine import Engine, of_format, only_parquet
 from project.backends.postgres.dependents import views_aside
-from project.rows.ahead import ahead
-from project.rows.parquet_files import SCRATCH_PARQUET
+from project.rows.package.parquet_files import SCRATCH_PARQUET
+from project.rows.values.ahead import ahead
 
 COPY_BYTES = 2**18
 

@@ -16,7 +16,7 @@ from sqlglot import exp
 from project import duck
 from project.backends.readers.base import BATCH_ROWS, Reader
 from project.errors import RunError
-from project.rows.numerals import fits_double
+from project.rows.values.numerals import fits_double
 
 Rows = Sequence[Sequence[object]]
 

@@ -19,7 +19,7 @@ from project.backends.sqlalchemy import mysql
 from project.backends.sqlalchemy.client import Client
 from project.backends.sqlalchemy.removal import SqlAlchemyRemover
 from project.environment.patches.destinations import Factory, variant
-from project.rows.limits import Limits
+from project.rows.values.limits import Limits
 
 SQLITE = "sqlite:///"
 SQLITE_LIMITS = Limits(

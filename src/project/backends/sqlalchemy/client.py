@@ -14,8 +14,8 @@ from dlt.common.storages.load_storage import ParsedLoadJobFileName
 from project.backends.commit.merges import declare_unique, is_known_by_content
 from project.backends.commit.versions import take_stored_ids
 from project.environment.patches.sqlalchemy_clients import OpenClient, OpenInsertJob
-from project.rows.limits import Limits, as_number
-from project.rows.plan import LoadPlan
+from project.rows.target.plan import LoadPlan
+from project.rows.values.limits import Limits, as_number
 
 # dlt's merge of nested tables draws it, and the SQL is right.
 warnings.filterwarnings("ignore", "Coercing Subquery object", sa.exc.SAWarning)

@@ -18,8 +18,8 @@ from sqlalchemy.dialects.mysql.base import MySQLDialect
 from sqlalchemy.engine.interfaces import DBAPICursor
 
 from project.backends.sqlalchemy.client import Client
-from project.rows.limits import Limits
-from project.rows.values import FILE, SHEET
+from project.rows.values.limits import Limits
+from project.rows.values.python import FILE, SHEET
 
 INDEXED_LENGTH = 128  # As dlt has it.
 RESERVED_DATASETS = "mysql|sys|(information|performance)_schema"

@@ -18,7 +18,7 @@ from project.backends.commit.chain import as_stated, having, name_of
 from project.backends.commit.merges import content_columns, is_known_by_content
 from project.backends.commit.versions import Rows, stored_ids
 from project.backends.tables.table import StoredTable, conform, matching, pick, stream
-from project.rows.values import BATCH_ROWS, as_list
+from project.rows.values.python import BATCH_ROWS, as_list
 from project.sql import identifier
 
 # Picks the stored rows that match a row of each of its tables.

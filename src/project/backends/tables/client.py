@@ -30,7 +30,7 @@ from project.backends.tables.plain import Plain
 from project.backends.tables.table import Load, StoredTable
 from project.environment.patches.load_steps import record_schema, stored_last
 from project.errors import RunError
-from project.rows.plan import DeleteCopies, DeleteRows, LoadPlan
+from project.rows.target.plan import DeleteCopies, DeleteRows, LoadPlan
 
 if TYPE_CHECKING:
     from pyiceberg.catalog import Catalog

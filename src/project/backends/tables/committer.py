@@ -8,7 +8,7 @@ from project.backends.commit.committer import Committer
 from project.backends.tables.client import TablesClient
 from project.backends.tables.journal import FileJournal
 from project.backends.tables.stored import FileRows
-from project.rows.stored import Abilities, StoredRows
+from project.rows.target.stored import Abilities, StoredRows
 
 
 class TableByTable(Committer):

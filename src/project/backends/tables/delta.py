@@ -11,7 +11,7 @@ from dlt.common.libs import deltalake as helpers
 from project.backends.access.extensions import install
 from project.backends.commit.chain import having
 from project.backends.tables.table import LOAD_ID, History, StoredTable, stream
-from project.rows.parquet_files import DICTIONARY_BYTES
+from project.rows.package.parquet_files import DICTIONARY_BYTES
 from project.sql import identifier, literal
 
 DOOMED = "_dlt_doomed"

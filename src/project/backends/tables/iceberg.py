@@ -37,7 +37,7 @@ from project.backends.access.extensions import install
 from project.backends.commit.chain import having
 from project.backends.tables.placement import Placed, moved
 from project.backends.tables.table import LOAD_ID, History, matching, stream
-from project.rows.parquet_files import DICTIONARY_BYTES
+from project.rows.package.parquet_files import DICTIONARY_BYTES
 from project.sql import literal
 
 ROOT = "dlt-manifest.root"

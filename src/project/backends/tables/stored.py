@@ -12,8 +12,8 @@ from project.backends.commit.stored import ClientRows
 from project.backends.tables.client import TablesClient
 from project.backends.tables.plain import Plain
 from project.backends.tables.table import StoredTable
-from project.rows.plan import Listed
-from project.rows.values import BATCH_ROWS, Values
+from project.rows.target.plan import Listed
+from project.rows.values.python import BATCH_ROWS, Values
 from project.sql import identifier
 
 WITHOUT_VIEWS = {

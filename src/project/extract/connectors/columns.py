@@ -6,7 +6,7 @@ from typing import Any
 from dlt.common.data_types import TDataType
 from pydantic import BaseModel
 
-from project.rows.models import Field
+from project.rows.spec.models import Field
 
 TYPES: dict[str, TDataType] = {
     "string": "text",

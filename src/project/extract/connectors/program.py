@@ -22,7 +22,7 @@ from dlt.common import logger
 from project import masking
 from project.errors import RunError, UsageError
 from project.extract.connectors.config import ChangingConfig
-from project.rows.values import to_json
+from project.rows.values.python import to_json
 
 MAX_LINE_MB = 256
 SHOWN_LINES = 15

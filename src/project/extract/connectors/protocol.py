@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
 from project.extract.connectors.program import Program
-from project.rows.values import Row
+from project.rows.values.python import Row
 
 
 @dataclass(frozen=True)

@@ -22,11 +22,11 @@ from project.errors import RunError
 from project.extract.connectors import columns
 from project.extract.connectors.program import Failed
 from project.extract.connectors.protocol import Connector, Record, Schema, State, Stream, Version
-from project.rows.comparison import compare
-from project.rows.plan import Listed
-from project.rows.reading import Reading, Session
-from project.rows.table_input import TableInput
-from project.rows.values import Row, to_json
+from project.rows.arriving.comparison import compare
+from project.rows.reading.reading import Reading, Session
+from project.rows.reading.table_input import TableInput
+from project.rows.target.plan import Listed
+from project.rows.values.python import Row, to_json
 
 PAGE_ROWS, PAGE_BYTES = 5000, 8 << 20
 # Some connectors print a state after each row. Only one in so many seconds ends a page.

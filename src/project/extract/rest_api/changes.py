@@ -14,10 +14,10 @@ from project.environment.config import dig
 from project.errors import RunError
 from project.extract.rest_api.listing import Listing, Values
 from project.extract.rest_api.paths import fields_of
-from project.rows.convert import comparable
-from project.rows.cut_lists import CutList, cut_lists
+from project.rows.checks.cut_lists import CutList, cut_lists
 from project.rows.naming import fold
-from project.rows.values import Row
+from project.rows.values.convert import comparable
+from project.rows.values.python import Row
 
 Key = tuple[Any, ...]
 # An entry may show in a feed later than those after it, so each read goes back so many seconds.

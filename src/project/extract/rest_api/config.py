@@ -32,7 +32,7 @@ from project.manifest.rest_api import (
     ExistingKeys,
     JobKeys,
 )
-from project.rows.ranges import as_time, seconds_of
+from project.rows.cursor.ranges import as_time, seconds_of
 
 SHAPES: dict[Key, Any] = {
     "client": shapes.ClientConfig,

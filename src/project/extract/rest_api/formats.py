@@ -16,9 +16,9 @@ from project.files.formats import parts_for
 from project.files.listing.file import File
 from project.files.listing.places import Place
 from project.files.table import FileTable
-from project.rows.items import batches
 from project.rows.naming import Names
-from project.rows.values import FILE, LINE
+from project.rows.values.items import batches
+from project.rows.values.python import FILE, LINE
 
 GZIP = b"\x1f\x8b"
 

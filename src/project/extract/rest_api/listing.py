@@ -27,7 +27,7 @@ from project.extract.rest_api.paths import fields_of, placeholders
 from project.extract.rest_api.response import IN_MEMORY
 from project.extract.rest_api.rows import RowFinder
 from project.manifest.models import ReadingOptions
-from project.rows.cut_lists import CutList, cut_lists
+from project.rows.checks.cut_lists import CutList, cut_lists
 
 Values = dict[str, Any]
 REQUEST = ("path", "headers", "params", "json", "data")

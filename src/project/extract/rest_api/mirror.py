@@ -11,12 +11,12 @@ from dlt.extract.state import resource_state
 from project.errors import RunError, UsageError
 from project.extract.marks import Deletions
 from project.extract.rest_api.changes import Feeds, Key, Watched
+from project.rows.cursor.ranges import as_time
 from project.rows.naming import fold
-from project.rows.ranges import as_time
-from project.rows.reading import Reading, Session
-from project.rows.resources import incremental_of
-from project.rows.table_input import TableInput
-from project.rows.values import as_list
+from project.rows.reading.reading import Reading, Session
+from project.rows.reading.table_input import TableInput
+from project.rows.spec.resources import incremental_of
+from project.rows.values.python import as_list
 
 # The keys of an endpoint that tell of deleted rows.
 TELLING = ("changes", "deleted", "existing")

@@ -23,8 +23,8 @@ from project.errors import RunError, UsageError
 from project.extract.rest_api.listing import REQUEST, Listing, Values
 from project.extract.rest_api.paths import placeholders
 from project.extract.rest_api.search import searched
-from project.rows.parent_cursors import PARENTS, OfParent, ParentCursors
-from project.rows.steps import Repeats, WindowEnd, windows
+from project.rows.cursor.parents import PARENTS, OfParent, ParentCursors
+from project.rows.cursor.steps import Repeats, WindowEnd, windows
 
 NO_HINTS = ("endpoint", "include_from_parent", "processing_steps", "parallelized")
 STARTS = {"incremental.start_value", "incremental.last_value"}

@@ -17,7 +17,7 @@ from requests.adapters import HTTPAdapter
 
 from project import masking
 from project.errors import RunError
-from project.rows.numerals import DOUBLE_DIGITS, fits_double
+from project.rows.values.numerals import DOUBLE_DIGITS, fits_double
 
 MB = 2**20
 MAX_RESPONSE_MB = 512

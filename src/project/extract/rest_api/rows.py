@@ -18,7 +18,7 @@ from project.extract.rest_api.paginators import SINGLE_PAGE, to_write
 from project.extract.rest_api.paths import json_path
 from project.extract.rest_api.response import CutShort, excerpt, place
 from project.rows.naming import fold
-from project.rows.resources import is_snapshot
+from project.rows.spec.resources import is_snapshot
 
 IDENTITY = re.compile(r"(?!request|trace|correlation|incident)(\w+_)?(uu)?id|name|key", re.I)
 ABSENT = object()

@@ -9,9 +9,9 @@ from dlt.extract.incremental import Incremental
 
 from project.errors import RunError
 from project.extract.rest_api.response import CutShort
-from project.rows.batch import DictBatch
-from project.rows.cursor_field import CursorField, rank_of
-from project.rows.values import as_list
+from project.rows.cursor.field import CursorField, rank_of
+from project.rows.values.batch import DictBatch
+from project.rows.values.python import as_list
 
 # So many rising values are no accident. With `row_order: asc`, two will do.
 PROOF_OF_ORDER = 20

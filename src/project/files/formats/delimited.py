@@ -20,7 +20,7 @@ from project.files.part import Part, Row, composed, setting
 from project.files.tidy.body import body, text_block
 from project.files.tidy.doubts import LEAVE_OUT, PAD, Doubt
 from project.files.tidy.header import HEAD_ROWS, Header, find_header, is_names
-from project.rows.values import LINE
+from project.rows.values.python import LINE
 
 BLOCK = 2**19  # Small enough to stay in the processor's cache.
 MAX_COLUMNS = 16_384

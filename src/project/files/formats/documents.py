@@ -21,10 +21,10 @@ from project.files.formats.json_columns import LINE_TEXT, JsonColumns
 from project.files.formats.json_lists import STAND_IN, CutOut, cut_out
 from project.files.listing.file import MAX_IN_MEMORY, MAX_LINE, SEND_AGAIN, File
 from project.files.part import Part, numbered, setting
-from project.rows.batch import Batch, ColumnBatch, DictBatch
-from project.rows.nested import STRING
-from project.rows.numerals import fits_double
-from project.rows.values import LINE, whole
+from project.rows.values.batch import Batch, ColumnBatch, DictBatch
+from project.rows.values.nested import STRING
+from project.rows.values.numerals import fits_double
+from project.rows.values.python import LINE, whole
 
 Record = dict[str, Any]
 ABOUT_THE_LIST = re.compile(

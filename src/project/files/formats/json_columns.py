@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json as arrow_json
 
-from project.rows import numerals
-from project.rows.nested import MAX_TYPE_DEPTH
-from project.rows.values import Row, whole
+from project.rows.values import numerals
+from project.rows.values.nested import MAX_TYPE_DEPTH
+from project.rows.values.python import Row, whole
 
 # The column that has each record's own text.
 LINE_TEXT = "_dlt_text"

@@ -10,7 +10,7 @@ from project.files.part import Part, Row, gathered, rows_at
 from project.files.tidy import extras
 from project.files.tidy.doubts import MOST_LISTED, Doubt, doubted_lines, question
 from project.files.tidy.header import Header
-from project.rows.values import LINE, whole
+from project.rows.values.python import LINE, whole
 
 BLOCK_BYTES = 12 * 2**20
 LEAST_ROWS = 100  # The last block must have enough of them to tell notes from data.

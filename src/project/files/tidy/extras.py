@@ -12,7 +12,7 @@ from project.files.part import Row, rows_at, rows_of, setting
 from project.files.tidy.doubts import LEAVE_OUT, LOAD, MOST_LISTED, Doubt
 from project.files.tidy.header import filled, is_names, words_over_values
 from project.files.types.shapes import kind_of, marks, shape_of
-from project.rows.values import LINE
+from project.rows.values.python import LINE
 
 TOTAL = (
     r"(?i)^((grand |sub-?)?(totals?|sum|(zwischen)?summe|gesamt(summe|ergebnis)?|totaal|totale"

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from project.files.types import ambiguity, dates, numbers
 from project.files.types.shapes import ERROR, NATIVE, half_width, kind, marked_shapes_of, marks
 from project.files.types.survey import MOMENTS, Example, Survey, only
-from project.rows import widening
+from project.rows.values import widening
 
 TEXT, NAIVE, ZONED = pa.string(), pa.timestamp("us"), pa.timestamp("us", "UTC")
 # The kinds of value that each type takes, from the narrowest type.

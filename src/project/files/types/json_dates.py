@@ -7,8 +7,8 @@ import pyarrow.compute as pc
 
 from project.files.types.column import TEXT, Column
 from project.files.types.survey import Survey
-from project.rows.batch import Batch
-from project.rows.values import Values, as_list
+from project.rows.values.batch import Batch
+from project.rows.values.python import Values, as_list
 
 LONGEST = 64  # No date needs more characters.
 

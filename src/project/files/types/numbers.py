@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from project.files.types.shapes import NATIVE, NUMBER
-from project.rows import widening
+from project.rows.values import widening
 
 PLAIN = {mark: re.compile(rf"-?[09]+([{mark}]9+)?") for mark in ".,"}
 

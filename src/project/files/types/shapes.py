@@ -10,7 +10,7 @@ from functools import lru_cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from project.rows.convert import MONTH
+from project.rows.values.convert import MONTH
 
 # Ends a number that a spreadsheet holds as a number: its point is never a thousands mark.
 NATIVE = "\u2063"

@@ -12,7 +12,7 @@ from project.errors import RunError
 from project.files.part import Part, setting
 from project.files.types import dates, numbers
 from project.files.types.shapes import NATIVE, half_width, kind, marked_shapes_of, marks
-from project.rows.validation import HIDDEN
+from project.rows.checks.validation import HIDDEN
 
 MOMENTS = frozenset({"date", "timestamp", "instant", "time"})
 # With this many shapes of text, or this many values, a column is text and is read no further.

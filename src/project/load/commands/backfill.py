@@ -19,9 +19,9 @@ from project.extract import Built
 from project.load.pipeline import loading, pipeline_source, request_for
 from project.load.request import Extent
 from project.outcome import Outcome
-from project.rows.outlook import Readers
-from project.rows.ranges import EPOCH, later, ranged, seconds_of, spell_like
-from project.rows.resources import incremental_of, replaces
+from project.rows.cursor.ranges import EPOCH, later, ranged, seconds_of, spell_like
+from project.rows.reading.outlook import Readers
+from project.rows.spec.resources import incremental_of, replaces
 from project.rows.state.model import Backfill, State
 
 MOST_CHUNKS = 100_000

@@ -10,7 +10,7 @@ from project.environment.context import Context
 from project.load.dlt_pipelines import writer
 from project.load.pipeline import write
 from project.outcome import Outcome
-from project.rows.options import TableOptions
+from project.rows.spec.options import TableOptions
 
 
 def save(

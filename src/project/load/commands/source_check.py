@@ -16,7 +16,7 @@ from project.extract.declaration import Declaration
 from project.load.engine import Load
 from project.load.request import Extent, Request
 from project.masking import mask_all
-from project.rows.preview import TablePreview
+from project.rows.spec.preview import TablePreview
 from project.sql import identifier
 
 

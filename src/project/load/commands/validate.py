@@ -10,8 +10,8 @@ from project.extract.declaration import Declaration
 from project.load.decide.whole_reads import doublings, needs_every_row
 from project.load.decide.writers import clash
 from project.rows.naming import table_name
-from project.rows.settings import Settings
-from project.rows.spec import TableSpec, Writing
+from project.rows.reading.settings import Settings
+from project.rows.spec.table import TableSpec, Writing
 
 
 def table_mistakes(

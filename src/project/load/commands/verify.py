@@ -13,7 +13,7 @@ from project.extract.sql_database.mirror.verification import Compared, Verdict, 
 from project.load.loader import Loader
 from project.load.pipeline import loading, locked, opened, pipeline_source, request_for
 from project.outcome import Outcome
-from project.rows.outlook import Readers
+from project.rows.reading.outlook import Readers
 
 
 def verify(context: Context, name: str, resources: Sequence[str] | None = None) -> list[Verdict]:

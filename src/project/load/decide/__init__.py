@@ -21,9 +21,9 @@ from project.load.decide.writers import Ownership
 from project.load.facts import Facts
 from project.load.request import Request
 from project.rows.naming import fold
-from project.rows.orders import Orders, Stop
-from project.rows.spec import SourceSpec, TableSpec
+from project.rows.spec.table import SourceSpec, TableSpec
 from project.rows.state.model import State, TableState
+from project.rows.target.orders import Orders, Stop
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from project.load.decide import Decisions
 from project.load.decide.edits import Remedy
 from project.load.request import Request
-from project.rows.spec import SourceSpec, TableSpec
+from project.rows.spec.table import SourceSpec, TableSpec
 
 
 def families(source: SourceSpec, request: Request, decisions: Decisions) -> list[list[str]]:

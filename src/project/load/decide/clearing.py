@@ -8,11 +8,11 @@ from dlt.common.schema.utils import has_table_seen_data
 from project.load.decide.unrecorded import without_writing
 from project.load.decide.writers import Ownership
 from project.load.request import Request, refusal
-from project.rows.orders import Stop
-from project.rows.plan import DeleteRows, DropTable, EmptyTable, Operation
-from project.rows.rejects import NAME as REJECTED
-from project.rows.spec import SourceSpec
+from project.rows.arriving.rejects import NAME as REJECTED
+from project.rows.spec.table import SourceSpec
 from project.rows.state.model import State
+from project.rows.target.orders import Stop
+from project.rows.target.plan import DeleteRows, DropTable, EmptyTable, Operation
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
 
 from project.load.facts import StoredTable
-from project.rows.convert import comparable
-from project.rows.spec import TableSpec
+from project.rows.spec.table import TableSpec
+from project.rows.values.convert import comparable
 
 
 class Effect(Enum):

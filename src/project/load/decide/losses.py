@@ -10,12 +10,12 @@ from project.errors import RunError
 from project.load.decide.clearing import Clearing, dropping
 from project.load.decide.writers import Ownership
 from project.load.request import Request
-from project.rows.hints import DAMAGE, with_ours
-from project.rows.orders import Stop
-from project.rows.plan import EmptyTable, Operation
-from project.rows.rejects import NAME as REJECTED
-from project.rows.spec import SourceSpec, TableSpec
+from project.rows.arriving.rejects import NAME as REJECTED
+from project.rows.spec.table import SourceSpec, TableSpec
 from project.rows.state.model import State
+from project.rows.target.orders import Stop
+from project.rows.target.plan import EmptyTable, Operation
+from project.rows.values.hints import DAMAGE, with_ours
 
 
 @dataclass(frozen=True)

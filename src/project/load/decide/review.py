@@ -11,9 +11,9 @@ from project.load.decide.edits import Edit, Effect, Remedy, edits, remedy
 from project.load.decide.unrecorded import inferred
 from project.load.decide.writers import Ownership
 from project.load.request import Request, refusal
-from project.rows.orders import Stop
-from project.rows.spec import SourceSpec, TableSpec
+from project.rows.spec.table import SourceSpec, TableSpec
 from project.rows.state.model import State
+from project.rows.target.orders import Stop
 
 # Edits after which a table has other columns, or other constraints.
 RESHAPING = (Effect.LAYOUT, Effect.HIDING, Effect.IDENTITY)

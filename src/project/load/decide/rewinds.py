@@ -9,11 +9,11 @@ from project.load.decide.review import TableDecision, can_filter
 from project.load.decide.whole_reads import doublings, needs_every_row
 from project.load.facts import Facts
 from project.load.request import Request, cannot_take_back, refusal
-from project.rows.convert import comparable
-from project.rows.cursor_field import horizon
-from project.rows.orders import Stop
-from project.rows.spec import SourceSpec, TableSpec
+from project.rows.cursor.field import horizon
+from project.rows.spec.table import SourceSpec, TableSpec
 from project.rows.state.model import State
+from project.rows.target.orders import Stop
+from project.rows.values.convert import comparable
 
 
 @dataclass

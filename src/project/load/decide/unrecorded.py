@@ -6,7 +6,7 @@ from typing import cast
 
 from dlt.common.schema.typing import TTableSchema
 
-from project.rows.spec import TableSpec, Writing
+from project.rows.spec.table import TableSpec, Writing
 from project.rows.state.model import State
 
 # dlt keeps these in a stored table when the resource no longer gives them.

@@ -4,7 +4,7 @@ gets all of them, whatever cursor it has or is fed by."""
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
-from project.rows.spec import Feeds, TableSpec
+from project.rows.spec.table import Feeds, TableSpec
 
 
 @dataclass(frozen=True)

@@ -18,11 +18,11 @@ from dlt.common.schema.utils import get_nested_tables, has_table_seen_data
 from project.errors import Location, UsageError
 from project.load.facts import Facts, StoredTable
 from project.load.request import Request, refusal
-from project.rows.hints import DAMAGE, PIPELINES, SOURCE, Damage, with_ours
-from project.rows.orders import Stop
-from project.rows.rejects import NAME as REJECTED
-from project.rows.spec import SourceSpec, TableSpec, Writing
+from project.rows.arriving.rejects import NAME as REJECTED
+from project.rows.spec.table import SourceSpec, TableSpec, Writing
 from project.rows.state.model import State
+from project.rows.target.orders import Stop
+from project.rows.values.hints import DAMAGE, PIPELINES, SOURCE, Damage, with_ours
 
 
 @dataclass(frozen=True)

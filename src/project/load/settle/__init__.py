@@ -17,11 +17,11 @@ from project.load.request import Request
 from project.load.settle import checks, copies, records
 from project.load.settle.case import Case
 from project.load.settle.partial import part_of, put_back
-from project.rows.hints import TableHints
-from project.rows.orders import Stop
-from project.rows.plan import Operation, combined
-from project.rows.spec import SourceSpec
+from project.rows.spec.table import SourceSpec
 from project.rows.state.model import State
+from project.rows.target.orders import Stop
+from project.rows.target.plan import Operation, combined
+from project.rows.values.hints import TableHints
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from project.load.decide import Decisions
 from project.load.decide.review import TableDecision
 from project.load.facts import Facts
 from project.load.request import Request
-from project.rows.spec import SourceSpec, TableSpec
+from project.rows.spec.table import SourceSpec, TableSpec
 
 
 class Case:

@@ -7,9 +7,9 @@ from project.load.arrived import Arrival
 from project.load.decide.losses import cannot_refill
 from project.load.request import refusal
 from project.load.settle.case import Case
-from project.rows.orders import Stop
-from project.rows.plan import DeleteCopies, DeleteRows, Operation
-from project.rows.spec import TableSpec
+from project.rows.spec.table import TableSpec
+from project.rows.target.orders import Stop
+from project.rows.target.plan import DeleteCopies, DeleteRows, Operation
 
 # A dependent resource gives its rows again whenever their parent changes, however much later.
 LOADS_OF_A_DEPENDENT = 200

@@ -6,9 +6,9 @@ from project.load.arrived import Arrival
 from project.load.request import cannot_take_back, refusal
 from project.load.settle.case import Case
 from project.load.settle.partial import Part
-from project.rows.orders import Stop
-from project.rows.plan import DeleteCopies
-from project.rows.values import FILE
+from project.rows.target.orders import Stop
+from project.rows.target.plan import DeleteCopies
+from project.rows.values.python import FILE
 
 
 def deletes(case: Case, table: Arrival) -> list[DeleteCopies]:

@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 from typing import Any
 
 from project.load.settle.case import Case
-from project.rows.bookmarks import unused_cursor
-from project.rows.cursor_field import rank_of
-from project.rows.ranges import as_time
-from project.rows.resource_reader import RangeRead
-from project.rows.spec import TableSpec
+from project.rows.cursor.field import rank_of
+from project.rows.cursor.ranges import as_time
+from project.rows.reading.bookmarks import unused_cursor
+from project.rows.reading.resource_reader import RangeRead
+from project.rows.spec.table import TableSpec
 
 # In the state of a cursor that only backfills have set: every row before this value is loaded.
 READ_UP_TO = "read_up_to"

@@ -16,11 +16,11 @@ from project.load.arrived import Arrival
 from project.load.request import refusal
 from project.load.settle import first_load
 from project.load.settle.case import Case
-from project.rows.bookmarks import BEFORE_CHECKPOINTS
-from project.rows.orders import Stop
-from project.rows.plan import DeleteRows
-from project.rows.spec import Writing
+from project.rows.reading.bookmarks import BEFORE_CHECKPOINTS
+from project.rows.spec.table import Writing
 from project.rows.state.model import State
+from project.rows.target.orders import Stop
+from project.rows.target.plan import DeleteRows
 
 
 @dataclass(frozen=True)

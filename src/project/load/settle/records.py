@@ -7,10 +7,10 @@ from project.load.decide.edits import Remedy, starts_earlier
 from project.load.settle import copies
 from project.load.settle.case import Case
 from project.load.settle.partial import Part
-from project.rows.hints import DAMAGE, PIPELINES, SOURCE, Damage, TableHints, with_ours
-from project.rows.plan import DeleteRows, Operation
-from project.rows.spec import TableSpec
+from project.rows.spec.table import TableSpec
 from project.rows.state.model import TableState
+from project.rows.target.plan import DeleteRows, Operation
+from project.rows.values.hints import DAMAGE, PIPELINES, SOURCE, Damage, TableHints, with_ours
 
 
 def of_table(

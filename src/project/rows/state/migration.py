@@ -9,8 +9,8 @@ from typing import Any
 
 from dlt.extract.utils import LEGACY_DEDUP_HASH_LEN
 
-from project.rows.keys import by_value, digest_of, without_nulls
-from project.rows.values import LINE
+from project.rows.values.keys import by_value, digest_of, without_nulls
+from project.rows.values.python import LINE
 
 FORMAT = 3
 # Our one key in a source's state.

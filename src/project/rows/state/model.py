@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import TypeAdapter
 
 from project.errors import RunError
-from project.rows.spec import TableSpec
+from project.rows.spec.table import TableSpec
 from project.rows.state.migration import FORMAT, KEY, upgraded
 
 # Under these keys `rest_api` remembers what its answers look like.

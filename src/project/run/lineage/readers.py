@@ -10,7 +10,7 @@ from project.errors import UsageError
 from project.outcome import Outcome
 
 if TYPE_CHECKING:
-    from project.rows.outlook import Readers
+    from project.rows.reading.outlook import Readers
 
 
 class _Asked(UsageError):

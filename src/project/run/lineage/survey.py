@@ -12,8 +12,8 @@ from project.backends.readers.schemas import stored_schemas
 from project.environment.context import Context
 from project.errors import ProjectError
 from project.extract import schema_name_of, table_settings
-from project.rows.hints import FIELDS, with_ours
-from project.rows.models import walk
+from project.rows.spec.models import walk
+from project.rows.values.hints import FIELDS, with_ours
 from project.run.lineage.graph import End, Lineage
 from project.run.lineage.models import add_models
 from project.transform.column_lineage import Place

@@ -21,10 +21,10 @@ from project.extract.sql_database.reading.postgres import (
     local_settings,
 )
 from project.extract.sql_database.reading.table import SourceTable
-from project.rows.fingerprint import fingerprint
-from project.rows.items import batches
 from project.rows.naming import fold
-from project.rows.spec import TableSpec
+from project.rows.spec.fingerprint import fingerprint
+from project.rows.spec.table import TableSpec
+from project.rows.values.items import batches
 
 # In a resource's state: its position in the log, and the shape that its table had there.
 LOG = "log"

@@ -13,7 +13,7 @@ from sqlalchemy.exc import DBAPIError
 from project.errors import RunError
 from project.extract.sql_database.reading.database import Database
 from project.extract.sql_database.reading.postgres import EXACT_TEXT, NO_TIMEOUTS, local_settings
-from project.rows.fingerprint import fingerprint
+from project.rows.spec.fingerprint import fingerprint
 from project.sql import identifier
 
 UNDEFINED, CANCELLED, NO_FREE_SLOT = "42704", "57014", "53400"

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator, Set
 from dataclasses import dataclass
 
 from project.errors import RunError
-from project.rows.orders import Stop
-from project.rows.outlook import Outlook
-from project.rows.spec import TableSpec
+from project.rows.reading.outlook import Outlook
+from project.rows.spec.table import TableSpec
+from project.rows.target.orders import Stop
 
 
 @dataclass(frozen=True)

@@ -21,14 +21,14 @@ from project.extract.marks import (
 from project.extract.sql_database.reading.database import Page
 from project.extract.sql_database.reading.table import SourceTable
 from project.extract.sql_database.reading.types import Expression
-from project.rows.batch import Batch, ColumnBatch
-from project.rows.comparison import Comparison
-from project.rows.convert import comparable
-from project.rows.hints import ColumnType
-from project.rows.items import batches
-from project.rows.plan import Listed
-from project.rows.resource_reader import ResourceReader
-from project.rows.values import Values, as_list
+from project.rows.arriving.comparison import Comparison
+from project.rows.reading.resource_reader import ResourceReader
+from project.rows.target.plan import Listed
+from project.rows.values.batch import Batch, ColumnBatch
+from project.rows.values.convert import comparable
+from project.rows.values.hints import ColumnType
+from project.rows.values.items import batches
+from project.rows.values.python import Values, as_list
 
 # The types whose stored values the source can look up as they are.
 NATURAL: dict[str, type | UnionType] = {

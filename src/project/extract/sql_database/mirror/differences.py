@@ -9,10 +9,10 @@ from project.extract.sql_database.mirror import digest
 from project.extract.sql_database.mirror.copies import Copy, Keys
 from project.extract.sql_database.mirror.digest import Digest, Summand
 from project.extract.sql_database.reading.types import Expression
-from project.rows.batch import ColumnBatch
-from project.rows.comparison import Comparison, compare
-from project.rows.orders import Stop
-from project.rows.values import as_list, take
+from project.rows.arriving.comparison import Comparison, compare
+from project.rows.target.orders import Stop
+from project.rows.values.batch import ColumnBatch
+from project.rows.values.python import as_list, take
 
 # With fewer rows, it is quicker to compare all keys than to find the buckets that differ.
 MANY_ROWS = 200_000

@@ -18,7 +18,7 @@ from sqlalchemy.dialects import sqlite
 from project.extract.sql_database.reading.attached import Attached
 from project.extract.sql_database.reading.table import SourceTable
 from project.extract.sql_database.reading.types import Expression, Type
-from project.rows.items import batches
+from project.rows.values.items import batches
 
 PRIME = 2**31 - 1
 SPREAD = 48271

@@ -9,14 +9,14 @@ from dlt.common.schema.typing import TTableSchemaColumns
 from project.errors import RunError, UsageError
 from project.extract.sql_database.reading.table import SourceTable
 from project.extract.sql_database.reading.types import Moment
-from project.rows.columns import type_of
-from project.rows.hints import FIELDS, with_ours
-from project.rows.models import fields_of
 from project.rows.naming import fold
-from project.rows.orders import Orders, Stop
-from project.rows.outlook import Outlook
+from project.rows.reading.outlook import Outlook
+from project.rows.spec.models import fields_of
 from project.rows.state.model import MirrorState
-from project.rows.values import as_list
+from project.rows.target.orders import Orders, Stop
+from project.rows.values.columns import type_of
+from project.rows.values.hints import FIELDS, with_ours
+from project.rows.values.python import as_list
 
 
 class Drift:

@@ -4,7 +4,7 @@ A row that arrives takes the place of a stored one, so it is given that row's va
 """
 
 from project.extract.sql_database.mirror.copies import Copy
-from project.rows.comparison import compare
+from project.rows.arriving.comparison import compare
 
 
 def keep_values(copy: Copy, orphans: list[str]) -> list[str]:

@@ -19,12 +19,12 @@ from project.extract.sql_database.mirror.drift import Drift
 from project.extract.sql_database.mirror.orphans import keep_values
 from project.extract.sql_database.mirror.snapshot import Snapshot
 from project.extract.sql_database.reading.table import SourceTable
-from project.rows.hints import FOREIGN_KEYS, Link, with_ours
 from project.rows.naming import fold
-from project.rows.orders import Stop
-from project.rows.outlook import Outlook
-from project.rows.reading import Reading
+from project.rows.reading.outlook import Outlook
+from project.rows.reading.reading import Reading
 from project.rows.state.model import MirrorState
+from project.rows.target.orders import Stop
+from project.rows.values.hints import FOREIGN_KEYS, Link, with_ours
 
 log = logging.getLogger("project")
 

@@ -11,10 +11,10 @@ from project.extract.sql_database.mirror.copies import Copy
 from project.extract.sql_database.mirror.drift import in_local_time, stored_columns
 from project.extract.sql_database.reading.table import SourceTable
 from project.extract.sql_database.reading.types import AsText, LocalMoment
-from project.rows.limits import Limits
 from project.rows.naming import fold
-from project.rows.reading import Reading, Session
-from project.rows.spec import TableSpec
+from project.rows.reading.reading import Reading, Session
+from project.rows.spec.table import TableSpec
+from project.rows.values.limits import Limits
 
 # In the pipeline's folder: a copy of the source, while that is read.
 SPARE = "source.copy"

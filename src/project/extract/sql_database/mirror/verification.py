@@ -11,9 +11,9 @@ from project.extract.sql_database.mirror.absences import Scope, absences
 from project.extract.sql_database.mirror.copies import Copy
 from project.extract.sql_database.mirror.snapshot import Snapshot
 from project.extract.sql_database.reading.table import SourceTable
-from project.rows.comparison import Comparison, compare
-from project.rows.reading import Reading
-from project.rows.values import Row, as_list
+from project.rows.arriving.comparison import Comparison, compare
+from project.rows.reading.reading import Reading
+from project.rows.values.python import Row, as_list
 
 KEYS_SHOWN = 5
 

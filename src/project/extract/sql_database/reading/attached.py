@@ -20,7 +20,7 @@ from project.extract.sql_database.reading.database import (
     gathered,
 )
 from project.extract.sql_database.reading.types import DECLARED, Double, Expression, Type
-from project.rows.ahead import ahead
+from project.rows.values.ahead import ahead
 from project.sql import identifier, literal
 
 # Python has no infinite time. Like psycopg2, take the last or the first one that it has.

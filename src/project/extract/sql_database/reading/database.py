@@ -18,7 +18,7 @@ from project.duck import scratch
 from project.errors import RunError
 from project.extract.sql_database.reading.types import Expression, Type
 from project.masking import mask
-from project.rows.values import Row
+from project.rows.values.python import Row
 
 Page: TypeAlias = list[Row] | pa.Table
 Query: TypeAlias = sa.Select[Any] | sa.TextClause

@@ -12,8 +12,8 @@ from project.environment.patches.table_loader import OpenTableLoader
 from project.errors import UsageError, suggest
 from project.extract.sql_database.reading.attached import Attached
 from project.extract.sql_database.reading.table import SourceTable
-from project.rows.convert import ISO_DAY, comparable
-from project.rows.steps import whole_of
+from project.rows.cursor.steps import whole_of
+from project.rows.values.convert import ISO_DAY, comparable
 
 # More than any two time zones are apart.
 ZONE_MARGIN = timedelta(days=2)

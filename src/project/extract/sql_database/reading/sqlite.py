@@ -19,8 +19,8 @@ from project.extract.sql_database.reading.database import (
     gathered,
 )
 from project.extract.sql_database.reading.types import Expression, Type, Untyped
-from project.rows.convert import convert
-from project.rows.values import Row, Values, as_list, whole
+from project.rows.values.convert import convert
+from project.rows.values.python import Row, Values, as_list, whole
 
 # Below this, a number can be the seconds since 1970 of a year with four digits.
 MAX_SECONDS = 10**11

@@ -19,7 +19,7 @@ from project.backends.access.extensions import connect_with
 from project.extract.sql_database.reading.database import Database, Query, own_sql
 from project.extract.sql_database.reading.sqlite import Sqlite, driver_of, usual_forms
 from project.extract.sql_database.reading.types import Expression
-from project.rows.values import Row
+from project.rows.values.python import Row
 from project.sql import identifier, literal
 
 # Free space that a copy asks for, as a multiple of its size: the load needs some too.

@@ -15,7 +15,7 @@ from sqlalchemy.exc import NoReferenceError
 
 from project.extract.sql_database.reading.database import Database, Page, own_sql, subquery
 from project.extract.sql_database.reading.types import DECLARED, Expression
-from project.rows.values import BATCH_ROWS
+from project.rows.values.python import BATCH_ROWS
 
 Deletes = Literal["mark", "remove", "ignore"]
 # With any of these, the user has said how the rows are to be read.

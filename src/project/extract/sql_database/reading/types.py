@@ -16,7 +16,7 @@ from sqlalchemy.dialects import mysql
 from sqlalchemy.engine.interfaces import ReflectedColumn
 from sqlalchemy.exc import CompileError
 
-from project.rows.values import to_json
+from project.rows.values.python import to_json
 
 Type: TypeAlias = sa.types.TypeEngine[Any]
 Expression: TypeAlias = sa.ColumnElement[Any]

@@ -1,0 +1,1 @@
+"""Which rows are new, and how far a resource has come."""

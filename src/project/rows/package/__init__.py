@@ -1,0 +1,1 @@
+"""Writes finished tables into dlt's load package."""

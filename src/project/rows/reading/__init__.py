@@ -1,0 +1,1 @@
+"""Runs a source's resources, and leads their rows into tables."""

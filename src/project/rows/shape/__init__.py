@@ -1,0 +1,1 @@
+"""From rows to columns and nested tables, and their names."""

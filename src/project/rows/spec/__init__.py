@@ -1,0 +1,1 @@
+"""What dlt.yml, the source and the defaults say of a table."""

@@ -1,0 +1,1 @@
+"""Values and batches of them: their types, conversion and widening."""
