@@ -68,8 +68,8 @@ def _origins(settings: Settings, keys: Keys) -> Iterator[tuple[str, object]]:
     manifest = settings.manifest
     if (value := dig(manifest.data, written)) is not None:
         winner = manifest.tree.find(*written)
-        place = manifest.locate(*written)
-        origin = f"{place.file}:{place.line}" if winner else "the default"
+        at = manifest.locate(*written)
+        origin = f"{at.file}:{at.line}" if winner else "the default"
         yield origin, masked(value, keys[-1])
         if winner and (base := manifest.document.root.find(*written)) and base is not winner:
             line = manifest.document.locate(manifest.document.root.place_of(written)).line

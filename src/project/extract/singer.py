@@ -65,7 +65,7 @@ class Tap:
 
     def _discovered(self) -> list[dict[str, Any]] | None:
         """None if the tap has no catalog: it refuses the option, or starts to send rows."""
-        printed = []
+        printed: list[bytes] = []
         try:
             with closing(self.program.lines("--discover")) as lines:
                 for line in lines:

@@ -191,9 +191,10 @@ def _over(base: Node, entry: Node, keys: Keys) -> Node:
     offered, wanted = base.find("resources"), entry.find("resources")
     if not (offered and wanted and isinstance(offered.value, list) and wanted.value):
         return merged
-    known, chosen = {_name(each): each for each in offered.value}, {}
+    known = {_name(each): each for each in offered.value}
+    chosen: dict[object, Node] = {}
     for each in wanted.value if isinstance(wanted.value, list) else [wanted]:
-        own = known.get(_name(each), each)
+        own: Node = known.get(_name(each)) or each
         own = without(own, "selected") if own.entries else own
         chosen[_name(each)] = overlay(_kept(own, each), each, keys) if each.entries else own
     listed = list(chosen.values())

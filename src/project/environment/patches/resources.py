@@ -45,7 +45,7 @@ def wrap_generator(resource: DltResource, wrapper: Callable[[Any], Iterator[Any]
         yield from wrapper(function)
 
     if callable(function):
-        resource._pipe.replace_gen(items)
+        resource._pipe.replace_gen(items)  # type: ignore[arg-type]
     return callable(function)
 
 

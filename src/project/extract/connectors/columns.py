@@ -34,7 +34,7 @@ def fields(schema: Any, path: tuple[Field, ...] = ()) -> Iterator[tuple[Field, .
             rules = _alone(rules.get("items"))
         kind, is_object = rules.get("type", ""), bool(rules.get("properties"))
         forms = (FORMATS.get((kind, str(rules.get(key)))) for key in ("airbyte_type", "format"))
-        data_type = next(filter(None, forms), TYPES.get(kind))
+        data_type = next((form for form in forms if form), TYPES.get(kind))
         field = Field(name, name, (name,), is_list, BaseModel if is_object else None, data_type)
         if data_type:
             yield (*path, field)

@@ -7,7 +7,7 @@ import shutil
 import signal
 import sys
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Generator, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from decimal import Decimal
 from functools import partial
@@ -70,7 +70,7 @@ class Program:
                 self._environment.pop(name, None)
         masking.remember_all(config.given)
 
-    def lines(self, *arguments: str, **files: Any) -> Iterator[bytes]:
+    def lines(self, *arguments: str, **files: Any) -> Generator[bytes]:
         """What it prints. Each of `files` is given as JSON, as in `--state FILE`."""
         self._log.clear()
         with ExitStack() as stack:

@@ -15,6 +15,7 @@ from decimal import Decimal
 from typing import Any, TypeVar
 
 import dlt
+from dlt.common.schema.typing import TWriteDisposition
 from dlt.extract import DltResource
 from dlt.extract.state import resource_state
 
@@ -70,10 +71,11 @@ class Sync(Session):
         )
         found = []
         for table, stream in self._streams.items():
-            usual = "replace" if stream.method == "full" else "merge" if stream.key else None
-            hints = dlt.mark.make_hints(
-                write_disposition=usual, primary_key=list(stream.key) or None
-            )  # type: ignore[arg-type]
+            usual: TWriteDisposition | None = (
+                "replace" if stream.method == "full" else "merge" if stream.key else None
+            )
+            key = list(stream.key) or None
+            hints = dlt.mark.make_hints(write_disposition=usual, primary_key=key)
 
             def rows(pages: Pages, table: str = table) -> list[Row] | None:
                 return pages.get(table)
@@ -102,7 +104,7 @@ class Sync(Session):
 
     def _read(self) -> Iterator[Pages]:
         by_state: dict[str | None, list[Progress]] = defaultdict(list)
-        whole = []
+        whole: list[Progress] = []
         for reader in (each for each in self._reading.readers if each.resource.selected):
             stream, table_input = (
                 self._streams[reader.resource.name],
@@ -188,7 +190,9 @@ class Sync(Session):
             table = each.input.table
             if table.strategy and not each.has_deletions and any(row.get(flag) for row in rows):
                 each.has_deletions = True
-                table.declare({**table.layout.hints, "columns": {flag: {"hard_delete": True}}})
+                hints = table.layout.hints.copy()
+                hints["columns"] = {flag: {"hard_delete": True}}
+                table.declare(hints)
                 # No contract is about this column.
                 table.layout.agreed.update([table.layout.name(flag)] if table.layout.agreed else [])
         return pages
@@ -199,7 +203,7 @@ class Sync(Session):
         table, spec = each.input.table, each.input.spec
         if message.key and not table.layout.having("primary_key"):
             # Only a tap that has no catalog tells its key so late.
-            merges = "merge" if spec.is_default else None
+            merges: TWriteDisposition | None = "merge" if spec.is_default else None
             hints = dlt.mark.make_hints(primary_key=list(message.key), write_disposition=merges)
             table.declare(
                 DltResource.from_data([], spec.resource, hints=hints).compute_table_schema()

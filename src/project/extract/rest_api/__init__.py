@@ -32,8 +32,8 @@ from project.rows.naming import fold
 
 # At least 16 characters, with letters and digits mixed.
 KEY_LIKE = re.compile(r"(?<![\w-])(?=[\w-]{16})(?:[a-zA-Z_-]*\d+[a-zA-Z]){3}[\w-]*")
-OF_AN_ENDPOINT = ("path", "method", "params", "json", "data", "data_selector")
-OF_AN_ENDPOINT += ("variables", "repeat", *ReadingOptions.__annotations__)
+OF_A_REQUEST = ("path", "method", "params", "json", "data", "variables", "repeat")
+OF_AN_ENDPOINT = (*OF_A_REQUEST, "data_selector", *ReadingOptions.__annotations__)
 OWN_NAME = "{resource.name}"
 OF_A_REST_RESOURCE = ("processing_steps", "include_from_parent")
 

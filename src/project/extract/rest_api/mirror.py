@@ -99,7 +99,7 @@ def _deletes(listing: Watched) -> str | None:
 
 def _delete(listing: Watched, table_input: TableInput, deletes: str, is_whole: bool) -> None:
     deletions, endpoint = Deletions(table_input, listing.key, deletes), listing.endpoint
-    state, existing = resource_state(listing.name), endpoint.get("existing")
+    state, existing = resource_state(listing.name), endpoint.get("existing") or {}
     is_due = existing and time.time() >= state.get(LISTED_AT, 0) + existing.get("every", 0)
     if is_due and existing.get("every"):
         state[LISTED_AT] = int(time.time())

@@ -75,7 +75,8 @@ class EndpointResource:
         if parent is None:
             resource = dlt.resource(rows, **hints)(cursor=self._cursor)
         else:
-            resource = dlt.resource(rows_of, data_from=parent, **hints)(cursor=self._cursor)
+            hints["data_from"] = parent
+            resource = dlt.resource(rows_of, **hints)(cursor=self._cursor)
         for step in self._entry.get("processing_steps", ()):
             for kind in (kind for kind in ("filter", "map", "yield_map") if kind in step):
                 getattr(resource, f"add_{kind}")(step[kind])
@@ -107,7 +108,7 @@ class EndpointResource:
         if cursor.end_value is not None or cursor.last_value_func not in (max, min):
             return None
         if not self._is_per_parent:
-            cursor.get_state().pop(PARENTS, None)  # type: ignore[typeddict-item]
+            cursor.get_state().pop(PARENTS, None)  # type: ignore[misc]
         elif not self._starts:
             self._starts = ParentCursors(cursor, cursor.get_state(), dlt.current.resource())
         return self._starts

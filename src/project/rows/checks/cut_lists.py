@@ -56,7 +56,7 @@ def refuse_cut_lists(
 
 def _has_any(rows: list[Any]) -> bool:
     """A level at a time, which is several times quicker than `_within`."""
-    level = [row for row in rows if isinstance(row, dict)]
+    level: list[Any] = [row for row in rows if isinstance(row, dict)]
     for _ in range(MOST_LEVELS):
         level = [
             value
