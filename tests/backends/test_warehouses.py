@@ -107,7 +107,8 @@ def rsa_key(passphrase=None):
 def test_motherduck_token(project_on, credentials):
     found = judged(project_on("motherduck", credentials))
     assert (found.path, found.database, found.is_motherduck) == ("md:db", "db", True)
-    assert found.settings == {"TimeZone": "UTC", "motherduck_token": "s3cr3t.token"}
+    # Models can read `target.settings`, so the token goes by MotherDuck's own variable.
+    assert (found.settings, os.environ["motherduck_token"]) == ({"TimeZone": "UTC"}, "s3cr3t.token")  # noqa: SIM112
 
 
 def test_motherduck_token_in_its_own_variable(project_on, monkeypatch):
