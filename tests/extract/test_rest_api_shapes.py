@@ -7,13 +7,11 @@ from decimal import Decimal
 from itertools import count
 
 import pytest
-from dlt.extract import Incremental
 from support.api import Reply, serve
 from support.sources import failure, mistakes, read
 
 from project.extract import outline
 from project.extract.rest_api import listing
-from project.extract.rest_api.search import searched
 
 ORDERS = """
     # The newest { are last.
@@ -276,25 +274,6 @@ def test_a_search_that_cannot_start_again_fails(rest, api, at, said):
     api.routes = {"items": search([{"id": n, "at": at(n)} for n in range(200)], "refuses")}
     error = str(failure(rest(resources=searching("items"))))
     assert "result window is too large" in error and said in error
-
-
-def test_a_keyset_search_misses_no_row_while_rows_move_to_its_end():
-    rows = {n: 5 if 20 < n < 45 else n // 3 for n in range(60)}
-    seen, clock = [], count(100)
-
-    def pages_from(start):
-        for offset in count(0, 10):
-            found = sorted((at, n) for n, at in rows.items() if at >= start)[offset:]
-            yield [{"id": n, "at": at} for at, n in found[:10]]
-            if len(found) <= 10:
-                return
-
-    for page in searched(pages_from, 0, Incremental("at"), None, keyset=True):
-        seen += [(row["id"], row["at"]) for row in page]
-        if page and page[0]["at"] < 100 and rows[page[0]["id"]] != 5:
-            rows[page[0]["id"]] = next(clock)
-
-    assert dict(seen) == rows and len(seen) == len(set(seen)) > len(rows)
 
 
 def test_a_search_that_turns_out_unsorted_after_a_new_start_fails(rest, api):

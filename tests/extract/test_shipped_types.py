@@ -28,7 +28,7 @@ def assert_mirrored(folder, service, column, names=(), nested=()):
     dataset = folder.api().dataset("app_dataset")
     for kind, records in service.tables.items():
         table = dict(names).get(kind, kind)
-        live = "true" if table == "pulls" else "_deleted_at is null"
+        live = "true" if table in ("pulls", "balance_transactions") else "_deleted_at is null"
         found = dataset.query(f"select id, {column}, {live} from {table}").fetchall()
         assert sorted(key for key, _, is_live in found if is_live) == sorted(records), table
         # A row that was loaded once stays, with its last values.
@@ -74,11 +74,12 @@ def test_stripe(make_project):
     with serve(stripe) as api:
         folder = project(make_project, "stripe", api, "api_key: dummy-key")
         run()
+        listed = set(stripe.tables["prices"])
         stripe.churn()
         stripe.churn()
         tables, paths = run()
         assert not paths & {"v1/customers", "v1/invoices", "v1/subscriptions"}
-        assert tables["prices"]["deleted"] == 2
+        assert tables["prices"]["deleted"] == len(listed - stripe.tables["prices"].keys()) > 0
 
         stripe.churn()
         stripe.now += 31 * saas.DAY  # The events of these changes are forgotten.
@@ -88,7 +89,7 @@ def test_stripe(make_project):
         assert (tables["invoices"]["loaded"], tables["invoices"]["deleted"]) == (0, 0)
         assert not [path for path in paths if path.startswith("v1/invoices")]
     assert stripe.refused
-    assert folder.files_holding("dummy-key") == []
+    assert folder.files_holding("dummy-key") == folder.files_holding("dummy-secret") == []
 
 
 @pytest.mark.slow
@@ -101,7 +102,7 @@ def test_stripe(make_project):
             "repository: acme/shop",
             (
                 "body",
-                {"issues/comments": "issue_comments"},
+                {"issues/comments": "issue_comments", "pulls/comments": "review_comments"},
                 [("issues", "labels", "issues__labels")],
             ),
         ),
@@ -119,13 +120,61 @@ def test_a_service_with_a_cursor(make_project, kind, service, more, checks):
     service = service(seed=2)
     with serve(service) as api:
         folder = project(make_project, kind, api, f"deletions_every: 0, {more}")
+        if kind != "github":
+            service.edit_ahead_of_the_index(service.kinds[0])
+        if kind == "hubspot":  # One bulk update, of more records than a search gives.
+            for record in list(service.tables["companies"].values())[5:]:
+                record["updatedAt"] = saas.iso(service.now)
         for _ in range(3):
             run = folder.ok("run", "--json", env={"SOURCES__APP__ACCESS_TOKEN": "dummy-key"})
             assert_mirrored(folder, service, *checks)
+            service.indexed.clear()
             service.churn()
     first = service.kinds[0]
     assert run.json["steps"][0]["tables"][first]["loaded"] < len(service.tables[first])
     assert service.refused
+    if kind == "hubspot":
+        assert folder.rows("app_dataset", "select count(*) from owners") == [(2,)]
+        assert folder.rows("app_dataset", "select count(*) from deal_pipelines__stages") == [(2,)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["hubspot", "shopify"])
+def test_a_failed_search_goes_on_from_its_checkpoint(make_project, kind):
+    service = saas.HubSpot(seed=4) if kind == "hubspot" else saas.Shopify(seed=4, size=40)
+    table, answer, left = service.kinds[0], service.answer, iter(range(3))
+    service.tables, service.nested = {table: service.tables[table]}, {}
+    service.edit_ahead_of_the_index(table)
+    for record in service.tables[table].values():
+        record.pop("lineItems", None)
+    service.answer = lambda request: Reply({}, 404) if next(left, None) is None else answer(request)
+    with serve(service) as api:
+        folder = project(make_project, kind, api, f"access_token: dummy-key, resources: {table}")
+        assert folder.cli("run").exit_code
+        service.answer = answer
+        run = folder.ok("run", "--json")
+    assert run.json["steps"][0]["tables"][table]["loaded"] < len(service.tables[table])
+    assert_mirrored(
+        folder, service, "name" if kind == "shopify" else "properties__hubspot_owner_id"
+    )
+
+
+@pytest.mark.slow
+def test_shopify_with_client_credentials(make_project):
+    shop, tokens = saas.Shopify(seed=5, size=2), iter(["ended-token", "dummy-key"])
+    routes = {
+        "admin/oauth/access_token": lambda _: {"access_token": next(tokens), "expires_in": 86399},
+        "admin/api/2026-07/graphql.json": shop.serve,
+    }
+    auth = """{type: oauth2_client_credentials, token_header: X-Shopify-Access-Token,
+        access_token_url: "{arguments.base_url}/admin/oauth/access_token"}"""
+    secrets = {"SOURCES__APP__CLIENT_ID": "me", "SOURCES__APP__CLIENT_SECRET": "dummy-secret"}
+    with serve(routes) as api:
+        more = f"resources: customers, client: {{auth: {auth}}}"
+        folder = project(make_project, "shopify", api, more)
+        folder.ok("run", env=secrets)
+    assert folder.rows("app_dataset", "select count(*) from customers") == [(2,)]
+    assert not any("Authorization" in request.headers for request in api.requests)
 
 
 @pytest.mark.slow
@@ -152,7 +201,8 @@ def test_google_sheets(make_project):
         if request.headers["Authorization"] != "Bearer fresh":
             return Reply({"error": {"code": 401}}, 401)
         assert request.query["valueRenderOption"] == "UNFORMATTED_VALUE"
-        return {"range": "'Q1 sales'!A1:Z1000", "majorDimension": "ROWS", "values": grid}
+        cells = {"values": grid} if grid else {}
+        return {"range": "'Q1 sales'!A1:Z1000", "majorDimension": "ROWS"} | cells
 
     token = {"access_token": "fresh", "expires_in": 3599}
     with serve({"token": token, "v4/spreadsheets/abc/values/'Q1%20sales'": values}) as api:
@@ -162,5 +212,7 @@ def test_google_sheets(make_project):
         folder.ok("run")
         del grid[1]
         folder.ok("run")
+        grid.clear()
+        assert "no list of rows at 'values'" in folder.cli("run").output
     rows = folder.rows("app_dataset", "select item, price from q1_sales order by item")
     assert rows == [("ink", None), ("pad", 3)]

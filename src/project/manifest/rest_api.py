@@ -7,8 +7,8 @@ from typing_extensions import TypedDict
 
 from project.manifest.kinds import Seconds, listed
 
-# The keys under `job`, `changes` and `existing` that hold an endpoint.
-INNER_ENDPOINTS = ("poll", "download", "feed", "fetch", "list")
+# The keys that hold an endpoint: under `job`, `changes` and `existing`, and an endpoint's own.
+INNER_ENDPOINTS = ("poll", "download", "feed", "fetch", "list", "overflow")
 Statuses = Annotated[list[str | bool | int], listed(str | bool | int)]
 
 
@@ -71,7 +71,13 @@ class EndpointKeys(TypedDict, total=False):
     max_results: Annotated[
         int, Field(description="After so many rows, search again from the cursor.", gt=0)
     ]
-    keyset: Annotated[bool, Field(description="Search again from the cursor after each page.")]
+    keyset: Annotated[
+        bool | Literal["checkpoints"],
+        Field(description="Search again from the cursor after each page, or each checkpoint."),
+    ]
+    overflow: Annotated[
+        Any, Field(description="The endpoint that lists every row, for a search that is stuck.")
+    ]
     repeat: Annotated[
         dict[str, list[str | bool | int]],
         Field(description="Parameters, and values for each of which the list is asked."),

@@ -85,7 +85,7 @@ def _add_rest_api(definitions: dict[str, Any]) -> None:
         for key in inner.keys() & set(INNER_ENDPOINTS):
             inner[key]["anyOf"] = [endpoint]
         keys[name] = having(keys[name]["description"], inner)
-    keys["deleted"]["anyOf"] = [endpoint]
+    keys["deleted"]["anyOf"] = keys["overflow"]["anyOf"] = [endpoint]
     keys["nested"]["additionalProperties"] = endpoint
     keys["incremental"] = having(of_table["incremental"]["description"], cursor)
     definitions["Endpoint"] = {"properties": keys}

@@ -89,7 +89,7 @@ def _resources(declared: Declaration, config: dict[str, Any]) -> list[DltResourc
                 _parent_key(resolved, endpoints[parent] | tables[parent]) if parent else None,
             )
             resources[name] = endpoint.resource(resources[parent] if parent else None)
-            declared.with_steps.update([name] if endpoint.step else [])
+            declared.with_steps.update([name] if endpoint.has_windows else [])
             check_deletes(listing, resources[name])
     except CycleError as error:
         names = " → ".join(error.args[1])
@@ -142,7 +142,7 @@ def _prepare(
         declared.deciding[entry["name"]] = {"graphql": queries}
     escape_parent_values(endpoint, resolved)
     # With row_order, dlt stops the generator mid-way, which it cannot do in another thread.
-    is_ordered = "'row_order'" in str([endpoint, table])
+    is_ordered = "'row_order'" in str([endpoint, table]) or endpoint.get("keyset")
     entry.setdefault("parallelized", table.get("parallelized", not is_ordered))
 
 
@@ -150,7 +150,8 @@ def _with_inner(endpoint: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """An endpoint, and those under its keys."""
     yield endpoint
     holders = (endpoint.get(key, {}) for key in ("job", "nested", "changes", "existing"))
-    for each in (endpoint.get("deleted"), *chain.from_iterable(map(dict.values, holders))):
+    own = map(endpoint.get, ("deleted", "overflow"))
+    for each in (*own, *chain.from_iterable(map(dict.values, holders))):
         yield from _with_inner(each) if isinstance(each, dict) else ()
 
 

@@ -19,7 +19,7 @@ from project.errors import UsageError, suggest
 from project.extract.declaration import Declaration, Key
 from project.extract.hints import HINTS, check_range, check_step, misfit, with_hints
 from project.extract.rest_api import graphql
-from project.extract.rest_api.oauth import RefreshedOAuth
+from project.extract.rest_api.oauth import CheckedOAuth, RefreshedOAuth
 from project.extract.rest_api.origins import Origin
 from project.extract.rest_api.session import try_again
 from project.manifest.models import ReadingOptions
@@ -80,7 +80,10 @@ AUTH_FIELDS = {
     "oauth2_client_credentials": ("access_token_url", "client_id", "client_secret"),
     "oauth2_refresh_token": ("access_token_url", "client_id", "client_secret", "refresh_token"),
 }
-AUTHS = AUTH_MAP | {"oauth2_refresh_token": RefreshedOAuth}
+AUTHS = AUTH_MAP | {
+    "oauth2_client_credentials": CheckedOAuth,
+    "oauth2_refresh_token": RefreshedOAuth,
+}
 
 
 class ConfigReader:

@@ -186,6 +186,9 @@ class Listing:
             return
         _holder_of_sign(cut)[cut.sign[-1]] = None if cut.sign[-1] == "next" else False
 
+    def overflow(self, values: Values) -> Iterator[list[Any]]:
+        yield from self._below("overflow", self.endpoint["overflow"], "nested").pages(values)
+
     def rows(self, values: Values) -> list[Any]:
         return [row for page in self.pages(values) for row in page]
 

@@ -28,6 +28,21 @@ LEAST_LIFE = 30
 
 @configspec
 class CheckedOAuth(OAuth2ClientCredentials):
+    # A header that takes the bare token, in place of `Authorization: Bearer`.
+    token_header: str = ""
+
+    def __call__(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        super().__call__(request)
+        if self.token_header:
+            signed = str(request.headers.pop("Authorization"))
+            request.headers[self.token_header] = signed.removeprefix("Bearer ")
+        return request
+
+    def has_signed(self, request: requests.PreparedRequest) -> bool:
+        """Whether the request has the token that is now in use."""
+        sent = str(request.headers.get(self.token_header or "Authorization"))
+        return sent.removeprefix("Bearer ") == self.access_token
+
     def parse_access_token(self, response_json: Any) -> str:
         token = response_json["access_token"] if "access_token" in keys(response_json) else None
         if not re.fullmatch(r"[ -~]+", token := str(token or "").strip()):

@@ -20,6 +20,7 @@ from dlt.sources.rest_api.config_setup import (
 from dlt.sources.rest_api.typing import ResolvedParam
 
 from project.errors import RunError, UsageError
+from project.extract.rest_api.keyset import by_keyset, with_checkpoints
 from project.extract.rest_api.listing import REQUEST, Listing, Values
 from project.extract.rest_api.paths import placeholders
 from project.extract.rest_api.search import searched
@@ -46,6 +47,7 @@ class EndpointResource:
         endpoint = listing.endpoint
         written, params = dict(endpoint.get("incremental") or {}), endpoint.get("params", {})
         self.step = step or written.get("step")
+        self.has_windows = bool(self.step or endpoint.get("keyset"))
         self._is_per_parent = written.get("per_parent", True) and parent_key != []
         dlts: Any = {k: v for k, v in written.items() if k not in ("step", "per_parent")}
         self._cursor, self._names, self._convert = setup_incremental_object(params, dlts)
@@ -128,12 +130,15 @@ class EndpointResource:
 
     def _range(
         self, values: Values, cursor: Incremental[Any] | None, low: Any, high: Any
-    ) -> Iterator[list[Any]]:
+    ) -> Iterator[Any]:
         pages_from = partial(self._request, values, cursor, high)
         most, count = self._listing.endpoint.get("max_results"), 0
         if cursor is not None and self._sends_start and "job" not in self._listing.endpoint:
-            keyset = self._listing.endpoint.get("keyset", False)
-            yield from searched(pages_from, low, cursor, most, keyset)
+            for item in self._searched(pages_from, values, low, cursor, most):
+                if not isinstance(item, WindowEnd):
+                    yield item
+                elif not (self.step or self._resolved):
+                    yield DataItemWithMeta(item, [])
             return
         for page in pages_from(low):
             if most and (count := count + len(page)) >= most:
@@ -142,6 +147,22 @@ class EndpointResource:
                     "Give it a cursor, and send {incremental.start_value}.",
                 )
             yield page
+
+    def _searched(
+        self,
+        pages_from: Callable[[Any], Iterator[list[Any]]],
+        values: Values,
+        low: Any,
+        cursor: Incremental[Any],
+        most: int | None,
+    ) -> Iterator[list[Any] | WindowEnd]:
+        keyset = self._listing.endpoint.get("keyset")
+        if keyset and keyset != "checkpoints":
+            has_list = "overflow" in self._listing.endpoint
+            whole = self._listing.overflow(values) if has_list else None
+            return by_keyset(pages_from, low, cursor, most, whole)
+        pages = searched(pages_from, low, cursor, most)
+        return with_checkpoints(pages, low, cursor) if keyset else pages
 
     def _request(
         self, values: Values, cursor: Incremental[Any] | None, high: Any, low: Any

@@ -22,21 +22,14 @@ def searched(
     start: Any,
     cursor: Incremental[Any],
     max_results: int | None,
-    keyset: bool = False,
 ) -> Iterator[list[Any]]:
-    """All pages from `start` on, with no row twice.
-
-    With `keyset`, it starts again after each page: a row that moves to the end meanwhile would
-    shift the next page's offset past another row.
-    """
-    progress = _Progress(cursor, is_sorted_by_user=bool(max_results) or keyset)
+    """All pages from `start` on, with no row twice."""
+    progress = _Progress(cursor, is_sorted_by_user=bool(max_results))
     while True:
         count = 0
         try:
             for page in pages_from(start):
                 yield progress.new(page)
-                if keyset and progress.is_past(start):
-                    break
                 if max_results and (count := count + len(page)) >= max_results:
                     raise CutShort(f"{cursor.resource_name}: the search gave {count:,} results")
             else:

@@ -116,7 +116,7 @@ class PoliteSession(Session):
                     if oauth and may_renew and getattr(error.response, "status_code", 0) == 401:
                         # Others wait for the new token, and may have fetched one already.
                         held.enter_context(self.turn)
-                        if prepared.headers["Authorization"] == f"Bearer {oauth.access_token}":
+                        if oauth.has_signed(prepared):
                             oauth.access_token, may_renew = None, False
                         continue
                     failure, pause = _explain(request, error, stranger), self._pause(error, attempt)

@@ -23,6 +23,7 @@ resource_defaults:
   write_disposition: merge
   endpoint: {data_selector: results}
 
+# A bulk update can give one time to more records than a search returns: hence each `overflow`.
 x-search: &search
   method: POST
   paginator: {type: cursor, cursor_path: paging.next.after, cursor_body_path: after}
@@ -31,9 +32,8 @@ x-search: &search
     cursor_path: updatedAt
     initial_value: "1970-01-01T00:00:00Z"
     convert: milliseconds
-    row_order: asc
-    lag: 600 # A change takes a while to show in the search.
-x-since: &since {operator: GTE, value: "{incremental.start_value}"}
+    lag: 3600 # A change takes a while to show in the search.
+x-since: &since {operator: GTE, value: "{incremental.start_value!s}"} # It takes text.
 
 resources:
   - name: contacts
@@ -41,10 +41,14 @@ resources:
       <<: *search
       path: crm/v3/objects/contacts/search
       json:
-        limit: 100
+        limit: 200
         properties: "{arguments.contact_properties}"
         filterGroups: [filters: [{<<: *since, propertyName: lastmodifieddate}]]
         sorts: [{propertyName: lastmodifieddate, direction: ASCENDING}]
+      overflow:
+        path: crm/v3/objects/contacts
+        params: {limit: 100, properties: "hs_object_id,{arguments.contact_properties}"}
+        data_selector: results
       deleted: {path: crm/v3/objects/contacts, params: {limit: 100, archived: true}}
       existing:
         every: "{arguments.deletions_every}"
@@ -54,10 +58,14 @@ resources:
       <<: *search
       path: crm/v3/objects/companies/search
       json:
-        limit: 100
+        limit: 200
         properties: "{arguments.company_properties}"
         filterGroups: [filters: [{<<: *since, propertyName: hs_lastmodifieddate}]]
         sorts: [{propertyName: hs_lastmodifieddate, direction: ASCENDING}]
+      overflow:
+        path: crm/v3/objects/companies
+        params: {limit: 100, properties: "hs_object_id,{arguments.company_properties}"}
+        data_selector: results
       deleted: {path: crm/v3/objects/companies, params: {limit: 100, archived: true}}
       existing:
         every: "{arguments.deletions_every}"
@@ -67,10 +75,14 @@ resources:
       <<: *search
       path: crm/v3/objects/deals/search
       json:
-        limit: 100
+        limit: 200
         properties: "{arguments.deal_properties}"
         filterGroups: [filters: [{<<: *since, propertyName: hs_lastmodifieddate}]]
         sorts: [{propertyName: hs_lastmodifieddate, direction: ASCENDING}]
+      overflow:
+        path: crm/v3/objects/deals
+        params: {limit: 100, properties: "hs_object_id,{arguments.deal_properties}"}
+        data_selector: results
       deleted: {path: crm/v3/objects/deals, params: {limit: 100, archived: true}}
       existing:
         every: "{arguments.deletions_every}"
@@ -81,10 +93,14 @@ resources:
       <<: *search
       path: crm/v3/objects/tickets/search
       json:
-        limit: 100
+        limit: 200
         properties: "{arguments.ticket_properties}"
         filterGroups: [filters: [{<<: *since, propertyName: hs_lastmodifieddate}]]
         sorts: [{propertyName: hs_lastmodifieddate, direction: ASCENDING}]
+      overflow:
+        path: crm/v3/objects/tickets
+        params: {limit: 100, properties: "hs_object_id,{arguments.ticket_properties}"}
+        data_selector: results
       deleted: {path: crm/v3/objects/tickets, params: {limit: 100, archived: true}}
       existing:
         every: "{arguments.deletions_every}"

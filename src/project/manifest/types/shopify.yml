@@ -1,6 +1,6 @@
 arguments:
   shop: null # The name before .myshopify.com. Not needed with a base_url.
-  access_token: null # An Admin API token that may read orders, customers and products.
+  access_token: null # With the scopes read_orders, read_customers and read_products.
   base_url: "https://{arguments.shop}.myshopify.com" # The shop's address.
   api_version: 2026-07 # Shopify serves a version for a year.
   deletions_every: 0 # How often all ids are listed, to find deleted rows. 0 is on every run.
@@ -15,12 +15,12 @@ resource_defaults:
   endpoint: {path: "admin/api/{arguments.api_version}/graphql.json"}
 
 x-changed: &changed
+  keyset: checkpoints
   variables: {query: "updated_at:>='{incremental.start_value}'"}
   incremental:
     cursor_path: updatedAt
     initial_value: "2000-01-01T00:00:00Z"
-    row_order: asc
-    lag: 300 # A change takes a while to show in the search.
+    lag: 600 # A change takes a while to show in the search.
 
 # Pages are small, since a query may cost 1,000 points, and each object that it could give costs one.
 resources:
@@ -41,7 +41,7 @@ resources:
               totalRefundedSet { shopMoney { amount } }
               lineItems(first: 5) {
                 nodes {
-                  id title sku quantity
+                  id title sku quantity currentQuantity
                   variant { id }
                   originalUnitPriceSet { shopMoney { amount } }
                 }
@@ -59,7 +59,7 @@ resources:
               order(id: $id) {
                 lineItems(first: 100, after: $after) {
                   nodes {
-                    id title sku quantity
+                    id title sku quantity currentQuantity
                     variant { id }
                     originalUnitPriceSet { shopMoney { amount } }
                   }
@@ -101,9 +101,14 @@ resources:
                 pageInfo { hasNextPage endCursor }
               }
             }
+  # A sale moves a product's `updatedAt`, so no checkpoint relies on their order. By the schema,
+  # the default status is active.
   - name: products
     endpoint:
       <<: *changed
+      keyset: false
+      variables:
+        query: "status:active,archived,draft,unlisted updated_at:>='{incremental.start_value}'"
       graphql: |
         query ($after: String, $query: String) {
           products(first: 50, after: $after, query: $query, sortKey: UPDATED_AT) {
@@ -138,7 +143,7 @@ resources:
         list:
           graphql: |
             query ($after: String) {
-              products(first: 250, after: $after) {
+              products(first: 250, after: $after, query: "status:active,archived,draft,unlisted") {
                 nodes { id }
                 pageInfo { hasNextPage endCursor }
               }

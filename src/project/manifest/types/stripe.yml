@@ -54,7 +54,23 @@ resources:
         lines: {path: "v1/invoices/{parent.id}/lines", params: {limit: 100}}
       changes:
         <<: *events
-        only: {data.object.object: invoice}
+        only: # Not invoice.upcoming, which holds a preview.
+          - {type: invoice.created}
+          - {type: invoice.updated}
+          - {type: invoice.deleted}
+          - {type: invoice.finalized}
+          - {type: invoice.finalization_failed}
+          - {type: invoice.sent}
+          - {type: invoice.will_be_due}
+          - {type: invoice.overdue}
+          - {type: invoice.paid}
+          - {type: invoice.overpaid}
+          - {type: invoice.payment_succeeded}
+          - {type: invoice.payment_failed}
+          - {type: invoice.payment_action_required}
+          - {type: invoice.payment_attempt_required}
+          - {type: invoice.marked_uncollectible}
+          - {type: invoice.voided}
         deleted: {type: invoice.deleted}
         fetch: "v1/invoices/{changed.id}"
   - name: credit_notes

@@ -24,9 +24,13 @@ END_OF_TIME = pendulum.datetime(2262, 1, 1)  # About the last that nanoseconds c
 
 
 class WindowEnd(NamedTuple):
-    """The `meta` of an empty item: the resource has given every row before `value`."""
+    """The `meta` of an empty item: the resource has given every row before `value`.
+
+    With `is_sorted`, a lower row that comes later is an error.
+    """
 
     value: Any
+    is_sorted: bool = False
 
 
 class Repeats:

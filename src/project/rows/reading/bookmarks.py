@@ -62,6 +62,8 @@ class CursorBookmark(Bookmark):
         # whose rows the dependent resources are done with.
         self._top = self._given = self._value = None
         self._top_rank: Any = None
+        # Under `keyset`, no row may come that is lower.
+        self._floor: Any = None
         self.disorder: RunError | None = None
 
     def begin(self) -> None:
@@ -78,13 +80,14 @@ class CursorBookmark(Bookmark):
                     # More rows may follow with the same value, until a higher one has come.
                     self._given = self._top if self._is_sorted else self._given
                     self._top, self._top_rank = value, rank
-                elif self._is_sorted:
+                elif self._is_sorted or (self._floor is not None and rank < self._floor):
                     self.disorder = self.disorder or self._out_of_order(value)
         except TypeError:  # A model may reject the row. If not, the cursor has a message.
             return
 
-    def end_window(self, end: Any) -> None:
+    def end_window(self, end: Any, is_sorted: bool = False) -> None:
         """A row that was changed while it was read may lie far past the window."""
+        self._floor = rank_of(end) if is_sorted else None
         with suppress(TypeError):  # There has been no value yet.
             self._given = min(self._top, end, key=rank_of)
 
@@ -146,10 +149,11 @@ class CursorBookmark(Bookmark):
             return False
 
     def _out_of_order(self, value: Any) -> RunError:
+        key, said = ("row_order", "row_order: asc") if self._is_sorted else ("keyset", "keyset")
         return RunError(
-            f"resource '{self.names[0]}' has `row_order: asc`, but gave '{self._path}' {value} "
+            f"resource '{self.names[0]}' has `{said}`, but gave '{self._path}' {value} "
             f"after {self._top}, so a checkpoint would pass over rows",
-            "Have the source sort by the cursor, or take `row_order` out. The next run reads "
+            f"Have the source sort by the cursor, or take `{key}` out. The next run reads "
             "all that these runs have read again.",
         )
 

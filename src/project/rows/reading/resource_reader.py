@@ -97,7 +97,7 @@ class ResourceReader(ItemTransform[Any, dict[str, Any]]):
     def __call__(self, item: Any, meta: Any = None) -> Any:
         if isinstance(meta, WindowEnd):
             if self._bookmark:
-                self._bookmark.end_window(meta.value)
+                self._bookmark.end_window(meta.value, meta.is_sorted)
             return None
         self._checkpoints.is_taking = True
         name = None if meta is None else self._table_of(meta)
