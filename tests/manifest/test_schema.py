@@ -49,6 +49,8 @@ def test_it_accepts(text):
         "datasets: {d: {contract: frozen}}",
         "sources: {s: {type: rest_api, resources: [{endpoint: {job: {download: {format: x}}}}]}}",
         "sources: {s: {tables: {t: {incremental: {step: [1]}}}}}",
+        "sources: {s: {type: rest_api, client: {auth: {basic_auth: 3}}}}",
+        "sources: {s: {type: rest_api, resources: [{endpoint: {auth: {type: oauth}}}]}}",
         "sources: {s: {tables: {t: {write_disposition: upsert}}}}",
         "profiles: {prod: {transformations: {t: {engine: spark}}}}",
         "project: {allow_undefined_entities: maybe}",
@@ -56,6 +58,15 @@ def test_it_accepts(text):
 )
 def test_it_refuses(text):
     assert complaints(text)
+
+
+def test_it_has_every_key_of_auth():
+    from project.extract.rest_api.config import AUTHS
+
+    described = SCHEMA["definitions"]["Endpoint"]["properties"]["auth"]["properties"]
+    taken = {key for kind in AUTHS.values() for key in kind.get_resolvable_fields()}
+    assert described.keys() - {"type"} == taken - {"access_token", "session"}
+    assert described["type"]["anyOf"][0]["enum"] == list(AUTHS)
 
 
 def test_the_manual_names_every_key():

@@ -12,6 +12,36 @@ INNER_ENDPOINTS = ("poll", "download", "feed", "fetch", "list", "overflow")
 Statuses = Annotated[list[str | bool | int], listed(str | bool | int)]
 
 
+class AuthKeys(TypedDict, total=False):
+    type: Annotated[
+        Literal[
+            "bearer", "api_key", "http_basic", "oauth2_client_credentials", "oauth2_refresh_token"
+        ],
+        Field(description="How to sign in. Default: bearer."),
+    ]
+    token: Annotated[Any, Field(description="bearer: the token.")]
+    api_key: Annotated[Any, Field(description="api_key: the key.")]
+    name: Annotated[str, Field(description="api_key: its header or parameter.")]
+    location: Annotated[
+        Literal["header", "query", "param"], Field(description="api_key: where it is sent.")
+    ]
+    username: Annotated[Any, Field(description="http_basic: the user.")]
+    password: Annotated[Any, Field(description="http_basic: the password.")]
+    access_token_url: Annotated[str, Field(description="OAuth2: where tokens are issued.")]
+    client_id: Annotated[Any, Field(description="OAuth2: the client's id.")]
+    client_secret: Annotated[Any, Field(description="OAuth2: its secret, or '' if it has none.")]
+    access_token_request_data: Annotated[
+        dict[str, Any], Field(description="OAuth2: more fields for the form, such as scope.")
+    ]
+    default_token_expiration: Annotated[
+        int, Field(description="OAuth2: seconds, if the answer has no expires_in. Default: 3600.")
+    ]
+    refresh_token: Annotated[Any, Field(description="oauth2_refresh_token: from signing in.")]
+    basic_auth: Annotated[
+        bool, Field(description="oauth2_refresh_token: send the id and secret in a header.")
+    ]
+
+
 class ClientKeys(TypedDict, total=False):
     allowed_origins: Annotated[list[str] | str, Field(description="Who else may get credentials.")]
     max_response_mb: Annotated[float, Field(description="The largest answer. Default: 512.")]

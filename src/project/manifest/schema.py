@@ -9,6 +9,7 @@ from project.manifest.connectors import Connector
 from project.manifest.models import ENTITIES, Model, ReadingOptions, Settings
 from project.manifest.rest_api import (
     INNER_ENDPOINTS,
+    AuthKeys,
     ChangeKeys,
     ClientKeys,
     CursorKeys,
@@ -88,10 +89,11 @@ def _add_rest_api(definitions: dict[str, Any]) -> None:
     keys["deleted"]["anyOf"] = keys["overflow"]["anyOf"] = [endpoint]
     keys["nested"]["additionalProperties"] = endpoint
     keys["incremental"] = having(of_table["incremental"]["description"], cursor)
-    definitions["Endpoint"] = {"properties": keys}
+    auth = {"auth": having("How requests sign in. A null is read from secrets.", ours(AuthKeys))}
+    definitions["Endpoint"] = {"properties": keys | auth}
     of_table["incremental"]["properties"] = {"step": cursor["step"]}
     resource = {"properties": {"endpoint": endpoint}}
-    entry = {"client": {"properties": ours(ClientKeys)}, "resource_defaults": resource}
+    entry = {"client": {"properties": ours(ClientKeys) | auth}, "resource_defaults": resource}
     definitions["Source"].setdefault("allOf", []).append(
         {
             "if": {"properties": {"type": {"const": "rest_api"}}, "required": ["type"]},
