@@ -52,6 +52,21 @@ def test_arguments_come_from_the_entry_the_secrets_and_the_environment(make_proj
     assert folder.files_holding("open-sesame") == []
 
 
+def test_config_shows_the_arguments_that_a_run_would_use(make_project):
+    folder, env = crm(make_project, "{region: eu}"), {"SOURCES__CRM__HOST": "other.example"}
+    folder.write(".dlt/secrets.toml", '[sources.crm]\nkey = "abc"\npage_size = 7')
+    source = folder.ok("config", "show", "--json", env=env).json["sources"]["crm"]
+    assert source["client"]["base_url"] == "http://other.example/eu"
+    assert source["client"]["auth"]["token"] == "***"
+    assert source["resource_defaults"]["endpoint"]["params"] == {"size": "***"}
+    host, region = (
+        folder.ok("config", "explain", f"sources.crm.{key}", "--json", env=env).json
+        for key in ("host", "region")
+    )
+    assert host["overrides"] == [{"value": "crm.example.com", "from": "sources/crm.yml:1"}]
+    assert (region["value"], region["from"]) == ("eu", "dlt.yml:2")
+
+
 def test_the_entry_overrides_any_key(make_project):
     entry = """{region: eu, client: {auth: {type: api_key}}, tables: {deals: {hash: [email]}},
         resources: [deals, {name: contacts, endpoint: {method: POST}}, tasks]}"""

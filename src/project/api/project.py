@@ -9,7 +9,6 @@ from project.api.building import Building
 from project.errors import UsageError
 from project.manifest import load_manifest
 from project.manifest.resolved import Step
-from project.masking import masked
 from project.outcome import Outcome
 from project.run.graph import plan
 
@@ -169,9 +168,9 @@ class Project(Building):
     def configuration(self) -> dict[str, Any]:
         """dlt.yml as this profile sees it, with secrets masked."""
         from project.environment.config import Settings
+        from project.environment.provenance import shown
 
-        Settings(self.manifest)  # Reading the secrets is what teaches the mask their values.
-        return dict(masked(self.manifest.data))
+        return shown(Settings(self.manifest))
 
     def explain(self, key: str) -> "list[Explained]":
         """For each setting at or below the dotted `key`: its value, origin and what it overrode."""
