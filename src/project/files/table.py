@@ -54,7 +54,10 @@ class _Reading:
 
 
 class FileTable:
-    """`memory` holds what earlier files have settled, and gains what these settle."""
+    """`memory` holds what earlier files have settled, and gains what these settle.
+
+    `texts` does the same within a load that comes in parts: it has the columns that are text.
+    """
 
     def __init__(
         self,
@@ -63,7 +66,9 @@ class FileTable:
         schema: Schema,
         memory: dict,
         guesses: Guesses | None = None,
+        texts: set[str] | None = None,
     ) -> None:
+        self._texts = set[str]() if texts is None else texts
         self.settings, self._memory = settings, memory
         self._name, self._empty = name, set[str]()
         self._naming = Names(schema)
@@ -152,8 +157,9 @@ class FileTable:
             reading.folders[name] = value, survey
 
     def batches(self) -> Iterator[pa.Table | Batch]:
-        for column in self.columns.values():
+        for name, column in self.columns.items():
             column.decide()
+            self._texts.update([name] if column.type == TEXT else [])
         if self._guesses:
             self._guesses.unproved.discard(id(self))
         for reading in self.readings:
@@ -208,9 +214,10 @@ class FileTable:
         declared = {"data_type": "text"} if spellings & self._hidden else among(self._declared)
         given = self.settings.get("date_format")
         given = among(given) if isinstance(given, Mapping) else given
+        stored = self._stored.get("columns", {}).get(stored_name, {})
         return Column(
             declared or {},
-            self._stored.get("columns", {}).get(stored_name, {}),
+            {"data_type": "text"} if name in self._texts else stored,
             given and dates.as_strptime(given),
             self._memory.setdefault("columns", {}).setdefault(stored_name, {}),
         )

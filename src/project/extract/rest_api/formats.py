@@ -23,13 +23,18 @@ from project.rows.values.python import FILE, LINE
 GZIP = b"\x1f\x8b"
 
 
-def rows_of_answer(table: str, response: Response, settings: dict[str, Any]) -> Iterator[list[Any]]:
+def rows_of_answer(
+    table: str, response: Response, settings: dict[str, Any], texts: set[str]
+) -> Iterator[list[Any]]:
+    """`texts` has the columns that earlier answers have shown to be text, and gains this one's."""
     said = {"encoding": response.encoding} if response.encoding != "utf-8" else {}
     packed = ".gz" if response.content.startswith(GZIP) else ""
-    return _rows(table, response.content, settings["format"] + packed, said | settings)
+    return _rows(table, response.content, settings["format"] + packed, said | settings, texts)
 
 
-def rows_of_grid(table: str, grid: list[Any], settings: dict[str, Any]) -> Iterator[list[Any]]:
+def rows_of_grid(
+    table: str, grid: list[Any], settings: dict[str, Any], texts: set[str]
+) -> Iterator[list[Any]]:
     """A row may end at its last filled cell."""
     if not all(isinstance(row, list) for row in grid):
         hint = "Point data_selector at a list of lists, or leave `format` out."
@@ -39,11 +44,11 @@ def rows_of_grid(table: str, grid: list[Any], settings: dict[str, Any]) -> Itera
         cells = [json.dumps(c, default=str) if type(c) in (bool, list, dict) else c for c in row]
         csv.writer(text).writerow(cells + [None] * (width - len(row)))
     own = {"delimiter": ",", "encoding": "utf-8"}
-    return _rows(table, text.getvalue().encode(errors="replace"), "csv", settings | own)
+    return _rows(table, text.getvalue().encode(errors="replace"), "csv", settings | own, texts)
 
 
 def _rows(
-    table: str, content: bytes, extension: str, settings: dict[str, Any]
+    table: str, content: bytes, extension: str, settings: dict[str, Any], texts: set[str]
 ) -> Iterator[list[Any]]:
     schema = dlt.current.source_schema()
     name = Names(schema).table(str(dlt.current.resource().table_name), schema.tables)
@@ -54,7 +59,8 @@ def _rows(
         place = Place(str(path), None)
         (entry,) = place.entries(0)
         entry.name = f"{table}.{extension}"
-        file, typed = File(place, entry, settings), FileTable(name, settings, schema, memory)
+        file = File(place, entry, settings)
+        typed = FileTable(name, settings, schema, memory, texts=texts)
         for part in parts_for(table, file):
             list(typed.survey(part))
         for block in typed.batches():

@@ -49,6 +49,7 @@ class Listing:
     def __post_init__(self) -> None:
         self._format = self.endpoint.get("format", "json")
         self._paginator = self._checked_paginator()
+        self._texts = set[str]()
 
     def __deepcopy__(self, memo: object) -> "Listing":
         return self
@@ -64,11 +65,11 @@ class Listing:
         pages = self._send(values, params, deepcopy(self._paginator), hooks)
         if self._format == "grid":
             grid = [row for page in pages for row in page]
-            yield from formats.rows_of_grid(self.name, grid, settings)
+            yield from formats.rows_of_grid(self.name, grid, settings, self._texts)
             return
         for page in pages:
             if is_file and self._is_long(page.response):
-                yield from formats.rows_of_answer(self.name, page.response, settings)
+                yield from formats.rows_of_answer(self.name, page.response, settings, self._texts)
                 continue
             is_guessed = "graphql" in self.endpoint and "data_selector" not in self.endpoint
             rows = graphql.nodes_of(page) if is_guessed else page
@@ -138,7 +139,9 @@ class Listing:
         """The paginator then finds the rows as it would in JSON."""
         if response.is_redirect:
             return
-        blocks = formats.rows_of_answer(self.name, response, self.table | self.endpoint)
+        blocks = formats.rows_of_answer(
+            self.name, response, self.table | self.endpoint, self._texts
+        )
         rows = [] if self._is_long(response) else [row for block in blocks for row in block]
         response.parsed = response.content, rows
 
