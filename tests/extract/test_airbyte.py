@@ -68,6 +68,19 @@ def test_each_stream_goes_on_from_its_own_state_in_one_process(source):
     assert source.table("events", "n") == [(1,)]
 
 
+def test_a_failed_run_goes_on_from_the_last_state_and_doubles_no_row(source):
+    catalog = [entry("events", "n", key=None), entry("plans")]
+    events = [record("events", n=n) for n in range(4)]
+    whole = [*events[:2], state("events", 1), events[2]]
+    source.script(catalog, [*whole, "!sys.exit(1)"])
+    assert "the next run goes on from" in source.failure()
+    source.script(catalog, [record("plans", id=1)], [*events[1:], state("events", 3)])
+    source.ok("run")
+    assert source.states() == [[state("events", 1)["state"]], None]
+    assert source.table("events", "n") == [(0,), (1,), (2,), (3,)]
+    assert source.table("plans", "id") == [(1,)]
+
+
 def test_a_log_has_one_state_and_deletes_rows(source):
     marked = {DELETED: {"type": "string"}}
     catalog = [entry("users", "lsn", namespace=name, **marked) for name in ("eu", "us")]

@@ -1,13 +1,17 @@
 """GraphQL, export jobs, files, retries, capped searches and nested lists, with no Python."""
 
 import gzip
+import io
 import json
 from datetime import date
 from decimal import Decimal
 from itertools import count
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support.api import Reply, serve
+from support.sheets import xlsx
 from support.sources import failure, mistakes, read
 
 from project.extract import outline
@@ -115,6 +119,7 @@ def test_an_error_inside_a_200_is_asked_for_again(rest, api):
 
 def test_files_and_grids_are_typed_by_the_readers_of_files(rest, api):
     text = "id;zip;day;price\n1;01234;31.01.2024;1,50\n2;99999;01.02.2024;2,25\n"
+    pq.write_table(pa.table({"id": [1], "zip": ["01234"]}), parquet := io.BytesIO())
     more = {"Link": f'<{api.url}/paged?page=2>; rel="next"'}
     api.routes = {
         "csv": Reply(text.encode("utf-8-sig")),
@@ -124,12 +129,15 @@ def test_files_and_grids_are_typed_by_the_readers_of_files(rest, api):
         ),
         "lines": Reply(b'{"id": 1, "tags": ["a"]}\n{"id": 2}\n'),
         "paged": lambda r: (
-            Reply(b"id,a\n2,y\n") if r.query else Reply(b"id,a\n1,x\n", headers=more)
+            Reply(b"id,a\n2,1e3\n3,1.5\n") if r.query else Reply(b"id,a\n1,x\n", headers=more)
         ),
+        "xlsx": Reply(xlsx(Sheet1=[["id", "zip"], [1, "01234"]])),
+        "parquet": Reply(parquet.getvalue()),
         "grid": {"range": "A1:C3", "values": [["id", "note", "ok"], [1, 'a,"b"\nc', True], ["2"]]},
         "empty": Reply(b"id,name\n"),
     }
-    formats = dict.fromkeys(api.routes, "csv") | {"lines": "jsonl", "grid": "grid"}
+    formats = dict.fromkeys(api.routes, "csv") | {"lines": "jsonl"}
+    formats |= {name: name for name in ("grid", "xlsx", "parquet")}
     resources = ", ".join(f"{{name: {n}, endpoint: {{format: {f}}}}}" for n, f in formats.items())
 
     found = read(rest(resources=resources))
@@ -141,7 +149,8 @@ def test_files_and_grids_are_typed_by_the_readers_of_files(rest, api):
     ]
     assert found["latin"] == [{"id": 1, "name": "Zoë"}]
     assert (ids(found["lines"]), found["lines"][0]["tags"]) == ([1, 2], ["a"])
-    assert ids(found["paged"]) == [1, 2]
+    assert [row["a"] for row in found["paged"]] == ["x", "1e3", "1.5"]
+    assert found["xlsx"] == found["parquet"] == [{"id": 1, "zip": "01234"}]
     assert found["grid"] == [
         {"id": 1, "note": 'a,"b"\nc', "ok": True},
         {"id": 2, "note": None, "ok": None},
@@ -264,6 +273,15 @@ def test_a_capped_search_starts_again_from_the_cursor(rest, api):
     found = read(rest(resources=", ".join(resources)))
 
     assert found == dict.fromkeys(api.routes, rows) | {"ties": ties}
+
+
+def test_each_search_of_a_repeat_starts_again_by_itself(rest, api):
+    rows = {"new": [{"id": n, "at": n} for n in range(150)], "old": [{"id": -1, "at": 0}]}
+    api.routes = {"items": lambda request: search(rows[request.query["kind"]], "refuses")(request)}
+    repeat = "repeat: {kind: [new, old]},"
+    assert read(rest(resources=searching("items", repeat)))["items"] == rows["new"] + rows["old"]
+    sorted_ = searching("items", repeat, "row_order: asc")
+    assert "`repeat` starts its rows over" in mistakes(rest(resources=sorted_))
 
 
 @pytest.mark.parametrize(

@@ -30,10 +30,11 @@ def checkpoints_for(
             return True
         if session.keeps_bookmarks:  # A stream that is read whole has no part in the state.
             return not spec.appends or takes_rows_back(spec.table)
-        return takes_a_part(spec, bool(source.feeds.above(spec.resource)), takes_rows_back)
+        is_dependent = bool(source.feeds.above(spec.resource))
+        return takes_a_part(spec, is_dependent, session.tells_parents_apart, takes_rows_back)
 
     def bookmarks() -> Iterator[Bookmark]:
-        for names in families(source, request, decisions):
+        for names in families(source, request, decisions) if session.takes_checkpoints else ():
             parent = resources[names[0]]
             if not all(fits(spec) for name in names for spec in decisions.orders.specs[name]):
                 continue
@@ -51,7 +52,8 @@ def checkpoints_for(
         """Rows may have named tables that nobody knew of."""
         inputs = [each for each in reading.inputs if each.spec.resource in bookmark.names]
         is_wasted = any(each.spec.writing.loses and each.table.counts.read for each in inputs)
-        return all(fits(each.spec) for each in inputs) and not (is_by_choice and is_wasted)
+        all_fit = session.takes_checkpoints and all(fits(each.spec) for each in inputs)
+        return all_fit and not (is_by_choice and is_wasted)
 
     return Checkpoints(state, list(bookmarks()), request.checkpoint or 0, may_end)
 

@@ -88,8 +88,7 @@ class Loader:
             if not extracted.bookmarks:
                 self._note_checkpoint(None)
                 return
-            if built.session.keeps_bookmarks and request.checkpoint:
-                # Its state may be one from which it starts over, and it must get to its end.
+            if built.session.is_slow_to_go_on and request.checkpoint:
                 request = replace(request, checkpoint=2 * request.checkpoint)
 
     def _finish(self, built: Built, extracted: Extracted) -> None:

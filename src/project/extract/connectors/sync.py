@@ -58,6 +58,7 @@ class Progress:
 
 class Sync(Session):
     keeps_bookmarks = True
+    is_slow_to_go_on = True  # Its state may be one from which it starts over.
 
     def __init__(self, connector: Connector, streams: list[Stream]) -> None:
         self._connector, self._streams = connector, {each.table: each for each in streams}

@@ -65,6 +65,8 @@ class Watched(Listing):
     # Where the feed was left, and where it is to be left once the rows are in the load.
     position: dict[str, Any] | None = None
     next_position: dict[str, Any] | None = None
+    # For each value that a request takes from its parent: the fields that have held it in all rows.
+    parent_fields: dict[str, set[str]] = field(default_factory=dict)
 
     def pages(self, values: Values, params: Values | None = None) -> Iterator[list[Any]]:
         self.passes.append(is_whole := [False])
@@ -82,17 +84,28 @@ class Watched(Listing):
         fields = {fold(name): row[name] for name in row} if isinstance(row, dict) else {}
         return tuple(map(fields.get, self.key))
 
+    def note_parent(self, values: Values, rows: list[Any]) -> None:
+        for (name, value), row in product(values.items(), rows):
+            given = row if isinstance(row, dict) else {}
+            fields = self.parent_fields.setdefault(name, set(given))
+            fields -= {each for each in tuple(fields) if str(given.get(each)) != str(value)}
+
     def index(self, role: str, endpoint: dict[str, Any]) -> Index:
         below = self._below(role, endpoint)
         return Index(below.name, below.endpoint, below.client, below.table)
 
-    def _listed(self, values: Values, params: Values | None) -> Iterator[list[Any]]:
+    def choices(self) -> list[Values]:
+        """The parameters under `repeat`, for each time that the list is asked for."""
         repeat = self.endpoint.get("repeat", {})
         spelt = ([str(v).lower() if isinstance(v, bool) else v for v in e] for e in repeat.values())
-        for choice in product(*spelt):
-            yield from super().pages(
-                values, (params or {}) | dict(zip(repeat, choice, strict=True))
-            )
+        return [dict(zip(repeat, choice, strict=True)) for choice in product(*spelt)]
+
+    def _listed(self, values: Values, params: Values | None) -> Iterator[list[Any]]:
+        """Unless the caller has made the choice."""
+        params = params or {}
+        is_chosen = params.keys() >= self.endpoint.get("repeat", {}).keys()
+        for choice in [{}] if is_chosen else self.choices():
+            yield from super().pages(values, params | choice)
 
     def _changed(self) -> tuple[dict[str, Any], list[Row] | None]:
         """The feed's new position, and each changed row's last entry: None to list all rows.

@@ -16,6 +16,7 @@ from project.rows.naming import fold
 from project.rows.reading.reading import Reading, Session
 from project.rows.reading.table_input import TableInput
 from project.rows.spec.resources import incremental_of
+from project.rows.spec.table import TableSpec
 from project.rows.values.python import as_list
 
 # The keys of an endpoint that tell of deleted rows.
@@ -50,6 +51,13 @@ class Mirror(Session):
             listing.key = specs[name][0].writing.primary_key if is_keyed else []
             state = reading.target.state.of_resource(name) or {}
             listing.position = None if name in whole else state.get(POSITION)
+
+    def tells_parents_apart(self, spec: TableSpec) -> bool:
+        if spec.model or spec.discards or spec.origin.get("processing_steps"):
+            return False
+        dropped = set(map(fold, spec.drop))
+        found = self._listings[spec.resource].parent_fields.copy().values()
+        return all(set(map(fold, tuple(fields))) - dropped for fields in found)
 
     def complete(self, reading: Reading) -> None:
         if reading.is_cut or not reading.target.orders.moves_cursors:

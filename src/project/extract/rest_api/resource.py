@@ -20,8 +20,9 @@ from dlt.sources.rest_api.config_setup import (
 from dlt.sources.rest_api.typing import ResolvedParam
 
 from project.errors import RunError, UsageError
+from project.extract.rest_api.changes import Watched
 from project.extract.rest_api.keyset import by_keyset, with_checkpoints
-from project.extract.rest_api.listing import REQUEST, Listing, Values
+from project.extract.rest_api.listing import REQUEST, Values
 from project.extract.rest_api.paths import placeholders
 from project.extract.rest_api.search import searched
 from project.rows.cursor.parents import PARENTS, OfParent, ParentCursors
@@ -37,7 +38,7 @@ class EndpointResource:
     def __init__(
         self,
         entry: dict[str, Any],
-        listing: Listing,
+        listing: Watched,
         resolved: list[ResolvedParam],
         step: str | None,
         parent_key: list[str] | None,
@@ -60,6 +61,11 @@ class EndpointResource:
                 f"'{entry['name']}' has a `step`, and its request does not send a window's ends",
                 "Send {incremental.start_value} and {incremental.end_value}, or name a "
                 "start_param and an end_param.",
+            )
+        if endpoint.get("repeat") and self._cursor is not None and self._cursor.row_order:
+            raise UsageError(
+                f"'{entry['name']}' has `row_order`, but `repeat` starts its rows over",
+                "Take `row_order` out, or write a resource for each value, with one `table_name`.",
             )
         if entry.get("include_from_parent") and not resolved:
             raise UsageError(f"'{entry['name']}' has `include_from_parent`, but no parent")
@@ -91,15 +97,17 @@ class EndpointResource:
         name = self._resolved[0].resolve_config["resource"]
         inherited = build_parent_record(parent, name, self._entry.get("include_from_parent"))
         meta, start = None, cursor.start_value if cursor is not None else None
+        named = {name: values[name] for name in sorted(values) if not name.startswith("escaped.")}
         if cursor is not None and (starts := self._parent_cursors(cursor)):
-            named = sorted((k, v) for k, v in values.items() if not k.startswith("escaped."))
-            key = map(parent.get, self._parent_key) if self._parent_key else (v for _, v in named)
+            key = map(parent.get, self._parent_key) if self._parent_key else named.values()
             meta = OfParent(hashlib.sha256(repr(list(map(str, key))).encode()).hexdigest()[:16])
             start = starts.start(meta)
 
         def pages() -> Iterator[list[Any]]:
             for page in self._pages(values, cursor, start):
-                yield [row | inherited for row in page] if inherited else page
+                rows = [row | inherited for row in page] if inherited else page
+                self._listing.note_parent(named, rows)
+                yield rows
 
         if self._entry["parallelized"]:
             yield lambda: DataItemWithMeta(meta, [row for page in pages() for row in page])
@@ -131,16 +139,18 @@ class EndpointResource:
     def _range(
         self, values: Values, cursor: Incremental[Any] | None, low: Any, high: Any
     ) -> Iterator[Any]:
-        pages_from = partial(self._request, values, cursor, high)
         most, count = self._listing.endpoint.get("max_results"), 0
         if cursor is not None and self._sends_start and "job" not in self._listing.endpoint:
-            for item in self._searched(pages_from, values, low, cursor, most):
-                if not isinstance(item, WindowEnd):
-                    yield item
-                elif not (self.step or self._resolved):
-                    yield DataItemWithMeta(item, [])
+            choices = self._listing.choices()
+            for choice in choices:  # Each is a search of its own, and says nothing of the others.
+                pages_from = partial(self._request, values, cursor, high, choice)
+                for item in self._searched(pages_from, values, low, cursor, most):
+                    if not isinstance(item, WindowEnd):
+                        yield item
+                    elif not (self.step or self._resolved or choices[1:]):
+                        yield DataItemWithMeta(item, [])
             return
-        for page in pages_from(low):
+        for page in self._request(values, cursor, high, None, low):
             if most and (count := count + len(page)) >= most:
                 raise RunError(
                     f"{self._entry['name']}: the search gave {count:,} results, and may have more",
@@ -165,7 +175,12 @@ class EndpointResource:
         return with_checkpoints(pages, low, cursor) if keyset else pages
 
     def _request(
-        self, values: Values, cursor: Incremental[Any] | None, high: Any, low: Any
+        self,
+        values: Values,
+        cursor: Incremental[Any] | None,
+        high: Any,
+        choice: Values | None,
+        low: Any,
     ) -> Iterator[list[Any]]:
         if cursor is None:
             return self._listing.pages(values)
@@ -176,7 +191,7 @@ class EndpointResource:
         names = (self._names.start, self._names.end) if self._names else (None, None)
         params = {name: spell(end) for name, end in zip(names, (low, high), strict=True) if name}
         ends = convert_incremental_values(span, spell)
-        return self._listing.pages(values | {"incremental": span} | ends, params)
+        return self._listing.pages(values | {"incremental": span} | ends, params | (choice or {}))
 
     def _spelt(self, value: Any) -> Any:
         """The readers of files make times of what was ISO text."""

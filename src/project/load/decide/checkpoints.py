@@ -25,17 +25,22 @@ def families(source: SourceSpec, request: Request, decisions: Decisions) -> list
         names
         for parent, names in by_parent.items()
         if parent == names[0] and parent not in held | rewound
-        # A database is read in one snapshot, and a file's rows replace each other as a whole.
-        if not ((origin := source.resources[parent].origin).is_database or origin.files)
+        if not source.resources[parent].origin.files  # Its rows replace each other as a whole.
     ]
 
 
 def takes_a_part(
-    spec: TableSpec, is_dependent: bool, takes_rows_back: Callable[[str], bool]
+    spec: TableSpec,
+    is_dependent: bool,
+    tells_parents_apart: Callable[[TableSpec], bool],
+    takes_rows_back: Callable[[str], bool],
 ) -> bool:
     """Whether a table stays right if its rows come in several loads, and some of them twice."""
     if not spec.appends:
         return not spec.writing.loses
     # Two parents may have equal rows, and a dependent resource's cursor is not moved meanwhile.
-    tells_copies = not is_dependent or bool(spec.writing.primary_key and not spec.cursor)
-    return tells_copies and takes_rows_back(spec.table)
+    if is_dependent and (
+        spec.cursor or not (spec.writing.primary_key or tells_parents_apart(spec))
+    ):
+        return False
+    return takes_rows_back(spec.table)

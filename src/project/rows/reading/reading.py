@@ -28,7 +28,7 @@ from project.rows.reading.progress import Progress
 from project.rows.reading.resource_reader import ResourceReader
 from project.rows.reading.table_input import TableInput
 from project.rows.spec.resources import in_turns, replaces
-from project.rows.spec.table import Writing
+from project.rows.spec.table import TableSpec, Writing
 from project.rows.target.orders import Stop
 from project.rows.target.target import Target
 
@@ -40,6 +40,10 @@ class Session:
     is_harmless = False
     # Whether its resources' state never runs ahead of their rows, so that a load can end anywhere.
     keeps_bookmarks = False
+    # Whether a load may end at a checkpoint at all. `begin` may yet find that it may not.
+    takes_checkpoints = True
+    # Whether going on from a checkpoint may cost as much as all the reading before it.
+    is_slow_to_go_on = False
 
     def stops(self, outlook: Outlook) -> Iterable[Stop]:
         """What the source itself shows to be wrong, before any row is read. Changes nothing."""
@@ -47,6 +51,10 @@ class Session:
 
     def begin(self, reading: "Reading") -> None:
         """Before the first row."""
+
+    def tells_parents_apart(self, spec: TableSpec) -> bool:
+        """Whether each row that a dependent resource has given so far says whose it is."""
+        return False
 
     def complete(self, reading: "Reading") -> None:
         """After the last row. Rows that are added now are checked like the source's own."""

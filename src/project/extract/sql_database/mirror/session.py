@@ -32,12 +32,15 @@ log = logging.getLogger("project")
 class Mirror(Snapshot):
     """Tables in `again` are read from their start."""
 
+    is_slow_to_go_on = True  # With no index on a cursor, the table is sorted again.
+
     def __init__(
         self, tables: dict[str, SourceTable], scope: Scope, slots: Slots, follows_log: bool
     ) -> None:
         super().__init__(tables)
         self.scope, self._slots, self._follows_log = scope, slots, follows_log
         self.is_harmless = not follows_log  # A slot holds back the server's log.
+        self.takes_checkpoints = not follows_log
         self.again: Collection[str] = ()
         self._log: Log | None = None
         self._former_slot: Slot | None = None
@@ -59,13 +62,14 @@ class Mirror(Snapshot):
 
     def complete(self, reading: Reading) -> None:
         super().complete(reading)
-        self._target.stops += self._repeated_keys()
+        # At a checkpoint the database may be gone. The load that ends the run compares all.
+        self._target.stops += () if reading.is_cut else self._repeated_keys()
         for name, copy in self.copies.items():
             if copy.source.deletes == "mark" and copy.deletes != "mark":
                 self._note(name, "marks no deleted rows, since it is not merged on a key")
             seen = self._seen[name]
             before, seen.digest = seen.digest, None
-            if self._is_regular:
+            if self._is_regular and not reading.is_cut:
                 self._reconcile(name, copy, before)
                 seen.columns, seen.deletes = copy.source.columns, copy.deletes
         self.close()
@@ -160,6 +164,8 @@ class Mirror(Snapshot):
             spec.cursor and self._target.stored.abilities.takes_rows_back
         )
         is_wanted = name in self.again or (new and drift.is_keyed)
+        # A change of columns is recorded only once all rows are in.
+        self.takes_checkpoints &= not (name in self.again or new or drift.gone_fields)
         if self._is_regular and stored and is_wanted and can_replace and resource_state(name):
             self._reading.rewind(name)
             self._rewound.add(name)
