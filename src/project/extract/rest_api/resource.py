@@ -80,11 +80,9 @@ class EndpointResource:
                 yield from self._of_parent(each, cursor)
 
         hints = {key: value for key, value in self._entry.items() if key not in NO_HINTS}
-        if parent is None:
-            resource = dlt.resource(rows, **hints)(cursor=self._cursor)
-        else:
-            hints["data_from"] = parent
-            resource = dlt.resource(rows_of, **hints)(cursor=self._cursor)
+        hints |= {} if parent is None else {"data_from": parent}
+        function: Any = rows if parent is None else rows_of
+        resource: DltResource = dlt.resource(function, **hints)(cursor=self._cursor)
         for step in self._entry.get("processing_steps", ()):
             for kind in (kind for kind in ("filter", "map", "yield_map") if kind in step):
                 getattr(resource, f"add_{kind}")(step[kind])
