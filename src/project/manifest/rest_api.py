@@ -36,6 +36,7 @@ class AuthKeys(TypedDict, total=False):
     default_token_expiration: Annotated[
         int, Field(description="OAuth2: seconds, if the answer has no expires_in. Default: 3600.")
     ]
+    token_header: Annotated[str, Field(description="OAuth2: a header that takes the bare token.")]
     refresh_token: Annotated[Any, Field(description="oauth2_refresh_token: from signing in.")]
     basic_auth: Annotated[
         bool, Field(description="oauth2_refresh_token: send the id and secret in a header.")
