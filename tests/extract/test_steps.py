@@ -7,6 +7,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from support.sources import failure
 
+from project.extract.rest_api import resource
+
 START = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(days=25)
 PYTHON = """
     import json
@@ -72,6 +74,23 @@ def test_an_api_is_read_window_by_window_and_no_boundary_row_is_lost_or_doubled(
     assert [query["a"] for query in asked] == [day(0), day(10), day(20), day(21)]
     assert [query["b"] for query in asked[:2]] == [day(10), day(20)]
     assert all(day(25) < query["b"] <= day(26) for query in asked[2:])
+
+
+def test_a_row_edited_during_a_run_takes_the_cursor_past_no_other_edit(rest, api, monkeypatch):
+    """The run begins on day 20. Row 1 is edited after it is picked, and row 2 before that."""
+    picked = {1: day(5), 2: day(21)}
+    rows = [{"id": 1, "at": day(22)}, {"id": 2, "at": day(21)}]
+    api.routes = {
+        "items": lambda r: [x for x in rows if r.query["a"] <= picked[x["id"]] < r.query["b"]]
+    }
+    cursor = f"cursor_path: at, initial_value: '{day(0)}', step: 10d, start_param: a, end_param: b"
+    project = rest(f"{{incremental: {{{cursor}}}}}")
+    with monkeypatch.context() as patch:
+        patch.setattr(resource, "windows", lambda *_: [(day(0), day(10)), (day(10), day(20))])
+        project.ok("run")
+    picked[1] = day(22)
+    project.ok("run")
+    assert stored(project, "items") == [1, 2]
 
 
 def test_a_function_and_a_database_are_read_window_by_window(make_project):

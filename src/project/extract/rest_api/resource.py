@@ -26,7 +26,7 @@ from project.extract.rest_api.listing import REQUEST, Values
 from project.extract.rest_api.paths import placeholders
 from project.extract.rest_api.search import searched
 from project.rows.cursor.parents import PARENTS, OfParent, ParentCursors
-from project.rows.cursor.steps import Repeats, WindowEnd, windows
+from project.rows.cursor.steps import Repeats, WindowEnd, up_to, windows
 
 NO_HINTS = ("endpoint", "include_from_parent", "processing_steps", "parallelized")
 STARTS = {"incremental.start_value", "incremental.last_value"}
@@ -127,10 +127,11 @@ class EndpointResource:
         elif not self.step:
             yield from self._range(values, cursor, start, cursor.end_value)
         else:
-            repeats = Repeats()
-            for low, high in windows(cursor, start, self.step):
+            repeats, spans = Repeats(), windows(cursor, start, self.step)
+            for low, high in spans:
                 repeats.next_request()
-                yield from map(repeats.without, self._range(values, cursor, low, high))
+                for page in self._range(values, cursor, low, high):
+                    yield repeats.without(up_to(spans[-1][1], page, cursor))
                 if not self._resolved:
                     yield DataItemWithMeta(WindowEnd(high), [])
 

@@ -15,7 +15,7 @@ from project.environment.patches.resources import wrap_generator
 from project.errors import UsageError
 from project.rows.cursor.field import CursorField, rank_of
 from project.rows.cursor.ranges import as_time, later, ranged, spell_like
-from project.rows.values.batch import Batch
+from project.rows.values.batch import Batch, DictBatch
 from project.rows.values.items import batches, is_tabular, shaped_like
 from project.rows.values.python import as_list
 
@@ -49,6 +49,18 @@ class Repeats:
             if self._now[mark] > self._before[mark]:
                 new.append(row)
         return new
+
+
+def up_to(end: Any, rows: list[Any], cursor: Incremental[Any]) -> list[Any]:
+    """Without the rows past the last window's end, as those that were edited while they were read.
+
+    They would take the cursor past other edits that no window has asked for. The next run has both.
+    """
+    if not rows or not all(isinstance(row, dict) for row in rows):
+        return rows
+    values = as_list(CursorField(cursor, hides_values=True).values(DictBatch(rows)))
+    last, times = as_time(end), map(as_time, values)
+    return [row for row, at in zip(rows, times, strict=True) if not (at and last and at > last)]
 
 
 def start_of_steps(start: Any, highest: object) -> pendulum.DateTime:
@@ -112,7 +124,8 @@ def read_in_steps(resource: DltResource, step: str, to_the_end: bool) -> None:
             repeats.next_request()
             for item in chain(first, given):
                 # A parallelized function gives its items as calls, which are made here in turn.
-                yield _once(item() if callable(item) else item, window, low == start, repeats)
+                item = item() if callable(item) else item
+                yield _once(item, window, low == start, spans[-1][1], repeats)
             yield DataItemWithMeta(WindowEnd(high), [])
 
     takes_cursor = isinstance(resource.incremental, IncrementalResourceWrapper)
@@ -123,16 +136,16 @@ def read_in_steps(resource: DltResource, step: str, to_the_end: bool) -> None:
         )
 
 
-def _once(item: Any, window: Incremental[Any], is_first: bool, repeats: Repeats) -> Any:
+def _once(item: Any, window: Incremental[Any], is_first: bool, end: Any, repeats: Repeats) -> Any:
     """An item without the rows that another window gives. Those with no value go to the first."""
     if isinstance(item, DataItemWithMeta):
-        kept = _once(item.data, window, is_first, repeats)
+        kept = _once(item.data, window, is_first, end, repeats)
         return None if kept is None else DataItemWithMeta(item.meta, kept)
     rows = item if isinstance(item, list) else [item]
     if item is None or not rows:
         return item
     if not is_tabular(rows[0]):
-        new = repeats.without(rows)
+        new = repeats.without(up_to(end, rows, window))
         return item if len(new) == len(rows) else new or None
     low, high = rank_of(window.initial_value), rank_of(window.end_value)
 
