@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from project.errors import RunError
+from project.rows.values.limits import MAX_NESTING
 
 FLAGS = ("has_more", "hasMore", "has_next_page", "hasNextPage")
 # Where a list's object may keep what it says of its pages.
@@ -11,7 +12,6 @@ PAGING = ("pageInfo", "page_info", "paging")
 SIGNS = frozenset({*FLAGS, *PAGING, "next"})
 # The keys under which such an object usually has its list.
 LISTS = ("data", "nodes", "edges", "results", "items")
-MOST_LEVELS = 100
 
 
 class CutList(NamedTuple):
@@ -57,14 +57,15 @@ def refuse_cut_lists(
 def _has_any(rows: list[Any]) -> bool:
     """A level at a time, which is several times quicker than `_within`."""
     level: list[Any] = [row for row in rows if isinstance(row, dict)]
-    for _ in range(MOST_LEVELS):
-        level = [
-            value
+    for _ in range(MAX_NESTING):
+        # Each object once, or a list that holds itself twice would double at each level.
+        distinct = {
+            id(value): value
             for part in level
             for value in (part if type(part) is list else part.values())
             if type(value) is dict or type(value) is list
-        ]
-        if not level:
+        }
+        if not (level := list(distinct.values())):
             break
         if any(type(part) is dict and _sign(part) for part in level):
             return True
