@@ -1,6 +1,7 @@
 import compileall
 import gc
 import os
+import signal
 import sys
 import time
 from itertools import count
@@ -31,6 +32,8 @@ def pytest_configure():
     """The tests start many processes, which may be set to write no bytecode of their own."""
     compileall.compile_dir(REPOSITORY / "src", quiet=1)
     gc.set_threshold(500_000, 50, 100)  # As the command line does.
+    # A shell starts background jobs with Ctrl-C ignored, and some tests send it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():
