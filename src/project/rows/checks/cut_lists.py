@@ -1,6 +1,7 @@
 """Lists inside a row that say they have more, as `{"data": […], "has_more": true}` does."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 from project.errors import RunError
@@ -12,6 +13,7 @@ PAGING = ("pageInfo", "page_info", "paging")
 SIGNS = frozenset({*FLAGS, *PAGING, "next"})
 # The keys under which such an object usually has its list.
 LISTS = ("data", "nodes", "edges", "results", "items")
+NESTING = frozenset({dict, list})
 
 
 class CutList(NamedTuple):
@@ -43,7 +45,9 @@ def refuse_cut_lists(
     table: str, rows: list[Any], action: Callable[[tuple[str, ...]], str | None]
 ) -> None:
     """`action` tells whether the table drops a field."""
-    for cut in (cut for cut in cut_lists(rows) if action(cut.path + cut.sign) != "drop"):
+    for cut in _within(rows, ()) if _has_any(rows) else ():
+        if action(cut.path + cut.sign) == "drop":
+            continue
         raise RunError(
             f"table '{table}': a row has only the first {len(cut.part[cut.key])} of its "
             f"'{cut.name}', and says that there are more",
@@ -56,19 +60,19 @@ def refuse_cut_lists(
 
 def _has_any(rows: list[Any]) -> bool:
     """A level at a time, which is several times quicker than `_within`."""
-    level: list[Any] = [row for row in rows if isinstance(row, dict)]
-    for _ in range(MAX_NESTING):
-        # Each object once, or a list that holds itself twice would double at each level.
-        distinct = {
-            id(value): value
-            for part in level
-            for value in (part if type(part) is list else part.values())
-            if type(value) is dict or type(value) is list
-        }
-        if not (level := list(distinct.values())):
+    parts = [row for row in rows if isinstance(row, dict)]
+    lists: list[list[Any]] = []
+    for depth in range(MAX_NESTING):
+        values = [*chain.from_iterable(map(dict.values, parts)), *chain.from_iterable(lists)]
+        if NESTING.isdisjoint(map(type, values)):
             break
-        if any(type(part) is dict and _sign(part) for part in level):
+        parts = [value for value in values if type(value) is dict]
+        lists = [value for value in values if type(value) is list]
+        if not SIGNS.isdisjoint(chain.from_iterable(parts)) and any(map(_sign, parts)):
             return True
+        if depth > 3:  # A list that holds itself twice would double at each level.
+            parts = list({id(part): part for part in parts}.values())
+            lists = list({id(each): each for each in lists}.values())
     return False
 
 
