@@ -139,7 +139,7 @@ def test_in_a_browser(large, width, dark):
     # As the status, four failed runs, the test, the reject and the column.
     assert seen["text"].count(HOSTILE) == 8
     assert "1 of 2" in seen["text"]
-    assert seen["way"].startswith("Made fromunknown: ")
+    assert seen["way"].startswith(f"Made fromthe table crm_raw.people: {HOSTILE}Feeds")
 
 
 def test_rejects_are_counted_by_reason_whatever_their_line(large):
