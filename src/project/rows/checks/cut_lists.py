@@ -13,7 +13,7 @@ PAGING = ("pageInfo", "page_info", "paging")
 SIGNS = frozenset({*FLAGS, *PAGING, "next"})
 # The keys under which such an object usually has its list.
 LISTS = ("data", "nodes", "edges", "results", "items")
-NESTING = frozenset({dict, list})
+NESTING: frozenset[type] = frozenset({dict, list})
 
 
 class CutList(NamedTuple):
